@@ -7,7 +7,7 @@ from heliostat.results import StudyResult
 from heliostat.statistics import mean_interval
 
 HOW = "TREC question classification (Li and Roth, 2002) as JSON lines with id, text and label."
-TRAIN, TEST = Dataset("trec/train.jsonl.gz", how=HOW), Dataset("trec/test.jsonl.gz", how=HOW)
+TRAIN = Dataset("trec/train.jsonl.gz", how=HOW)
 TABLE = Dataset("trec/recorded_arms.json.gz", how="docs/methods/exemplar_selection.md gives its layout.")
 
 SYNTHETIC = {"data": "builtin:bandit", "calls": 800, "bandit": {"sigma": 0.5, "epsilon": 0.1}}
@@ -26,8 +26,7 @@ RECORDED = Arm(
 )
 SIMULATED = Arm(values={"model": "builtin:simulated", "embedder": "builtin:tfidf"}, seeds=12, cpus=1)
 ON_TREC = {
-    "data": TRAIN,
-    "test_data": TEST,
+    "data": TRAIN,  # the test questions too, since the two files of TREC mix the labels differently
     "labels": {
         "DESC": "description",
         "ENTY": "entity",
@@ -38,15 +37,17 @@ ON_TREC = {
     },
     "template.example": "Question: {input}\nType: {output}",
     "pool": 200,
+    "test": 300,
+    "random_sets": 10,
 }
-LIVE = Arm(values=ON_TREC | {"calls": 480, "test": 120, "random_sets": 6}, seeds=3)
-LIVE_LARGE = Arm(values=ON_TREC | {"calls": 1600, "test": 300, "random_sets": 10}, seeds=10)
+LIVE = Arm(values=ON_TREC | {"calls": 640}, seeds=3)
+LIVE_LARGE = Arm(values=ON_TREC | {"calls": 1600}, seeds=10)
 
 ON_FEW = "20 unit vectors, m = 3, 20 seeds"
 ON_MANY = "1,000 Gaussian arms, m = 10, 10 seeds"
 ON_RECORDED = "TREC, 27 recorded sets, 50 splits of 40 + 40 questions, 640 calls"
 ON_SIMULATED = "A simulated model on generated requests, 640 calls, 12 seeds"
-ON_LIVE = "SmolLM2-135M-Instruct, TREC, 480 calls, 40 + 120 questions, 6 random sets, 3 seeds"
+ON_LIVE = "SmolLM2-135M-Instruct, TREC, 640 calls, 40 + 300 questions, 10 random sets, 3 seeds"
 ON_LARGE = "SmolLM2-135M-Instruct, TREC, 1,600 calls, 40 + 300 questions, 10 seeds"
 RULES = {"case": "CASE", "lingape": "m-LinGapE", "uniform": "uniform"}
 
