@@ -103,7 +103,8 @@ def stream_points(source: str, config: Config) -> tuple["Points", "Layout"]:
     import pyarrow as pa
 
     from heliostat.data import stream_table
-    from heliostat_algorithms.kcenter.ray_data import Streamed, task_options
+    from heliostat_algorithms.common.ray_data import task_options
+    from heliostat_algorithms.kcenter.ray_data import Streamed
     from heliostat_algorithms.kcenter.sources import Layout
 
     schema = stream_table(source, **task_options(1)).schema().base_schema

@@ -10,7 +10,7 @@ from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.robust_moe.config import RobustMoEConfig
 
 if TYPE_CHECKING:
-    from heliostat_algorithms.robust_moe.images import Images
+    from heliostat_algorithms.common.images import Images
 
 DIGITS = "builtin:digits"
 
@@ -86,9 +86,9 @@ def robust_moe(config: Config, trial: heliostat.Trial) -> None:
 
 def read_data(config: Config, size: int | None) -> "Images":
     from heliostat.data.sources import list_files
+    from heliostat_algorithms.common.image_files import read_images
+    from heliostat_algorithms.common.images import Images
     from heliostat_algorithms.common.named_files import named_files
-    from heliostat_algorithms.robust_moe.images import Images
-    from heliostat_algorithms.robust_moe.reading import read_images
 
     if config.data == DIGITS:
         from sklearn.datasets import load_digits

@@ -53,6 +53,7 @@ def ignores_the_decoy(study: StudyResult) -> Finding:
 
 @claim(
     "It finds the rod through DGCNN and PointNet++ too (lower AUROC)",
+    gated=True,
     setting="Planted rods, 1 seed",
     arms={"study": OTHER_MODELS},
 )

@@ -59,13 +59,15 @@ class Agent(ExitStack):
         steps: int,
         *,
         unit: Literal["env_steps", "iterations"] = "env_steps",
+        steps_per_iteration: int = 1,
         evaluations: int = 5,
         evaluate: Measure | None = None,
         measure: Measure = dict,
     ) -> bool:
         """Until `steps`, logging at most 200 points. Returns False if a learner reported `diverged`.
 
-        Each evaluation but the last is followed by a checkpoint. `measure` adds to every point.
+        Each evaluation but the last is followed by a checkpoint. `measure` adds to every point. An iteration that
+        makes several updates may count as `steps_per_iteration`.
         """
         evaluate = evaluate or self.evaluate
         if not steps:
@@ -73,7 +75,8 @@ class Agent(ExitStack):
         while (before := self.step) < steps:
             began = time.perf_counter()
             metrics = readable(result := self.algorithm.train())
-            self.step = before + 1 if unit == "iterations" else int(result["num_env_steps_sampled_lifetime"])
+            lifetime = int(result["num_env_steps_sampled_lifetime"])
+            self.step = before + steps_per_iteration if unit == "iterations" else lifetime
             sampled = result.get("env_runners", {}).get("num_env_steps_sampled", 0)
             metrics["env_steps_per_second"] = sampled / (time.perf_counter() - began)
             if metrics.pop("learner/diverged", 0):

@@ -3,17 +3,15 @@
 import math
 from typing import Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
+
+from heliostat_algorithms.common.settings import Settings
 
 BaselineName = Literal["constant_small", "constant_large", "adaptive_unit", "perceptron", "lbfgs"]
 BUILT_IN_LOSSES = ("exponential", "logistic")
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class GeneratedConfig(_Settings):
+class GeneratedConfig(Settings):
     """Rows whose margin is known, for when there is no data."""
 
     shape: Literal["cone", "wedge"] = Field(
@@ -30,7 +28,7 @@ class GeneratedConfig(_Settings):
         return self
 
 
-class NetworkConfig(_Settings):
+class NetworkConfig(Settings):
     """f(x) = Σ_j ±σ(w_j·x) / √units, with the signs fixed and σ a leaky ReLU."""
 
     units: int = Field(16, ge=2, le=10_000, description="Hidden units, half of each sign.")
@@ -38,7 +36,7 @@ class NetworkConfig(_Settings):
     start_norm: float = Field(1.0, ge=0, description="Length of the random start, which makes the units differ.")
 
 
-class AdaptiveGDConfig(_Settings):
+class AdaptiveGDConfig(Settings):
     steps: int = Field(300, ge=1, le=10_000_000, description="The most steps to take; each is a pass over the rows.")
     lr: float | None = Field(
         None, gt=0, le=1e8, description="η; larger is faster. By default 100, or 2 ln(1 / target_risk)."

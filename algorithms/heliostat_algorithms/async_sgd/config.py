@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.settings import Settings
 
 MethodName = Literal[
     "minibatch", "quantile", "sweep", "plain", "delay_adaptive", "threshold", "synchronous", "delay_free"
@@ -26,11 +27,7 @@ def _check_name(name: str, built_in: tuple[str, ...]) -> str:
     return name
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class ClusterConfig(_Settings):
+class ClusterConfig(Settings):
     """The workers. A live worker computes its gradient and then sleeps for its job time."""
 
     workers: int = Field(8, ge=1, le=100_000, description="Workers, each holding one job at a time.")
@@ -56,7 +53,7 @@ class ClusterConfig(_Settings):
     )
 
 
-class QuadraticConfig(_Settings):
+class QuadraticConfig(Settings):
     """f = ½ Σ λ_j w_j², from w = 1, with λ spread evenly in log up to 1."""
 
     dimensions: int = Field(20, ge=2, le=10_000_000, description="Number of weights.")
@@ -64,7 +61,7 @@ class QuadraticConfig(_Settings):
     noise: float = Field(0.01, ge=0, description="σ, the root mean square norm of a gradient's noise.")
 
 
-class ConstantsConfig(_Settings):
+class ConstantsConfig(Settings):
     """What the theory's schedules need. Each is computed or estimated unless it is given."""
 
     smoothness: PositiveFloat | None = Field(None, description="β, the largest curvature.")
@@ -73,7 +70,7 @@ class ConstantsConfig(_Settings):
     distance: PositiveFloat | None = Field(None, description="D, at least the distance from the start to a minimum.")
 
 
-class TuningConfig(_Settings):
+class TuningConfig(Settings):
     """Every baseline gets this grid. It is tuned on some seeds and reported on others."""
 
     lrs: list[PositiveFloat] = Field(
@@ -86,7 +83,7 @@ class TuningConfig(_Settings):
     repeats: int = Field(10, ge=1, le=1000, description="Further runs on which it is reported.")
 
 
-class AsyncSGDConfig(_Settings):
+class AsyncSGDConfig(Settings):
     method: MethodName = Field("minibatch", description="The rule for using gradients that arrive late.")
     optimizer: str = Field("sgd", description="sgd, accelerated, or a torch optimiser such as torch.optim:Adam.")
     optimizer_args: dict[str, Any] = Field({}, description="Keyword arguments of that torch optimiser, less lr.")

@@ -42,7 +42,7 @@ def make_vector_env(name: str, count: int, options: Mapping[str, Any], seed: int
         raise InputError(f"env={name}: {error}") from error
 
 
-def in_lockstep(make: Callable[[], Any], count: int) -> VectorEnv:
+def in_lockstep(make: Callable[[], Any], count: int, *, flatten: bool = True) -> VectorEnv:
     """Single environments, which reset within the step that ends an episode and so waste none."""
 
     def flat() -> gym.Env:
@@ -50,7 +50,7 @@ def in_lockstep(make: Callable[[], Any], count: int) -> VectorEnv:
         if not isinstance(env, gym.Env):
             raise InputError(f"env must give a gymnasium.Env, or take num_envs. It gave {type(env).__name__}.")
         is_plain = isinstance(env.observation_space, gym.spaces.Box | gym.spaces.Discrete)
-        return env if is_plain else gym.wrappers.FlattenObservation(env)
+        return env if is_plain or not flatten else gym.wrappers.FlattenObservation(env)
 
     return SyncVectorEnv([flat] * count, autoreset_mode=AutoresetMode.SAME_STEP)
 

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from heliostat_algorithms.common.llm.config import Settings
+from heliostat_algorithms.common.settings import Settings
 
 Strategy = Literal["auto", "case", "halving", "random_search", "exhaustive"]
 PerQuery = Literal["static", "knn", "mmr"]

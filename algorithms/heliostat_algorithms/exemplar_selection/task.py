@@ -10,7 +10,7 @@ from typing import Self
 
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Reply, Request
-from heliostat_algorithms.common.llm.config import Settings
+from heliostat_algorithms.common.settings import Settings
 from heliostat_algorithms.common.user_code import resolve
 from heliostat_algorithms.exemplar_selection.config import Scoring, SelectionConfig, Template
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars

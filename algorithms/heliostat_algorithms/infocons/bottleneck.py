@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from heliostat_algorithms.infocons.classifier import Classifier
+from heliostat_algorithms.infocons.config import NoiseSource
 
 FLOOR = 1e-4
 
@@ -30,10 +31,11 @@ class Bottleneck(nn.Module):
         return classifier.score(clouds, lambda z: self(z).mean(-1))
 
 
-def moments(z: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each channel over a cloud's own points."""
-    mean = z.mean(1, keepdim=True)
-    return mean, (z - mean).square().mean(1, keepdim=True).sqrt() + 1e-3
+def moments(z: Tensor, over: NoiseSource = "cloud") -> tuple[Tensor, Tensor]:
+    """Of each channel, over a cloud's own points or over those of the whole batch."""
+    axes = 1 if over == "cloud" else (0, 1)
+    mean = z.mean(axes, keepdim=True)
+    return mean, (z - mean).square().mean(axes, keepdim=True).sqrt() + 1e-3
 
 
 def mix(z: Tensor, mask: Tensor, noise: Tensor, *, stop_gradient: bool = True) -> Tensor:
@@ -47,12 +49,18 @@ def divergence(z: Tensor, mask: Tensor, mean: Tensor, deviation: Tensor) -> Tens
 
 
 def terms(
-    bottleneck: Bottleneck, classifier: Classifier, clouds: Tensor, labels: Tensor, *, stop_gradient: bool = True
+    bottleneck: Bottleneck,
+    classifier: Classifier,
+    clouds: Tensor,
+    labels: Tensor,
+    *,
+    noise: NoiseSource = "cloud",
+    stop_gradient: bool = True,
 ) -> dict[str, Tensor]:
     found: dict[str, Tensor] = {}
 
     def squeezed(_: Tensor, z: Tensor) -> Tensor:
-        mask, (mean, deviation) = bottleneck(z), moments(z)
+        mask, (mean, deviation) = bottleneck(z), moments(z, noise)
         found.update(kl=divergence(z, mask, mean, deviation), mask=mask.mean())
         return mix(z, mask, mean + deviation * torch.randn_like(z), stop_gradient=stop_gradient)
 

@@ -21,7 +21,7 @@ class Classifier(nn.Module):
     def __init__(self, module: nn.Module, view: ViewConfig) -> None:
         super().__init__()
         self.module, self._channels_first = module, view.channels_first
-        self.layer = view.layer or getattr(module, "last_layer", "")
+        self.layer = view.layer or getattr(module, "explained_layer", "")
         names = [name for name, _ in module.named_modules() if name]
         if self.layer not in names:
             raise InputError(f"view.layer must name the model's last per-point layer, out of {', '.join(names[:40])}.")

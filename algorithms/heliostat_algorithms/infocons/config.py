@@ -2,30 +2,29 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
+
+from heliostat_algorithms.common.settings import Settings
 
 BUILT_IN_MODELS = ("pointnet", "dgcnn", "pointnet2")
 BaselineName = Literal["random", "patch", "radius", "untrained", "cp", "cp_plus", "pcsam", "lime"]
+NoiseSource = Literal["cloud", "batch"]
 MIN_POINTS = 16
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class ViewConfig(_Settings):
+class ViewConfig(Settings):
     """How a cloud is shown to the classifier, and where that is split. It is saved with the explainer."""
 
     points: int = Field(256, ge=MIN_POINTS, le=65_536, description="Points drawn from each cloud.")
     normalise: bool = Field(True, description="Centre each cloud, and scale it into the unit ball.")
     align: bool = Field(False, description="Turn each cloud onto its principal axes, and train with axis flips.")
-    layer: str | None = Field(None, description="The per-point layer to explain; by default a built-in model's last.")
+    layer: str | None = Field(None, description="The per-point layer to explain; a built-in model has its own.")
     channels_first: bool = Field(
         False, description="Your model takes (batch, 3, points), and its layer gives likewise."
     )
 
 
-class ClassifierConfig(_Settings):
+class ClassifierConfig(Settings):
     steps: int | None = Field(
         None, ge=0, description="Training steps; by default 600 if built in without weights, or 0."
     )
@@ -33,18 +32,18 @@ class ClassifierConfig(_Settings):
     batch_size: int = Field(32, ge=2, description="Clouds in a step.")
 
 
-class DeletionConfig(_Settings):
+class DeletionConfig(Settings):
     share: float = Field(0.5, gt=0, le=0.9, description="The share of points that the deletion test removes.")
     rounds: int = Field(8, ge=1, description="The iterated variant rescores what is left this many times.")
     clouds: int = Field(200, ge=1, description="The most test clouds to use.")
 
 
-class LimeConfig(_Settings):
+class LimeConfig(Settings):
     clusters: int = Field(128, ge=2, description="Clusters that a cloud is cut into.")
     queries: int = Field(1000, ge=2, description="Random deletions of clusters, for each cloud.")
 
 
-class PerturbationConfig(_Settings):
+class PerturbationConfig(Settings):
     """A robustness check: only the points that score highest may move."""
 
     steps: int = Field(10, ge=0, description="Signed gradient steps; 0 skips the check.")
@@ -52,7 +51,7 @@ class PerturbationConfig(_Settings):
     eps: float = Field(0.05, gt=0, description="How far each coordinate may move, in the classifier's units.")
 
 
-class AugmentationConfig(_Settings):
+class AugmentationConfig(Settings):
     """Copies of the classifier are tuned further: on plain clouds, on random mixtures, and on guided ones."""
 
     steps: int = Field(0, ge=0, description="Steps for each copy; 0 skips this.")
@@ -61,7 +60,7 @@ class AugmentationConfig(_Settings):
     lr: float = Field(1e-3, gt=0, description="Adam's rate, with cosine decay.")
 
 
-class InfoConsConfig(_Settings):
+class InfoConsConfig(Settings):
     model: str = Field("pointnet", description="pointnet, dgcnn, pointnet2, or module:attribute that builds yours.")
     model_args: dict[str, Any] = Field({}, description="Keyword arguments of that function; built-in ones take width.")
     view: ViewConfig = ViewConfig()
@@ -72,6 +71,9 @@ class InfoConsConfig(_Settings):
     batch_size: int = Field(16, ge=1, description="Clouds in one of its steps, and in a pass that scores.")
     beta: float = Field(1.0, ge=0, description="Weight of the KL term. Too much loses the class; too little is flat.")
     rank: int = Field(32, ge=1, le=4096, description="R, the channels of the attention.")
+    noise: NoiseSource | None = Field(
+        None, description="Whose moments the noise has. Default: the batch's for dgcnn and pointnet2, else the cloud's."
+    )
     stop_gradient: bool = Field(
         True, description="Keep the noise's gradient from the mask. Try false on an early layer."
     )
@@ -90,6 +92,11 @@ class InfoConsConfig(_Settings):
     lime: LimeConfig = LimeConfig()
     perturbation: PerturbationConfig = PerturbationConfig()
     augmentation: AugmentationConfig = AugmentationConfig()
+
+    @property
+    def noise_source(self) -> NoiseSource:
+        """Layers that pool neighbourhoods have moments that give the class away, so the mask would close everywhere."""
+        return self.noise or ("batch" if self.model in ("dgcnn", "pointnet2") else "cloud")
 
     @field_validator("model")
     @classmethod

@@ -174,7 +174,9 @@ class Experiment:
 
         def on_a_batch() -> dict[str, Tensor]:
             batch = self._batch(self._fitting, config.batch_size)
-            return terms(bottleneck, self.classifier, *batch, stop_gradient=config.stop_gradient)
+            return terms(
+                bottleneck, self.classifier, *batch, noise=config.noise_source, stop_gradient=config.stop_gradient
+            )
 
         def take_step(_: int) -> dict[str, Tensor]:
             found = on_a_batch()

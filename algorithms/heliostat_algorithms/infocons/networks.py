@@ -31,7 +31,7 @@ class Head(nn.Sequential):
 
 
 class PointNet(nn.Module):
-    last_layer = "point3"
+    explained_layer = "point3"
 
     def __init__(self, classes: int, width: int = 32) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class EdgeConvolution(nn.Module):
 
 
 class DGCNN(nn.Module):
-    last_layer = "fuse"
+    explained_layer = "fuse"
 
     def __init__(self, classes: int, width: int = 32) -> None:
         super().__init__()
@@ -83,7 +83,7 @@ class SetAbstraction(nn.Module):
 
 
 class PointNet2(nn.Module):
-    last_layer = "level2"
+    explained_layer = "level1"  # a centre of level2 sees half of a small cloud, and so places nothing
 
     def __init__(self, classes: int, width: int = 32) -> None:
         super().__init__()

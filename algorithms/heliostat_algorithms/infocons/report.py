@@ -31,7 +31,7 @@ def table(outcome: Outcome) -> list[dict[str, Any]]:
     if outcome.lost_the_class:
         rows[1]["scores"] = "infocons (LOST THE CLASS: try a later layer, a lower beta or stop_gradient=false)"
     elif outcome.is_flat:
-        rows[1]["scores"] = "infocons (FLAT: the mask closed everywhere, so the scores mean nothing; see cp_plus)"
+        rows[1]["scores"] = "infocons (FLAT: the mask closed everywhere, so the scores mean nothing; try noise=batch)"
     return [{name: row.get(name, "") for name in ("scores", *columns)} for row in rows]
 
 

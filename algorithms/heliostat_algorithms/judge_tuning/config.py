@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from heliostat_algorithms.common.llm.config import Settings
+from heliostat_algorithms.common.settings import Settings
 
 Format = Literal["letter", "preference", "likert", "pair", "multi", "logprob"]
 Output = Literal["lines", "json"]

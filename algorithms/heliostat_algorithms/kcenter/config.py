@@ -3,17 +3,15 @@
 import math
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from heliostat_algorithms.common.settings import Settings
 
 Method = Literal["hashing", "sampling", "gonzalez", "uniform", "grid", "random", "optimal"]
 Metric = Literal["euclidean", "cosine", "geo"]
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class GeneratedConfig(_Settings):
+class GeneratedConfig(Settings):
     """Rows for when there is no data. Every seed gets the same ones."""
 
     shape: Literal["zipf", "sphere"] = Field(
@@ -30,7 +28,7 @@ class GeneratedConfig(_Settings):
         return self
 
 
-class KCenterConfig(_Settings):
+class KCenterConfig(Settings):
     k: int | None = Field(None, ge=1, le=1_000_000, description="Rows to pick; by default the root of their number.")
     method: Method = Field("hashing", description="A coreset, hashing or sampling, or one of the baselines.")
     size_rule: Literal["budget", "guess"] = Field(

@@ -8,19 +8,12 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import ray
 
+from heliostat_algorithms.common.ray_data import in_order, task_options
 from heliostat_algorithms.kcenter.points import BadRow, Block, Points
 from heliostat_algorithms.kcenter.sources import ArrayFile
 
 T = TypeVar("T")
 _WAITING_BYTES = 64 << 20
-
-
-def task_options(tasks: int) -> dict[str, Any]:
-    """For the read and the map alike, so that Ray fuses them and no row enters the object store.
-
-    The tasks ask for no CPU, since trials may hold them all. Their number is capped instead.
-    """
-    return {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=tasks)}
 
 
 @dataclass
@@ -49,24 +42,18 @@ class Streamed(Points):
                 result = 0, error
             return pa.table({"result": pa.array([pickle.dumps(result)], pa.large_binary())})
 
+        # With the same options as the read, Ray fuses the two, and no row enters the object store.
         results = self.dataset.map_batches(reduce, batch_size=None, batch_format="pyarrow", **task_options(self.tasks))
-        context = results.context
-        context.enable_progress_bars, context.execution_options.preserve_order = False, True
         limits = ray.data.ExecutionResources.for_limits(object_store_memory=_WAITING_BYTES)
-        context.execution_options.resource_limits = limits
+        results.context.execution_options.resource_limits = limits
         offset = 0
-        try:
-            for batch in results.iter_batches(batch_size=None, batch_format="pyarrow"):
-                for cell in batch["result"]:
-                    rows, result = pickle.loads(cell.as_buffer())  # what `reduce` wrote, and nothing of the user's
-                    if isinstance(result, BadRow):
-                        raise result.placed(offset)
-                    yield offset, result
-                    offset += rows
-        except ray.exceptions.RayTaskError as error:
-            if isinstance(error.cause, ValueError):  # the reader's own message about a bad file
-                raise error.cause from None
-            raise
+        for batch in in_order(results):
+            for cell in batch["result"]:
+                rows, result = pickle.loads(cell.as_buffer())  # what `reduce` wrote, and nothing of the user's
+                if isinstance(result, BadRow):
+                    raise result.placed(offset)
+                yield offset, result
+                offset += rows
 
     def derive(self, function: Callable[[Block], Block]) -> "Streamed":
         return Streamed(self.dataset, self.to_block, self.tasks, (*self.stages, function))

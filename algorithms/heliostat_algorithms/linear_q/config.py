@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from heliostat_algorithms.common.agent_config import Settings
+from heliostat_algorithms.common.settings import Settings
 
 
 class LinearQSettings(Settings):

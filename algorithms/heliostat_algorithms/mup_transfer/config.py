@@ -2,14 +2,12 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from heliostat_algorithms.common.settings import Settings
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class CheckConfig(_Settings):
+class CheckConfig(Settings):
     multiples: list[int] = Field([2, 4, 8, 16, 32], min_length=2, description="Widths to compare, in base widths.")
     steps: int = Field(4, ge=2, description="Steps at each width. With a zero readout, the first moves nothing else.")
     seeds: int = Field(3, ge=1, description="Seeds to average at each width.")
@@ -22,12 +20,12 @@ class CheckConfig(_Settings):
         return self
 
 
-class LagConfig(_Settings):
+class LagConfig(Settings):
     steps: int = Field(0, ge=0, description="After training, follow a change of rate for this many steps.")
     factor: float = Field(0.25, gt=0, description="The changed rate over the last one.")
 
 
-class MupConfig(_Settings):
+class MupConfig(Settings):
     model: str = Field("mlp", description="mlp, transformer, or your make_model(width) as module:attribute.")
     model_args: dict[str, Any] = Field({}, description="Its further keywords. Ours take depth; the transformer, heads.")
     readout: str | None = Field(None, description="The output module's name, if it is no plain linear layer.")

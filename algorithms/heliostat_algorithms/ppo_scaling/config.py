@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from heliostat_algorithms.common.agent_config import Settings
+from heliostat_algorithms.common.settings import Settings
 
 
 class PPOSettings(Settings):

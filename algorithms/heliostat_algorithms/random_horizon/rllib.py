@@ -57,8 +57,7 @@ class RandomHorizonLearner(ArrayLearner):
 
 
 def _collect_episodes(settings: RandomHorizonSettings, runner: ArrayEnvRunner) -> Episodes | None:
-    runners = runner.config.num_env_runners or 1
-    quota = len(range(max(runner.worker_index - 1, 0), settings.episodes, runners))
+    quota = len(range(settings.episodes)[runner.share])
     return runner.collect_episodes(quota, estimators.MODEL_KEYS if settings.deterministic else ()) if quota else None
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from heliostat_algorithms.common.errors import InputError
-from heliostat_algorithms.common.llm.config import Settings
+from heliostat_algorithms.common.settings import Settings
 
 Method = Literal[
     "betting",

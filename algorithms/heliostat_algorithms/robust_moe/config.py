@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from heliostat_algorithms.common.settings import AugmentConfig, Settings
 
 BUILT_IN_EXPERTS = ("mlp", "cnn", "resnet18", "vit")
 Method = Literal["rt_er", "labelled_other", "at", "trades", "dense", "standard"]
@@ -10,11 +12,7 @@ Routing = Literal["frozen", "learned", "soft"]
 Alpha = Annotated[float, Field(ge=0, le=1)]
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Architecture(_Settings):
+class Architecture(Settings):
     """What is saved with the weights."""
 
     expert: str = Field("mlp", description="mlp, cnn, resnet18, vit, or module:attribute that builds one expert.")
@@ -33,7 +31,7 @@ class Architecture(_Settings):
         return not self.model and self.expert in BUILT_IN_EXPERTS
 
 
-class AttackConfig(_Settings):
+class AttackConfig(Settings):
     eps: float = Field(0.1, ge=0, le=1, description="How far each pixel may move; 8/255 is 0.0314.")
     train_steps: int = Field(5, ge=1, description="PGD steps in training.")
     train_stride: float = Field(0.4, gt=0, description="Their length, as a share of eps.")
@@ -42,13 +40,7 @@ class AttackConfig(_Settings):
     images: int = Field(1000, ge=1, description="The most images that an audit attacks.")
 
 
-class AugmentConfig(_Settings):
-    flip: bool = Field(False, description="Mirror half of the training images.")
-    shift: int = Field(0, ge=0, description="Move each by up to this many pixels.")
-    cutout: int = Field(0, ge=0, description="Blank a square of this side in each.")
-
-
-class DualConfig(_Settings):
+class DualConfig(Settings):
     """(1 - alpha) × the standard mixture + alpha × the robust one."""
 
     alpha: Alpha = Field(0.7, description="The robust mixture's weight. Only above 0.5 can a radius be certified.")

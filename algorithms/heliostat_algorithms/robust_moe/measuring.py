@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from heliostat_algorithms.common.images import Images
 from heliostat_algorithms.robust_moe.attacks import PGD, audit
 from heliostat_algorithms.robust_moe.certificates import certify
 from heliostat_algorithms.robust_moe.config import RobustMoEConfig
-from heliostat_algorithms.robust_moe.images import Images
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, evaluating
 
 RADII = (0.5, 1, 2, 4, 8)  # in 255ths

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ValidationError
 
 from heliostat_algorithms.common.classifiers import Label
 from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.images import Images
 from heliostat_algorithms.common.weights import load_weights, save_weights
 from heliostat_algorithms.robust_moe.config import Architecture, RobustMoEConfig
 from heliostat_algorithms.robust_moe.experiment import Outcome
-from heliostat_algorithms.robust_moe.images import Images
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, as_dense, build_mixture
 
 Choice = Literal["robust", "standard", "dual", "joint"]

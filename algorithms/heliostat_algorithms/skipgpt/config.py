@@ -2,9 +2,10 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.settings import Settings
 
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gpt2")
 Baseline = Literal[
@@ -30,11 +31,7 @@ def check_architecture(model_type: str) -> None:
         )
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class RouterLayout(_Settings):
+class RouterLayout(Settings):
     """What a router reads and decides. Saved routers keep the layout they were tuned with."""
 
     per: Literal["module", "block"] = Field("module", description="One router a module, or one a block.")
@@ -42,7 +39,7 @@ class RouterLayout(_Settings):
     keep_first: bool = Field(True, description="Never skip a module for a sequence's first token.")
 
 
-class StartConfig(_Settings):
+class StartConfig(Settings):
     """Where stage 1 starts. A margin is z_run - z_skip."""
 
     warm: bool = Field(True, description="Start as ShortGPT; the paper starts from random routers.")
@@ -56,7 +53,7 @@ class StartConfig(_Settings):
     )
 
 
-class LoraConfig(_Settings):
+class LoraConfig(Settings):
     """Stage 2: LoRA on the query, value and MLP gate projections, with the routers frozen."""
 
     steps: int = Field(0, ge=0, description="Steps of stage 2; 0 leaves it out.")
@@ -66,7 +63,7 @@ class LoraConfig(_Settings):
     dropout: float = Field(0.0, ge=0, lt=1, description="Dropout on an adapter's input.")
 
 
-class TextConfig(_Settings):
+class TextConfig(Settings):
     """How text becomes windows. In reading order, the text is cut into test, validation and tuning parts."""
 
     separator: str | None = Field("\n", description="Put after each document; null is the end-of-text token.")
@@ -90,7 +87,7 @@ class TextConfig(_Settings):
         return self
 
 
-class SkipGPTConfig(_Settings):
+class SkipGPTConfig(Settings):
     sparsity: float = Field(0.25, gt=0, lt=1, description="The budget: the share to skip, over all tokens.")
     budget_unit: BudgetUnit = Field(
         "parameters", description="Weigh each module by its parameters, or count modules as the paper does."

@@ -68,6 +68,13 @@ def test_the_kl_term_is_that_of_two_normals_and_the_gradient_stops_at_the_noise(
         )
 
 
+def test_the_batchs_moments_do_not_tell_its_clouds_apart():
+    mean, deviation = moments(CLOUDS + torch.arange(3.0)[:, None, None], "batch")
+    pooled = (CLOUDS + torch.arange(3.0)[:, None, None]).flatten(0, 1)
+    torch.testing.assert_close(mean, pooled.mean(0)[None, None])
+    torch.testing.assert_close(deviation, pooled.std(0, correction=0)[None, None] + 1e-3)
+
+
 def test_a_dead_channel_gives_no_nan():
     classifier, bottleneck = split()
     classifier.module.point3.norm.bias.data[0] = -1e3

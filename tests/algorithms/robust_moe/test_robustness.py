@@ -11,13 +11,14 @@ from torch import nn
 from torch.distributions import Categorical, kl_divergence
 
 from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.images import Images, augment
+from heliostat_algorithms.common.settings import AugmentConfig
 from heliostat_algorithms.common.weights import save_weights
 from heliostat_algorithms.robust_moe import certificates, losses, report
 from heliostat_algorithms.robust_moe.attacks import PGD, audit, summed_loss
 from heliostat_algorithms.robust_moe.certificates import certify
-from heliostat_algorithms.robust_moe.config import Architecture, AugmentConfig, RobustMoEConfig
+from heliostat_algorithms.robust_moe.config import Architecture, RobustMoEConfig
 from heliostat_algorithms.robust_moe.experiment import Experiment
-from heliostat_algorithms.robust_moe.images import Images, augment
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, as_dense, build_mixture
 from heliostat_algorithms.robust_moe.saving import Saved, write_models
 from support.journals import FolderJournal

@@ -7,7 +7,8 @@ from typing import ClassVar, Self
 from pydantic import SecretStr
 
 from heliostat_algorithms.common.errors import InputError
-from heliostat_algorithms.common.llm.config import Endpoint, ModelSpec, Settings
+from heliostat_algorithms.common.llm.config import Endpoint, ModelSpec
+from heliostat_algorithms.common.settings import Settings
 
 
 class Saved(Settings):

@@ -1,7 +1,7 @@
 """An RLlib env runner that fills arrays, where the stock one builds an object for each episode."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,7 +22,6 @@ from heliostat_algorithms.common.rollouts import Collector, Episodes, Policy, Ro
 
 RETURN_LIFETIME = "episode_return_lifetime"
 _MOST_EVALUATION_ENVS = 64
-_TRAINING, _EVALUATION = range(2)
 
 
 class ArrayEnvRunner(EnvRunner, Checkpointable):
@@ -30,6 +29,8 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
 
     A module may offer `array_policy(explore)`, a NumPy `Policy` with its present weights, to bypass torch.
     """
+
+    TRAINING, EVALUATION = range(2)  # purposes, each with random streams of its own
 
     def __init__(self, *, config: Any, env_creator: Any = None, spaces: Any = None, **options: Any) -> None:
         super().__init__(config=config, **options)
@@ -42,7 +43,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         self.make_module()
 
     def make_env(self) -> None:
-        self.env = self._new_env(self.config.num_envs_per_env_runner, _TRAINING)
+        self.env = self._new_env(self.config.num_envs_per_env_runner, self.TRAINING)
 
     def make_module(self) -> None:
         self.module: Any = self.config.get_rl_module_spec(spaces=self.get_spaces(), inference_only=False).build()
@@ -53,6 +54,15 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         single = self.env.single_observation_space, self.env.single_action_space
         batched = self.env.observation_space, self.env.action_space
         return {INPUT_ENV_SPACES: batched, INPUT_ENV_SINGLE_SPACES: single, DEFAULT_MODULE_ID: single}
+
+    @property
+    def share(self) -> slice:
+        """This runner's part of anything that all of them divide."""
+        return slice(max((self.worker_index or 0) - 1, 0), None, self.config.num_env_runners or 1)
+
+    def update_rng(self) -> np.random.Generator:
+        """A training stream that the seed, this runner and the number of updates fix."""
+        return self._rng(self.TRAINING)
 
     def collect_steps(self, count: int) -> Rollout:
         """`count` more steps of each training environment."""
@@ -74,7 +84,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         """What `Algorithm.evaluate` calls. It has environments and seeds of its own, and so never disturbs training."""
         if explore is None:
             explore = (self.config.evaluation_config or {}).get("explore", self.config.explore)
-        collector = Collector(self._evaluation_env, self._rng(_EVALUATION))
+        collector = Collector(self._evaluation_env, self._rng(self.EVALUATION))
         if num_episodes is not None:
             return [self._whole_episodes(collector, explore, num_episodes)] if num_episodes else []
         count = -(-num_timesteps // collector.env.num_envs) if num_timesteps else self.config.rollout_fragment_length
@@ -135,25 +145,37 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
     @cached_property
     def _collector(self) -> Collector:
         """Made at first use, when a restarted runner has the present weights' number and so draws new seeds."""
-        return Collector(self.env, self._rng(_TRAINING))
+        return Collector(self.env, self._rng(self.TRAINING))
 
     @cached_property
     def _evaluation_env(self) -> VectorEnv:
         wanted = self.config.evaluation_duration if self.config.evaluation_duration_unit == "episodes" else 1
-        return self._new_env(min(wanted, _MOST_EVALUATION_ENVS), _EVALUATION)
+        return self._new_env(min(wanted, _MOST_EVALUATION_ENVS), self.EVALUATION)
 
     def _rng(self, purpose: int) -> np.random.Generator:
         place = (self.worker_index or 0, purpose, self._weights_seq_no)
         return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=place))
 
     def _new_env(self, count: int, purpose: int) -> VectorEnv:
-        name, options = self.config.env, self.config.env_config
+        if self._is_named:
+            seed = int(self._rng(purpose).integers(2**30))
+            return make_vector_env(self.config.env, count, self.config.env_config, seed)
+        return in_lockstep(self._created_env, count)
+
+    def _single_env(self, make: Callable[[str, Any], gym.Env]) -> gym.Env:
+        """For a subclass whose envs have names of their own, which `make` knows."""
+        return make(self.config.env, self.config.env_config) if self._is_named else self._created_env()
+
+    @property
+    def _is_named(self) -> bool:
         # For a name that is not in Tune's registry, RLlib's creator is a function of its own.
         is_rllibs = getattr(self._env_creator, "func", self._env_creator).__module__.startswith("ray.rllib.")
-        if isinstance(name, str) and is_rllibs:
-            return make_vector_env(name, count, options, int(self._rng(purpose).integers(2**30)))
-        context = EnvContext(options, self.worker_index or 0, num_workers=self.num_workers)
-        return in_lockstep(partial(self._env_creator, context), count)
+        return isinstance(self.config.env, str) and is_rllibs
+
+    @property
+    def _created_env(self) -> Callable[[], gym.Env]:
+        context = EnvContext(self.config.env_config, self.worker_index or 0, num_workers=self.num_workers)
+        return partial(self._env_creator, context)
 
     def _policy(self, explore: bool) -> Policy:
         if hasattr(self.module, "array_policy"):

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from heliostat_algorithms.common.errors import InputError
-from heliostat_algorithms.robust_moe.config import AugmentConfig
+from heliostat_algorithms.common.settings import AugmentConfig
 
 
 @dataclass(frozen=True)

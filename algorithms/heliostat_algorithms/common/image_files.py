@@ -17,8 +17,8 @@ from PIL import Image, ImageOps
 from pyarrow import parquet
 
 from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.images import Images, as_floats
 from heliostat_algorithms.common.named_files import MAX_BYTES, NamedFile
-from heliostat_algorithms.robust_moe.images import Images, as_floats
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 _CIFAR = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")

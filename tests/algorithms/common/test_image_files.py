@@ -13,8 +13,8 @@ from pyarrow import parquet
 
 from heliostat.data.sources import list_files
 from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.image_files import read_images
 from heliostat_algorithms.common.named_files import named_files
-from heliostat_algorithms.robust_moe.reading import read_images
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 3, 32, 32), dtype=np.uint8)
 LAST, ROWS, LABELS = PIXELS.transpose(0, 2, 3, 1), PIXELS.reshape(4, -1), np.uint8([1, 0, 2, 1])
