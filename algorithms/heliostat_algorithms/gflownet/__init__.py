@@ -1,0 +1,1 @@
+"""GFlowNets on state graphs with cycles (Morozov, Maksimov, Tiapkin and Samsonov, ICML 2025)."""

@@ -1,0 +1,99 @@
+"""How far a sampler is from R / Z: exactly where the states can be listed, and else from samples."""
+
+from itertools import islice
+
+import numpy as np
+import torch
+from scipy.special import logsumexp, softmax
+
+from heliostat_algorithms.gflownet.exact import Table
+from heliostat_algorithms.gflownet.losses import Flows
+from heliostat_algorithms.gflownet.metropolis import chains
+from heliostat_algorithms.gflownet.network import FlowNetwork
+from heliostat_algorithms.gflownet.problem import Problem
+from heliostat_algorithms.gflownet.walks import Walks
+
+_STATES_AT_ONCE, _WALKS_AT_ONCE, _MOST_IN_A_PROGRAMME = 4096, 512, 5000
+
+
+class Evaluation:
+    """`target` is the law that errors are measured on: of the states, or else of the space's statistic, or None."""
+
+    def __init__(self, problem: Problem, samples: int, longest: int, seed: int) -> None:
+        self.problem, self._samples, self._longest, self._seed = problem, samples, longest, seed
+        states, masses = problem.space.listed(), problem.space.log_mass_by_statistic()
+        self.table = None if states is None else Table(problem.space, states)
+        self.statistic_target = None if masses is None else softmax(masses)
+        self.target = self.table.target if self.table else self.statistic_target
+        self.log_z = self.table.log_z if self.table else None if masses is None else float(logsumexp(masses))
+
+    def measure(self, network: FlowNetwork) -> tuple[dict[str, float], np.ndarray | None]:
+        """The figures, and the sampler's law beside `target`."""
+        log_z = network.log_start_flow.item() + self.problem.log_first_states + self.problem.log_reward_scale
+        figures, law = self._solved(network, self.table) if self.table else self._sampled(network)
+        figures["log_z"] = log_z
+        if self.log_z is not None:
+            figures["log_z_error"] = abs(log_z - self.log_z)
+        if law is not None:
+            figures["error"] = _l1(law, self.target)
+        if law is not None and self.statistic_target is not None:
+            figures["statistic_error"] = _l1(self.law_of_statistic(law), self.statistic_target)
+        return figures, law
+
+    def law_of_statistic(self, law: np.ndarray) -> np.ndarray:
+        assert self.statistic_target is not None
+        if not self.table:
+            return law
+        return np.bincount(self.problem.space.statistic(self.table.states), law, len(self.statistic_target))
+
+    def yardsticks(self, chain_steps: int) -> dict[str, float]:
+        """The uniform sampler, the shortest exact one, and Metropolis-Hastings with a chain for each walk of a batch."""
+        space, table, target = self.problem.space, self.table, self.target
+        if target is None:
+            return {}
+        figures, rng = {}, np.random.default_rng(self._seed)
+        if table:
+            figures["uniform/error"] = _l1(table.allowed[:, -1] / table.allowed[:, -1].sum(), target)
+            if len(table.states) <= _MOST_IN_A_PROGRAMME:
+                figures["shortest/length"] = table.shortest_length(table.first_law(self.problem.starts_anywhere))
+        elif space.log_size is not None:
+            figures["uniform/error"] = _l1(self._counts(space.uniform(self._samples, rng)) / self._samples, target)
+        if chain_steps:
+            first = space.first_states(self.problem.settings.batch_size, space.log_size is not None, rng)
+            kept, counts = islice(chains(space, first, chain_steps, rng), chain_steps // 2, None), np.zeros(len(target))
+            while block := list(islice(kept, 256)):
+                counts += self._counts(np.concatenate(block))
+            figures["metropolis/error"] = _l1(counts / counts.sum(), target)
+            figures["histogram/error"] = _l1(rng.multinomial(int(counts.sum()), target) / counts.sum(), target)
+        return figures
+
+    def _solved(self, network: FlowNetwork, table: Table) -> tuple[dict[str, float], np.ndarray]:
+        logits, encode = network.array_logits(), self.problem.space.encode
+        parts = np.array_split(table.states, -(-len(table.states) // _STATES_AT_ONCE))
+        scores = np.concatenate([logits(encode(part)) for part in parts]).astype(float)
+        policy = softmax(np.where(table.allowed, scores, -np.inf), axis=1)
+        law, length = table.law_and_length(policy, table.first_law(self.problem.starts_anywhere))
+        return {"length": length}, law
+
+    @torch.no_grad()
+    def _sampled(self, network: FlowNetwork) -> tuple[dict[str, float], np.ndarray | None]:
+        problem, rng, parts, log_weights = self.problem, np.random.default_rng(self._seed), [], []
+        for left in range(self._samples, 0, -_WALKS_AT_ONCE):
+            parts.append(problem.walks(network, min(left, _WALKS_AT_ONCE), self._longest, rng))
+            rows = {name: torch.from_numpy(column) for name, column in problem.rows(parts[-1]).items()}
+            log_weights.append(Flows.of(network(rows["features"]), rows, problem.settings).log_weights())
+        walks = Walks.join(parts)
+        figures = {"length": walks.lengths.mean(), "truncated_share": 1 - walks.stopped.mean()}
+        if not walks.stopped.any():
+            return figures | {"error": np.nan}, None
+        figures["error"] = figures["log_weight_std"] = torch.cat(log_weights).std(correction=0).item()
+        return figures, None if self.target is None else self._counts(walks.samples) / len(walks.samples)
+
+    def _counts(self, states: np.ndarray) -> np.ndarray:
+        assert self.target is not None
+        places = self.table.index(states) if self.table else self.problem.space.statistic(states)
+        return np.bincount(places, minlength=len(self.target))
+
+
+def _l1(law: np.ndarray, target: np.ndarray | None) -> float:
+    return float(np.abs(law - target).sum())

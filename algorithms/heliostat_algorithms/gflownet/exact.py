@@ -1,0 +1,85 @@
+"""Flows, laws and lengths by linear solves, for a space whose states can be listed."""
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+from scipy.sparse.linalg import lgmres, spsolve
+from scipy.special import logsumexp
+
+from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward
+
+_MOST_DIRECT = 3000  # beyond it a factorisation fills in, on permutations above all
+
+
+class Table:
+    """Edge e is the move `actions[e]` from `sources[e]` to `targets[e]`, entered by `entries[e]`."""
+
+    def __init__(self, space: Space, states: np.ndarray) -> None:
+        self.states, keys = states, _keys(states)
+        self._order = keys.argsort()
+        self._sorted_keys, self._space = keys[self._order], space
+        self.allowed = space.forward_mask(states)
+        self.sources, self.actions = np.nonzero(self.allowed[:, :-1])
+        self.targets = self.index(space.move(states[self.sources], self.actions))
+        self.entries = space.entry(states[self.sources], self.actions)
+        ways_in = np.zeros((len(states), space.backward_moves), int)
+        np.add.at(ways_in, (self.targets, self.entries), 1)
+        if (wrong := (ways_in != space.backward_mask(states)).any(1)).any():
+            state = space.describe(states[wrong])[0]
+            raise InputError(f"env: backward_mask at {state} must mark one column for each move into it, and no other.")
+        self.log_rewards = np.full(len(states), -np.inf)
+        self.log_rewards[self.allowed[:, -1]] = checked_log_reward(space, states[self.allowed[:, -1]])
+        self.log_z = float(logsumexp(self.log_rewards))
+        self.target = np.exp(self.log_rewards - self.log_z)
+
+    def index(self, states: np.ndarray) -> np.ndarray:
+        keys = _keys(states)
+        places = np.searchsorted(self._sorted_keys, keys).clip(max=len(self.states) - 1)
+        if (missing := self._sorted_keys[places] != keys).any():
+            raise InputError(f"env: {self._space.describe(states[missing])[0]} is not among the listed states.")
+        return self._order[places]
+
+    def first_law(self, is_uniform: bool) -> np.ndarray:
+        weights = np.ones(len(self.states)) if is_uniform else (self.states == self._space.start).all(1)
+        return weights / weights.sum()
+
+    def flows(self, backward: np.ndarray) -> np.ndarray:
+        """F / Z, from F(s) = R(s) + Σ P_B(s | s′) F(s′). Its sum is the expected length."""
+        return self._solve(backward[self.targets, self.entries], self.sources, self.targets, self.target)
+
+    def forward_policy(self, backward: np.ndarray) -> np.ndarray:
+        """The one that samples R / Z under this backward policy."""
+        flows, policy = self.flows(backward), np.zeros(self.allowed.shape)
+        policy[self.sources, self.actions] = backward[self.targets, self.entries] * flows[self.targets]
+        policy[:, -1] = self.target
+        return policy / flows[:, None]
+
+    def law_and_length(self, policy: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, float]:
+        """Of any forward policy, from the expected visits ν = (I − Qᵀ)⁻¹ p₀. NaN if walks all but never end."""
+        visits = self._solve(policy[self.sources, self.actions], self.targets, self.sources, first)
+        return visits * policy[:, -1], float(visits.sum())
+
+    def shortest_length(self, first: np.ndarray) -> float:
+        """That any exact sampler can have: one more than the least total edge flow that turns p₀ into R / Z."""
+        edges, ones = np.arange(len(self.sources)), np.ones(len(self.sources))
+        inflow, outflow = (
+            sparse.coo_array((ones, (ends, edges)), (len(self.states), len(edges)))
+            for ends in (self.targets, self.sources)
+        )
+        size = len(self.states)  # scaled by it, so that the solver's absolute tolerance is far below each demand
+        result = linprog(ones, A_eq=(inflow - outflow).tocsr()[1:], b_eq=size * (self.target - first)[1:])
+        return 1 + result.fun / size if result.success else np.nan
+
+    def _solve(self, weights: np.ndarray, rows: np.ndarray, columns: np.ndarray, right: np.ndarray) -> np.ndarray:
+        size = len(self.states)
+        matrix = (sparse.eye_array(size) - sparse.coo_array((weights, (rows, columns)), (size, size))).tocsc()
+        if size <= _MOST_DIRECT:
+            return spsolve(matrix, right)
+        solution, unfinished = lgmres(matrix, right, rtol=1e-10, maxiter=300)
+        return np.full(size, np.nan) if unfinished else solution
+
+
+def _keys(states: np.ndarray) -> np.ndarray:
+    rows = np.ascontiguousarray(states, np.int64)
+    return rows.view(f"V{8 * rows.shape[1]}")[:, 0]

@@ -1,0 +1,68 @@
+"""A trained sampler, on disk and in use. It needs no Ray."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.weights import load_weights, save_weights
+from heliostat_algorithms.gflownet.config import GFlowNetSettings
+from heliostat_algorithms.gflownet.network import FlowNetwork
+from heliostat_algorithms.gflownet.problem import Problem
+from heliostat_algorithms.gflownet.spaces import Space, make_space
+from heliostat_algorithms.gflownet.walks import Walks
+
+_WALKS_AT_ONCE = 4096
+
+
+class Card(BaseModel):
+    """The contents of sampler.json."""
+
+    format: Literal[1] = 1
+    env: str
+    env_args: dict[str, Any]
+    settings: GFlowNetSettings
+    longest: int
+
+
+@dataclass(frozen=True)
+class Sampler:
+    card: Card
+    problem: Problem
+    network: FlowNetwork
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        save_weights(self.network, folder / "sampler.safetensors")
+        (folder / "sampler.json").write_text(self.card.model_dump_json())
+
+    @classmethod
+    def load(cls, folder: str | Path, space: Space | None = None) -> Self:
+        """Pass the `space` if it, or its reward, is your code: a file does not choose what is imported."""
+        try:
+            card = Card.model_validate_json(Path(folder, "sampler.json").read_bytes())
+        except (OSError, ValidationError) as error:
+            raise InputError(f"{folder} is not a sampler that gflownet saved: {error}") from None
+        if space is None and (":" in card.env or card.env_args.get("log_reward")):
+            raise InputError(f"This sampler needs your code. Pass its space: {card.env} with {card.env_args}.")
+        problem = Problem(space or make_space(card.env, card.env_args), card.settings)
+        load_weights(network := problem.new_network(), Path(folder, "sampler.safetensors"))
+        return cls(card, problem, network)
+
+    def draw(self, count: int, seed: int | None = None) -> list[dict[str, Any]]:
+        """Each with its `state`, its `log_reward` and the `length` of its walk. A cut walk is drawn again."""
+        rng, drawn = np.random.default_rng(seed), list[dict[str, Any]]()
+        while (left := count - len(drawn)) > 0:
+            walks = self.problem.walks(self.network, int(np.clip(left, 64, _WALKS_AT_ONCE)), self.card.longest, rng)
+            if not walks.stopped.any():
+                raise InputError(f"No walk stopped within {self.card.longest:,} steps. Train with a larger penalty.")
+            drawn += self._records(walks)[:left]
+        return drawn
+
+    def _records(self, walks: Walks) -> list[dict[str, Any]]:
+        states = self.problem.space.describe(walks.samples)
+        columns = zip(states, walks.log_rewards[walks.stopped], walks.lengths[walks.stopped], strict=True)
+        return [{"state": state, "log_reward": float(value), "length": int(n)} for state, value, n in columns]

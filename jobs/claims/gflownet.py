@@ -1,0 +1,192 @@
+"""The GFlowNet claims. Figures are medians over 3 seeds, and exact wherever the states can be listed."""
+
+from typing import Any
+
+import numpy as np
+
+from heliostat.claims import Arm, Finding, claim
+from heliostat.results import StudyResult
+
+
+def arm(**values: Any) -> Arm:
+    return Arm(values={"normalise_reward": False, "evaluations": 1, "metropolis": False, **values}, seeds=3)
+
+
+def permutations(items: int, **values: Any) -> Arm:
+    return arm(env="permutations", env_args={"items": items}, **values)
+
+
+STABLE = {"loss": "sdb", "scale": "flow", "penalty": 0}
+PENALTIES = arm(penalty="0,0.001,0.01,0.1", max_mean_length=50, metropolis=True)
+STABLE_GRID = arm(**STABLE)
+FIXED = arm(backward="fixed", penalty=0, steps=3000)
+LARGE, STABLE_LARGE = (permutations(20, steps=1500, max_episode_steps=100, **each) for each in ({}, STABLE))
+SMALL, STABLE_SMALL = (permutations(4, steps=2000, **each) for each in ({}, STABLE))
+GRID, ON_LARGE = "7×7 grid, 4,000 updates", "20 items, 1,500 updates, 10,000 samples"
+
+
+def median(study: StudyResult, metric: str, **where: Any) -> float:
+    return float(np.median(study.values(metric if "/" in metric else f"evaluation/{metric}", **where)))
+
+
+def share_of_bounds(study: StudyResult, bounds: dict[str, float], **where: Any) -> Finding:
+    """Several upper bounds as one: the largest figure over its bound."""
+    found = {name: median(study, name, **where) for name in bounds}
+    note = ", ".join(f"{name} {found[name]:.3g} (at most {bound:g})" for name, bound in bounds.items())
+    return Finding.below(max(found[name] / bound for name, bound in bounds.items()), 1, note)
+
+
+@claim(
+    "With λ = 0.001, detailed balance is exact and short (largest share of a bound)",
+    source="paper",
+    gated=True,
+    setting=GRID,
+    arms={"study": PENALTIES},
+)
+def small_penalty(study: StudyResult) -> Finding:
+    return share_of_bounds(study, {"error": 0.03, "length": 4, "log_z_error": 0.05}, penalty=0.001)
+
+
+@claim("With λ = 0.01 it nears the shortest length, 2.297", gated=True, setting=GRID, arms={"study": PENALTIES})
+def middle_penalty(study: StudyResult) -> Finding:
+    return share_of_bounds(study, {"error": 0.04, "length": 2.55}, penalty=0.01)
+
+
+@claim("With λ = 0.1 it is shorter still (difference)", gated=True, setting=GRID, arms={"study": PENALTIES})
+def large_penalty_is_shorter(study: StudyResult) -> Finding:
+    *others, own = (median(study, "length", penalty=each) for each in (0.001, 0.01, 0.1))
+    return Finding.below(own - min(others), 0, f"length {own:.3g}")
+
+
+@claim("But biased (L1)", source="paper", gated=True, setting=GRID, arms={"study": PENALTIES})
+def large_penalty_is_biased(study: StudyResult) -> Finding:
+    return Finding.above(median(study, "error", penalty=0.1), 0.04)
+
+
+@claim(
+    "With no penalty the walks pass 50 steps, where the run is stopped",
+    source="paper",
+    gated=True,
+    setting=GRID,
+    published="Unbounded on the 20⁴ grid, not on this one (second-hand)",
+    arms={"study": PENALTIES},
+)
+def no_penalty_explodes(study: StudyResult) -> Finding:
+    return Finding.above(median(study, "learner/mean_length", penalty=0), 50)
+
+
+@claim(
+    "The stable loss in the flow scale stays short without one (length)",
+    source="paper",
+    gated=True,
+    setting=GRID,
+    arms={"study": STABLE_GRID},
+)
+def stable_is_short(study: StudyResult) -> Finding:
+    return Finding.below(median(study, "length"), 5)
+
+
+@claim(
+    "But is less exact than λ = 0.001 (ratio of L1)",
+    source="paper",
+    gated=True,
+    setting=GRID,
+    arms={"stable": STABLE_GRID, "study": PENALTIES},
+)
+def stable_is_less_exact(stable: StudyResult, study: StudyResult) -> Finding:
+    return Finding.above(median(stable, "error") / median(study, "error", penalty=0.001), 1)
+
+
+@claim(
+    "λ = 0.001 beats Metropolis-Hastings at equal reward calls (ratio of L1)", setting=GRID, arms={"study": PENALTIES}
+)
+def beats_metropolis(study: StudyResult) -> Finding:
+    ours, chain, floor = (
+        median(study, f"{name}/error", penalty=0.001) for name in ("evaluation", "metropolis", "histogram")
+    )
+    return Finding.below(ours / chain, 1, f"{ours:.3g} against {chain:.3g}; as many exact samples give {floor:.3g}")
+
+
+@claim(
+    "A fixed backward policy needs no penalty (L1)",
+    source="paper",
+    gated=True,
+    setting="7×7 grid, 3,000 updates",
+    arms={"study": FIXED},
+)
+def fixed_is_exact(study: StudyResult) -> Finding:
+    return Finding.below(median(study, "error"), 0.02)
+
+
+@claim(
+    "And its length is within 3% of the solved 65.83",
+    source="paper",
+    gated=True,
+    setting="The same",
+    arms={"study": FIXED},
+)
+def fixed_has_the_solved_length(study: StudyResult) -> Finding:
+    return Finding.within(median(study, "length"), 63.86, 67.80)
+
+
+@claim(
+    "On a large space the log scale learns (largest share of a bound)",
+    source="paper",
+    gated=True,
+    setting=ON_LARGE,
+    published="L1 0.041, log Z error 0.023 (second-hand)",
+    arms={"study": LARGE},
+)
+def log_scale_learns(study: StudyResult) -> Finding:
+    return share_of_bounds(study, {"error": 0.15, "log_z_error": 0.3})
+
+
+@claim(
+    "And the flow scale collapses (L1 of the fixed points' law)",
+    source="paper",
+    gated=True,
+    setting=ON_LARGE,
+    published="0.452 (second-hand)",
+    arms={"study": STABLE_LARGE},
+)
+def flow_scale_collapses(study: StudyResult) -> Finding:
+    return Finding.above(median(study, "error"), 0.35)
+
+
+@claim(
+    "The log scale also wins on a small space (ratio of L1)",
+    setting="4 items, 2,000 updates",
+    arms={"log": SMALL, "flow": STABLE_SMALL},
+)
+def log_scale_wins_when_small(log: StudyResult, flow: StudyResult) -> Finding:
+    ours, stable = median(log, "error"), median(flow, "error")
+    return Finding.below(ours / stable, 1, f"{ours:.3g} against {stable:.3g}")
+
+
+PUBLISHED = Arm(preset="paper", values={"metropolis": False})
+ON_PUBLISHED = "8 items, 100,000 updates of 512 walks, 1 seed"
+
+
+@claim(
+    "It matches the published error to a quarter (L1 of the fixed points' law)",
+    source="paper",
+    scale="long",
+    setting=ON_PUBLISHED,
+    published="0.036, with a log Z error of 0.018 (second-hand)",
+    arms={"study": PUBLISHED},
+)
+def published_error(study: StudyResult) -> Finding:
+    note = f"log Z error {median(study, 'log_z_error'):.3g}; L1 over all 40,320 states {median(study, 'error'):.3g}"
+    return Finding.below(median(study, "statistic_error"), 0.045, note)
+
+
+@claim(
+    "And the published length to 5% (states + 1, as the official code counts)",
+    source="paper",
+    scale="long",
+    setting=ON_PUBLISHED,
+    published="2.80 (second-hand)",
+    arms={"study": PUBLISHED},
+)
+def published_length(study: StudyResult) -> Finding:
+    return Finding.within(median(study, "length") + 1, 2.66, 2.94)
