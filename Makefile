@@ -9,7 +9,7 @@ install: $(VENV)/.model
 
 $(VENV)/.packages: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,server,cloud,endpoints,minatar,point-clouds]"
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,server,cloud,endpoints,minatar,point-clouds,clustering,diffusion,minari,mujoco]"
 	touch $@
 
 $(VENV)/.model: $(VENV)/.packages

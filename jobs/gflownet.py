@@ -115,7 +115,7 @@ def train(config: Config, trial: heliostat.Trial) -> None:
             evaluate=lambda: {f"evaluation/{name}": value for name, value in evaluation.measure(network)[0].items()},
         )
     if not has_ended_well:
-        trial.log(agent.step, {ERROR: math.nan})
+        trial.log(agent.step, {ERROR: math.nan, LENGTH: math.nan})
         trial.summarize([{"diverged": "The walks grew too long, or the flow overflowed. Raise penalty, or lower lr."}])
         return
     card = Card(env=env, env_args=env_args, settings=problem.settings, longest=config.max_episode_steps)

@@ -54,3 +54,24 @@ class Screen(Coin):
 
     def _frames(self):
         return self.np_random.integers(256, size=(4, 84, 84), dtype=np.uint8)
+
+
+class Dial(gym.Env):
+    """For five steps, turn a dial to the task's number."""
+
+    observation_space, action_space = gym.spaces.Box(0, 5, (1,)), gym.spaces.Box(-2, 2, (1,))
+
+    def __init__(self, config=None):
+        self.goal = 0.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal, self.steps = float(options["task"]) if options else self.goal, 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.full(1, self.steps, np.float32), -abs(float(action[0]) - self.goal), False, self.steps == 5, {}
+
+    def expert(self, observations):
+        return np.full_like(observations, self.goal / 2)

@@ -47,7 +47,7 @@ class Evaluation:
         return np.bincount(self.problem.space.statistic(self.table.states), law, len(self.statistic_target))
 
     def yardsticks(self, chain_steps: int) -> dict[str, float]:
-        """The uniform sampler, the shortest exact one, and Metropolis-Hastings with a chain for each walk of a batch."""
+        """The uniform sampler, the shortest exact one, and Metropolis-Hastings with a batch of chains."""
         space, table, target = self.problem.space, self.table, self.target
         if target is None:
             return {}

@@ -22,10 +22,14 @@ class Problem:
     space: Space
     settings: GFlowNetSettings
 
+    def __post_init__(self) -> None:
+        # A fixed backward policy decides where walks begin too, and that would not be uniform.
+        if self.settings.backward == "fixed" and self.space.start is None:
+            raise InputError("backward=fixed needs a space with a start state. A graph takes it as env_args.start.")
+
     @property
     def starts_anywhere(self) -> bool:
-        """A learned backward policy begins at a uniform state and a fixed one at the start, where the space has it."""
-        return self.space.start is None or (self.settings.backward == "learned" and self.space.log_size is not None)
+        return self.settings.backward == "learned" and self.space.log_size is not None
 
     @property
     def log_first_states(self) -> float:
@@ -56,10 +60,9 @@ class Problem:
         return np.column_stack([self.space.backward_mask(states), may_begin])
 
     def fixed_backward(self, mask: np.ndarray) -> np.ndarray:
-        """Probabilities: uniform over parents, except that a single start state all but always returns."""
+        """Probabilities: uniform over parents, except that the start state all but always returns."""
         weights = mask.astype(float)
-        if not self.starts_anywhere:
-            weights[:, -1] *= np.maximum(mask[:, :-1].sum(1), 1) * (1 - _RETURN_TO_PARENTS) / _RETURN_TO_PARENTS
+        weights[:, -1] *= np.maximum(mask[:, :-1].sum(1), 1) * (1 - _RETURN_TO_PARENTS) / _RETURN_TO_PARENTS
         return weights / weights.sum(1, keepdims=True)
 
     def rows(self, walks: Walks) -> dict[str, np.ndarray]:

@@ -84,7 +84,7 @@ class GFlowNetLearner(ArrayLearner):
 
 
 class GFlowNetConfig(ArrayConfig):
-    """The env is `hypergrid`, `permutations`, `graph`, or a `Space` as a class, a registered name or module:attribute."""
+    """The env is `hypergrid`, `permutations`, `graph`, or a `Space` by its class, registered name or module:name."""
 
     settings_class = GFlowNetSettings
 

@@ -27,6 +27,9 @@ CHAIN = {"edges": ["ab", "bc", "cb"], "log_rewards": {"c": 0.0}, "start": "a"}
 WEB = {"edges": ["ab", "ba", "bc", "ca", "cd", "db", "ad"], "log_rewards": {"a": 0.0, "c": 1.0, "d": -1.0}}
 SPACES = {"grid": Hypergrid(5), "permutations": Permutations(4), "chain": Graph(**CHAIN), "web": Graph(**WEB)}
 each_space = pytest.mark.parametrize("space", SPACES.values(), ids=SPACES)
+with_a_start = pytest.mark.parametrize(
+    "space", [Hypergrid(5), Permutations(4), Graph(**CHAIN), Graph(**WEB, start="b")]
+)
 
 
 def problem_of(space, **settings):
@@ -65,16 +68,14 @@ def test_no_coordinate_of_an_11_grid_is_in_the_inner_band():
     assert Hypergrid(11, 1).log_reward(np.arange(11)[:, None]).max() == pytest.approx(math.log(0.501))
 
 
-@each_space
+@with_a_start
 @pytest.mark.parametrize("most_direct", [0, 3000])
 def test_solved_flows_sample_the_reward(space, most_direct, monkeypatch):
     monkeypatch.setattr(exact, "_MOST_DIRECT", most_direct)
-    table, backward = solved(problem := problem_of(space, backward="fixed"))
-    first = table.flows(backward) * backward[:, -1]
-    law, length = table.law_and_length(table.forward_policy(backward), first)
+    table, backward = solved(problem_of(space, backward="fixed"))
+    law, length = table.law_and_length(table.forward_policy(backward), table.first_law(False))
     np.testing.assert_allclose(law, table.target, atol=1e-10 if most_direct else 1e-7)
     assert length == pytest.approx(table.flows(backward).sum())
-    assert problem.starts_anywhere or np.allclose(first, table.first_law(False))
 
 
 def test_soft_value_iteration_converges_to_the_log_flow():
@@ -86,7 +87,7 @@ def test_soft_value_iteration_converges_to_the_log_flow():
     np.testing.assert_allclose(values, np.log(table.flows(backward)) + table.log_z, atol=1e-6)
 
 
-@pytest.mark.parametrize("space", [Hypergrid(5), Permutations(4), Graph(**CHAIN), Graph(**WEB, start="b")])
+@with_a_start
 @pytest.mark.parametrize(
     ("loss", "scale"),
     [("db", "log"), ("db", "flow"), ("sdb", "log"), ("sdb", "flow"), ("tb", "log"), ("soft_q", "log")],
@@ -209,6 +210,7 @@ def rewarded(states, rewards):
         (lambda: rewarded(["a", "b"], [1.0, None]), "row 2 has no reward"),
         (lambda: Table(WrongWayBack(), WrongWayBack().listed()), "backward_mask at"),
         (lambda: logged_walks(Hypergrid(), np.zeros(2), np.arange(2), np.array([[0, 0], [2, 2]])), "no move leads"),
+        (lambda: problem_of(Graph(**WEB), backward="fixed"), "env_args.start"),
         (lambda: make_space("hypergrid", {"sise": 3}), "sise"),
         (lambda: make_space("support.environments:Corridor", {}), "must extend"),
     ],

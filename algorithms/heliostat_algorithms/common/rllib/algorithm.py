@@ -52,6 +52,10 @@ class ArrayConfig(AlgorithmConfig):
         self.evaluation(evaluation_duration=config.evaluation_episodes)
         return self.training(**config.model_dump(include={"max_episode_steps", *self.settings_class.model_fields}))
 
+    def build_algo(self, *arguments: Any, **options: Any) -> Algorithm:
+        self.settings  # noqa: B018 (before it validates, RLlib resets any value of -1, its mark for a deprecated one)
+        return super().build_algo(*arguments, **options)
+
     def validate(self) -> None:
         super().validate()
         self.settings  # noqa: B018 (building it checks every value)

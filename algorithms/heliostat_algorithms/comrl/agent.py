@@ -1,0 +1,75 @@
+"""A trained agent, on disk and in use. It needs no Ray."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ValidationError
+
+from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.weights import load_weights, save_weights
+from heliostat_algorithms.comrl.config import CertainSettings
+from heliostat_algorithms.comrl.logs import Layout, as_rows
+from heliostat_algorithms.comrl.network import Network
+
+
+class Card(BaseModel, ser_json_inf_nan="constants"):
+    """The contents of agent.json."""
+
+    format: Literal[1] = 1
+    settings: CertainSettings
+    layout: Layout
+    validation_score: float
+    task: list[float] | None = None  # z, once it has adapted
+
+
+@dataclass(frozen=True)
+class AdaptiveAgent:
+    """Until it has adapted, it acts to find out the task."""
+
+    card: Card
+    network: Network
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        save_weights(self.network, folder / "agent.safetensors")
+        (folder / "agent.json").write_text(self.card.model_dump_json(indent=2))
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        try:
+            card = Card.model_validate_json(Path(folder, "agent.json").read_bytes())
+        except (OSError, ValidationError) as error:
+            raise InputError(f"{folder} is not an agent that comrl saved: {error}") from None
+        bounds = np.zeros(card.layout.actions)  # the weights hold the real ones
+        network = Network(card.layout, bounds, bounds, card.settings)
+        load_weights(network, Path(folder, "agent.safetensors"))
+        return cls(card, network)
+
+    @torch.no_grad()
+    def act(self, observations: Any) -> np.ndarray:
+        """For one flat observation or many, in the env's units."""
+        z = torch.tensor(self.card.task or [0.0] * self.card.settings.latent)
+        return self.network.from_unit(self.network.act(torch.tensor(np.array(observations, np.float32)), z)).numpy()
+
+    @torch.no_grad()
+    def adapt(self, obs: Any, actions: Any, rewards: Any, new_obs: Any) -> Self:
+        """An agent for the task that these transitions came from."""
+        z = self.network.infer_task(self._rows(obs, actions, rewards, new_obs))
+        return replace(self, card=self.card.model_copy(update={"task": z.tolist()}))
+
+    @torch.no_grad()
+    def trust(self, obs: Any, actions: Any, rewards: Any, new_obs: Any) -> dict[str, np.ndarray]:
+        """Each transition's variance, and its weight in `adapt`."""
+        variances = self.network.embed(self._rows(obs, actions, rewards, new_obs))[1]
+        return {"variance": variances.numpy(), "weight": self.network.weights(variances).numpy()}
+
+    def _rows(self, obs: Any, actions: Any, rewards: Any, new_obs: Any) -> torch.Tensor:
+        columns = {"obs": obs, "actions": actions, "rewards": rewards, "new_obs": new_obs}
+        layout, rows = as_rows(columns | {"terminateds": np.zeros(len(obs))}, "episode")
+        if layout != self.card.layout:
+            sizes = self.card.layout.widths[:2]
+            raise InputError(f"episode: obs and actions have the sizes {layout.widths[:2]}, and the agent's {sizes}.")
+        return torch.from_numpy(rows)

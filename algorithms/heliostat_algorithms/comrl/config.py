@@ -1,0 +1,89 @@
+"""The task encoder, the policy learner, the tasks, and how logs are generated."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from heliostat_algorithms.common.settings import Settings
+
+TaskId = Annotated[str, BeforeValidator(str)]
+Pooling = Literal["mean", "softmax", "inverse_variance", "min", "quantile"]
+SPLITS = ("train", "validation", "test")
+
+
+class CertainSettings(Settings):
+    base: Literal["classifier", "reconstruction", "focal", "csro", "unicorn"] = Field(
+        "classifier", description="The encoder's loss."
+    )
+    variant: Literal["certain", "plain", "plain_explorer"] = Field(
+        "certain", description="plain has mean pooling and no variance; plain_explorer adds the z = 0 policy to it."
+    )
+    uncertainty: Literal["pooled", "per_transition"] = Field(
+        "per_transition", description="The heteroscedastic loss: the lab's, on the batch's mean variance, or ours."
+    )
+    pooling: Pooling = Field("softmax", description="How variances weigh a context's transitions.")
+    beta: float = Field(0.1, ge=0, description="β. The first episode's policy pays β v / (the logs' mean v) a step.")
+    dynamics: bool = Field(False, description="Tasks differ in their dynamics, so the encoder sees new_obs too.")
+    focal_weight: float = Field(0.5, ge=0, description="UNICORN's α.")
+    club_weight: float = Field(25, ge=0, description="CSRO's weight on the information about the logging policy.")
+
+    latent: int = Field(5, ge=1, description="The size of a task's embedding z.")
+    encoder_hidden: list[Annotated[int, Field(ge=1)]] = Field([64, 64], description="The encoder's layers.")
+    encoder_steps: int = Field(1000, ge=1, description="The updates that train the encoder. The rest train the policy.")
+    encoder_lr: float = Field(3e-3, gt=0, description="Its Adam rate.")
+    encoder_context: int = Field(16, ge=1, description="Transitions in each of a task's two contexts in those updates.")
+
+    learner: Literal["td3_bc", "sac"] = Field("td3_bc", description="The offline policy learner.")
+    hidden: list[Annotated[int, Field(ge=1)]] = Field([64, 64], description="The layers of the actor and the critics.")
+    lr: float = Field(1e-3, gt=0, description="Their Adam rate.")
+    context: int = Field(32, ge=1, description="Logged transitions from which a task's z is pooled.")
+    batch_size: int = Field(8, ge=1, description="Each task's rows in an update, with its z.")
+    explorer_batch_size: int = Field(4, ge=1, description="Each task's further rows, with z = 0.")
+    gamma: float = Field(0.9, ge=0, lt=1, description="The discount.")
+    target_rate: float = Field(0.02, gt=0, le=1, description="How fast the target networks follow.")
+    reward_scale: float = Field(1.0, gt=0, description="Multiplies the critics' reward, penalty included.")
+    q_weight: float = Field(2.5, ge=0, description="td3_bc: the weight of the normalised Q beside imitation.")
+    divergence_weight: float = Field(0.0, ge=0, description="sac: BRAC's weight on the KL from the logging policy.")
+    updates_per_iteration: int = Field(50, ge=1, description="Updates in an RLlib iteration, which logs once.")
+
+    train_tasks: list[TaskId] = Field([], description="By default the env's own, or three fifths of the logs' tasks.")
+    validation_tasks: list[TaskId] = Field([], description="Held out. Sweeps are ranked on these.")
+    test_tasks: list[TaskId] = Field([], description="Held out, and scored once.")
+    task_values: dict[TaskId, Any] = Field({}, description="What reset gets as a task, where that is not its id.")
+    first_episode_noise: float = Field(0.1, ge=0, description="On the first episode's actions, scaled to [-1, 1].")
+
+    @property
+    def has_variance(self) -> bool:
+        return self.variant == "certain"
+
+    @property
+    def explorer_rows(self) -> int:
+        return 0 if self.variant == "plain" else self.explorer_batch_size
+
+    def value_of(self, task: str) -> Any:
+        return self.task_values.get(task, int(task) if task.isdecimal() else task)
+
+    @model_validator(mode="after")
+    def _splits_are_apart(self) -> Self:
+        tasks = [*self.train_tasks, *self.validation_tasks, *self.test_tasks]
+        if twice := sorted({task for task in tasks if tasks.count(task) > 1}):
+            raise ValueError(f"train_tasks, validation_tasks and test_tasks name {', '.join(twice)} more than once")
+        if len(self.train_tasks) == 1:
+            raise ValueError("train_tasks needs at least two tasks")
+        return self
+
+
+class GenerationConfig(Settings):
+    """Without `data`, logs are collected from the env. They are the same for every seed."""
+
+    collector: Literal["scripted", "sac"] = Field(
+        "scripted", description="The env's expert at five strengths, with noise; or SAC's checkpoints on each task."
+    )
+    episodes: int = Field(10, ge=1, description="For each task, at each strength or checkpoint.")
+    checkpoints: int = Field(5, ge=1, description="sac: evenly spaced checkpoints.")
+    steps: int = Field(1000, ge=1, description="sac: updates on each task, one for each env step.")
+    hidden: list[Annotated[int, Field(ge=1)]] = Field([64, 64], description="sac: its layers.")
+    lr: float = Field(1e-3, gt=0, description="sac: its Adam rate.")
+    batch_size: int = Field(128, ge=1, description="sac: rows in an update.")
+    reward_scale: float = Field(20, gt=0, description="sac: the reward's weight against the entropy.")
+    tasks: int = Field(0, ge=0, description="Ray Data tasks that collect at once. With 0, the trial's process does.")

@@ -1,0 +1,103 @@
+"""Collect logs of mixed quality from an env, a task at a time."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import pyarrow as pa
+import torch
+
+from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.mapping import each_of
+from heliostat_algorithms.comrl.config import CertainSettings, GenerationConfig
+from heliostat_algorithms.comrl.control import make_batch, make_optimizers, squashed_gaussian, update_policy
+from heliostat_algorithms.comrl.envs import bounds_of
+from heliostat_algorithms.comrl.episodes import Played, play
+from heliostat_algorithms.comrl.logs import COLUMNS, Layout
+from heliostat_algorithms.comrl.network import Network
+
+_STRENGTHS, _NOISE = (0, 0.25, 0.5, 0.75, 1), 0.5
+
+
+def generate(
+    make_env: Callable[[], gym.Env], settings: CertainSettings, config: GenerationConfig, longest: int, seed: int = 0
+) -> Iterator[pa.Table]:
+    """A table for each task of the three splits, with RLlib's column names."""
+    tasks = [*settings.train_tasks, *settings.validation_tasks, *settings.test_tasks]
+
+    def collect(number: int) -> pa.Table:
+        rng = np.random.default_rng([seed, zlib.crc32(tasks[number].encode())])
+        envs, task = [make_env() for _ in range(config.episodes)], settings.value_of(tasks[number])
+        collector = _scripted if config.collector == "scripted" else partial(_sac, config, settings.gamma)
+        layout = bounds_of(envs[0].observation_space, envs[0].action_space)[0]
+        table = _table(tasks[number], list(collector(envs, task, longest, rng)), layout)
+        for env in envs:
+            env.close()
+        return table
+
+    return each_of(collect, len(tasks), config.tasks)
+
+
+def _scripted(envs: Sequence[gym.Env], task: Any, longest: int, rng: np.random.Generator) -> Iterator[Played]:
+    if not (expert := getattr(envs[0].unwrapped, "expert", None)):
+        raise InputError("This env has no method `expert`. Pass your logs as data, or generation.collector=sac.")
+
+    def act(strength: float, observations: np.ndarray, _: Any) -> np.ndarray:
+        actions = strength * expert(observations)
+        return actions + _NOISE * rng.standard_normal(actions.shape)
+
+    return (play(envs, task, partial(act, strength), longest, rng) for strength in _STRENGTHS)
+
+
+def _sac(
+    config: GenerationConfig, gamma: float, envs: Sequence[gym.Env], task: Any, longest: int, rng: np.random.Generator
+) -> Iterator[Played]:
+    """Online SAC on this task alone. Each checkpoint's stochastic policy plays the logged episodes."""
+    shared = config.model_dump(include={"hidden", "lr", "reward_scale"})
+    settings = CertainSettings(learner="sac", latent=1, encoder_hidden=[1], gamma=gamma, target_rate=0.01, **shared)
+    generator, z = torch.Generator().manual_seed(int(rng.integers(2**62))), torch.zeros(1, 1)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(generator.initial_seed())
+        network = Network(*bounds_of(envs[0].observation_space, envs[0].action_space), settings)
+
+    @torch.no_grad()
+    def act(observations: np.ndarray, _: Any) -> np.ndarray:
+        noise = torch.randn(len(observations), network.layout.actions, generator=generator)
+        outputs = network.actor(network.states(torch.from_numpy(observations), z))
+        return squashed_gaussian(outputs, noise)[0].tanh().numpy()
+
+    warm_up = play(envs, task, act, longest, rng)
+    optimizers, size, done = make_optimizers(network), warm_up.env_steps(), 0
+    replay = np.empty((size + config.steps + longest, warm_up.rows.shape[-1]), np.float32)
+    replay[:size] = warm_up.rows[warm_up.mask]
+    for checkpoint in range(1, config.checkpoints + 1):
+        for step in range(done, done := config.steps * checkpoint // config.checkpoints):
+            if step >= size - warm_up.env_steps():
+                (fresh,) = play(envs[:1], task, act, longest, rng).rows
+                replay[size : (size := size + len(fresh))] = fresh
+            rows = torch.from_numpy(replay[rng.integers(size, size=(1, config.batch_size))])
+            update_policy(network, optimizers, make_batch(network, rows, z), step, generator)
+        yield play(envs, task, act, longest, rng)
+
+
+def _table(task: str, batches: Sequence[Played], layout: Layout) -> pa.Table:
+    lengths = np.concatenate([batch.mask.sum(1) for batch in batches])
+    parts = layout.split(np.concatenate([batch.rows[batch.mask] for batch in batches]))
+    columns: dict[str, Any] = dict(zip(COLUMNS, parts, strict=True))
+    for name in ("obs", "actions", "new_obs"):
+        columns[name] = pa.FixedSizeListArray.from_arrays(columns[name].ravel(), columns[name].shape[1])
+    times, terminated = np.concatenate([np.arange(n) for n in lengths]), columns["terminateds"][:, 0] > 0
+    return pa.table(
+        columns
+        | {
+            "rewards": columns["rewards"][:, 0],
+            "terminateds": terminated,
+            "truncateds": (times == np.repeat(lengths - 1, lengths)) & ~terminated,
+            "eps_id": np.repeat([f"{task}/{number}" for number in range(len(lengths))], lengths),
+            "t": times,
+            "task_id": [task] * len(times),
+        }
+    )

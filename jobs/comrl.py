@@ -1,0 +1,160 @@
+#!/usr/bin/env python3
+"""Offline meta-RL with CERTAIN: from logs of related tasks, an agent that adapts to a new one after one episode."""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+import heliostat
+from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.comrl.config import CertainSettings, GenerationConfig
+
+if TYPE_CHECKING:
+    from heliostat_algorithms.comrl.logs import Logs
+
+SCORE = "validation/score"
+
+
+class Config(heliostat.Config, CertainSettings):
+    data: heliostat.Data | None = Field(
+        None, description="Logs: a table, Minari sets, or FOCAL's or UNICORN's folders."
+    )
+    allow_pickle: bool = Field(False, description="Read FOCAL's and CSRO's files, which are pickles and can run code.")
+    env: str | None = Field(
+        None, description="point_robot (the default without data), cheetah_vel, ant_dir, an id or module:attribute."
+    )
+    env_args: dict[str, Any] = Field({}, description="Its keywords. The point robot takes sparse.")
+    generation: GenerationConfig = GenerationConfig()
+    steps: int = Field(2500, ge=1, description="Updates of both stages. Each stage is rounded up to whole iterations.")
+    agent: heliostat.Data | None = Field(None, description="A saved agent, such as run:RUN_ID/agent, to adapt.")
+    episode: heliostat.Data | None = Field(None, description="With agent: a table of obs, actions, rewards, new_obs.")
+    runners: int = Field(0, ge=0, description="Remote env runners for evaluation. With 0, the trial's process plays.")
+    evaluation_episodes: int = Field(10, ge=1, description="For each held-out task and protocol.")
+    evaluations: int = Field(5, ge=1, description="Evenly spaced evaluations, each with a checkpoint.")
+    max_episode_steps: int = Field(1000, ge=1, description="An episode is cut here.")
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": {
+        **{"steps": 16, "encoder_steps": 4, "updates_per_iteration": 4, "evaluations": 2, "evaluation_episodes": 2},
+        **{"train_tasks": [0, 9, 19], "validation_tasks": [4], "test_tasks": [14], "generation.episodes": 2},
+    },
+    "default": {},
+    "paper": {
+        **{"env": "cheetah_vel,ant_dir", "learner": "sac", "uncertainty": "pooled", "divergence_weight": 5},
+        **{"latent": 20, "encoder_hidden": [200] * 3, "hidden": [256] * 3, "encoder_lr": 3e-4, "lr": 3e-4},
+        **{"encoder_context": 512, "context": 1024, "batch_size": 256, "explorer_batch_size": 256},
+        **{"encoder_steps": 65_000, "steps": 130_000, "updates_per_iteration": 20, "evaluations": 20},
+        **{"gamma": 0.99, "target_rate": 0.005, "reward_scale": 5},
+        "generation": {
+            **{"collector": "sac", "episodes": 50, "checkpoints": 20, "steps": 1_000_000, "hidden": [256] * 2},
+            **{"lr": 3e-4, "batch_size": 256, "reward_scale": 5, "tasks": 40},
+        },
+    },
+}
+
+
+def check(config: Config) -> None:
+    if bool(config.agent) != bool(config.episode):
+        raise ValueError("Adapting needs both agent and episode.")
+
+
+@heliostat.job(objective=SCORE, mode="max", presets=PRESETS, gpus="auto", check=check, input_errors=InputError)
+def comrl(config: Config, trial: heliostat.Trial) -> None:
+    if config.agent:
+        adapt_saved(config.agent, str(config.episode), trial)
+        return
+    from heliostat.rllib import Agent
+    from heliostat_algorithms.comrl.agent import AdaptiveAgent, Card
+    from heliostat_algorithms.comrl.assessment import Assessment
+    from heliostat_algorithms.comrl.envs import make_env
+    from heliostat_algorithms.comrl.rllib import CertainConfig
+
+    trial.connect_ray()
+    logs, env, env_args, settings = prepare(config, trial.artifacts / "logs.parquet")
+    rllib = CertainConfig().environment(env, env_config=env_args).env_runners(num_env_runners=config.runners)
+    with Agent(trial, rllib.training(max_episode_steps=config.max_episode_steps, **dict(settings))) as agent:
+        agent.algorithm.logs = logs
+        assess = Assessment(agent.algorithm, make_env(env, env_args), config.evaluation_episodes)
+        if not agent.train(
+            config.steps,
+            unit="iterations",
+            steps_per_iteration=config.updates_per_iteration,
+            evaluations=config.evaluations,
+            evaluate=lambda: named("validation", assess.on_tasks(settings.validation_tasks)),
+        ):
+            trial.log(agent.step, {SCORE: math.nan})
+            return
+        validation = assess.on_tasks(settings.validation_tasks)
+        test = assess.on_tasks(settings.test_tasks, baselines=True) if settings.test_tasks else {}
+        trial.log(agent.step, named("test", test) | named("variance", assess.of_the_variance()))
+        assess.draw(settings.test_tasks or settings.validation_tasks, trial.artifacts / "map.png")
+    names = [name for name in test or validation if name != "score"]
+    trial.summarize([{"figure": n, "validation": validation.get(n, ""), "test": test.get(n, "")} for n in names])
+    card = Card(settings=settings, layout=logs.layout, validation_score=validation["score"])
+    AdaptiveAgent(card, assess.network).save(trial.artifacts / "agent")
+
+
+def named(prefix: str, figures: dict[str, float]) -> dict[str, float]:
+    return {f"{prefix}/{name}": value for name, value in figures.items()}
+
+
+def prepare(config: Config, generated: Path) -> tuple["Logs", str, dict[str, Any], CertainSettings]:
+    """The logs, the env with its arguments, and the settings with every split filled in."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    from heliostat_algorithms.comrl.envs import make_env
+    from heliostat_algorithms.comrl.generation import generate
+    from heliostat_algorithms.comrl.logs import Logs, with_splits
+
+    logs, env, env_args = read_logs(config) if config.data else None, config.env or "point_robot", config.env_args
+    if logs and not config.env:
+        env, env_args = "no_simulator", logs.spaces()
+    known = None if logs and env == "no_simulator" else getattr(make_env(env, env_args), "splits", None)
+    splits = with_splits(config, known, list(logs.tasks) if logs else [])
+    settings = CertainSettings(**config.model_dump(include=set(CertainSettings.model_fields)) | splits)
+    if logs and not config.env and (missing := {*settings.validation_tasks, *settings.test_tasks} - logs.tasks.keys()):
+        raise InputError(f"The logs have no row of the task {min(missing)}, and there is no env to try it in.")
+    if not logs and not generated.exists():  # a restart from a checkpoint finds them
+        tables = generate(partial(make_env, env, env_args), settings, config.generation, config.max_episode_steps)
+        parquet.write_table(pa.concat_tables(tables), generated)
+    return logs or Logs.of_tables([parquet.read_table(generated)]), env, env_args, settings
+
+
+def read_logs(config: Config) -> "Logs":
+    from heliostat.data import stream_table
+    from heliostat.data.sources import list_files
+    from heliostat_algorithms.common.named_files import named_files
+    from heliostat_algorithms.comrl.folders import read_arrays, read_minari
+    from heliostat_algorithms.comrl.ray_data import read_dataset
+
+    files = list_files(source := str(config.data))
+    if any(file.path.endswith("data/metadata.json") for file in files):
+        return read_minari(Path(source))
+    if any(file.name.endswith((".npy", ".zip", ".tar", ".tar.gz", ".tgz")) for file in files):
+        return read_arrays(named_files(files), allow_pickle=config.allow_pickle)
+    columns = {"obs": None, "actions": None, "rewards": float, "new_obs": None, "terminateds": None, "task_id": str}
+    return read_dataset(stream_table(source, columns, num_cpus=0), source)
+
+
+def adapt_saved(folder: str, source: str, trial: heliostat.Trial) -> None:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    from heliostat.data import read_table
+    from heliostat_algorithms.comrl.agent import AdaptiveAgent
+
+    episode = read_table(source, ["obs", "actions", "rewards", "new_obs"]).columns
+    (agent := AdaptiveAgent.load(folder).adapt(*episode)).save(trial.artifacts / "agent")
+    parquet.write_table(pa.table(trust := agent.trust(*episode)), trial.artifacts / "trust.parquet")
+    figures = {"transitions": len(episode[0]), "effective_context": 1 / (trust["weight"] ** 2).sum()}
+    trial.log(0, {SCORE: agent.card.validation_score, **figures})  # the score is that of its training
+    trial.summarize([figures])
+
+
+if __name__ == "__main__":
+    comrl.main()
