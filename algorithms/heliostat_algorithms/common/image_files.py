@@ -24,11 +24,17 @@ _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff", 
 _CIFAR = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
 _IDX = re.compile(r".*images[-.]idx3-ubyte(\.gz)?")
 _PARQUET_COLUMNS = ("image", "img", "bytes"), ("label", "fine_label", "labels", "class")
+_IDS = ("id", "ids", "image_id")
 _DAMAGED = (OSError, EOFError, ValueError, KeyError, zlib.error, zipfile.BadZipFile, pickle.UnpicklingError)
 
 
-def read_images(files: Sequence[NamedFile], size: int | None = None, *, allow_pickle: bool = False) -> Images:
-    """Files named test, t10k or val, or in such a folder, are the test images. Stray files are passed over."""
+def read_images(
+    files: Sequence[NamedFile], size: int | None = None, *, allow_pickle: bool = False, by_folder: bool = True
+) -> Images:
+    """Files named test, t10k or val, or in such a folder, are the test images. Stray files are passed over.
+
+    Without `by_folder`, a picture's folder says nothing of its class.
+    """
     parts: list[Images] = []
     for file in files:
         try:
@@ -38,7 +44,7 @@ def read_images(files: Sequence[NamedFile], size: int | None = None, *, allow_pi
         except (*_DAMAGED, pa.ArrowException) as error:
             raise InputError(f"{file.path} is damaged, or not what its name says: {error}") from error
     if not parts:
-        return _folders(files, size)
+        return _folders(files, size, by_folder)
     if len({(part.pixels.shape[1:], part.labels is None) for part in parts}) > 1:
         raise InputError("The files' images differ in shape, or only some have labels. For the first, pass size.")
     pixels = [part.pixels for part in parts]
@@ -46,7 +52,13 @@ def read_images(files: Sequence[NamedFile], size: int | None = None, *, allow_pi
         pixels = [as_floats(torch.from_numpy(each)).numpy() for each in pixels]
     labels = [part.labels for part in parts if part.labels is not None]
     tests = np.concatenate([part.is_test for part in parts])
-    return Images(np.concatenate(pixels), np.concatenate(labels) if labels else None, tests)
+    names = [name for part in parts for name in part.names or []]
+    return Images(
+        np.concatenate(pixels),
+        np.concatenate(labels) if labels else None,
+        tests,
+        names if len(names) == len(tests) else None,
+    )
 
 
 def _batches(file: NamedFile, files: Sequence[NamedFile], size: int | None, allow_pickle: bool) -> Iterator[Images]:
@@ -68,13 +80,20 @@ def _batches(file: NamedFile, files: Sequence[NamedFile], size: int | None, allo
             pixels = next((arrays[key + end] for key in ("x", "images", "data") if key + end in arrays), None)
             labels = next((arrays[key + end] for key in ("y", "labels", "label") if key + end in arrays), None)
             if pixels is not None:
-                yield Images.of(pixels, labels, tests, size, place)
+                ids = next((arrays[key + end] for key in _IDS if key + end in arrays), None)
+                yield _named(Images.of(pixels, labels, tests, size, place), ids, place)
             elif not end:
                 raise InputError(
                     f"{place} holds {', '.join(arrays)}. Save x and y, or x_train, y_train, x_test, y_test."
                 )
     elif file.suffix == ".parquet":
         yield _parquet(file, is_test, size)
+
+
+def _named(images: Images, ids: Any, place: str) -> Images:
+    if ids is not None and np.shape(ids) != images.is_test.shape:
+        raise InputError(f"{place} has {len(images.pixels):,} images, and {np.size(ids):,} ids.")
+    return images if ids is None else replace(images, names=list(map(str, ids)))
 
 
 def _refuse_beyond_limit(place: str, size: int) -> None:
@@ -123,12 +142,14 @@ def _parquet(file: NamedFile, is_test: bool, size: int | None) -> Images:
     image, label = (next((names[each] for each in usual if each in names), None) for usual in _PARQUET_COLUMNS)
     if not image:
         raise InputError(f"{file.path} needs a column of encoded images called {' or '.join(_PARQUET_COLUMNS[0])}.")
-    table = source.read([name for name in (image, label) if name])
+    key = next((names[each] for each in _IDS if each in names), None)
+    table = source.read([name for name in (image, label, key) if name])
     cells = [cell["bytes"] if isinstance(cell, dict) else cell for cell in table[image].to_pylist()]
     if (label and table[label].null_count) or not all(isinstance(cell, bytes) for cell in cells):
         raise InputError(f"{file.path}: a row lacks its label, or the bytes of its image.")
     pixels = _decode([(f"{file.path}, row {row}", cell) for row, cell in enumerate(cells, 1)], size)
-    return Images.of(pixels, np.array(table[label].to_pylist()) if label else None, is_test, size, str(file.path))
+    images = Images.of(pixels, np.array(table[label].to_pylist()) if label else None, is_test, size, str(file.path))
+    return _named(images, table[key].to_pylist() if key else None, str(file.path))
 
 
 def _decode(encoded: Sequence[tuple[str, bytes]], size: int | None) -> np.ndarray:
@@ -155,12 +176,13 @@ def _decode(encoded: Sequence[tuple[str, bytes]], size: int | None) -> np.ndarra
     return np.stack([np.broadcast_to(each, shape) for each in arrays]).transpose(0, 3, 1, 2)
 
 
-def _folders(files: Sequence[NamedFile], size: int | None) -> Images:
+def _folders(files: Sequence[NamedFile], size: int | None, by_folder: bool) -> Images:
     """A folder for each class. TinyImageNet lists the classes of val/ in a file, and its test/ has none."""
     lines = [line for file in files if file.path.name == "val_annotations.txt" for line in file.read().splitlines()]
     listed = {cells[0]: cells[1] for cells in (line.decode().split() for line in lines) if len(cells) > 1}
     pictures = [file for file in files if file.suffix in _PICTURES and not (listed and file.split == "test")]
     labels = [listed.get(file.path.name, file.label) if file.split == "validation" else file.label for file in pictures]
+    labels = labels if by_folder else []
     if None in labels and any(labels):
         raise InputError(f"{pictures[labels.index(None)].path} has no class, and others have. Put it in its folder.")
     held_out = "test" if any(file.split == "test" for file in pictures) else "validation"

@@ -1,0 +1,54 @@
+"""A placement, and how a sweep's training circuits transfer."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib.collections import LineCollection, PatchCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from heliostat_algorithms.chip_placement.circuit import Circuit
+
+_MOST_NAMES, _MOST_WIRES = 60, 5000
+
+
+def draw_placement(circuit: Circuit, path: Path) -> None:
+    figure = Figure(figsize=(6.5, 6.5), layout="constrained")
+    axes = figure.subplots()
+    axes.add_patch(Rectangle(circuit.die[0], *np.ptp(circuit.die, axis=0), fill=False))
+    for chosen, colour in (circuit.movable, "#a6c8e8"), (circuit.obstacles, "0.65"):
+        boxes = [
+            Rectangle(corner, *size)
+            for corner, size in zip(circuit.corners[chosen], circuit.sizes[chosen], strict=True)
+        ]
+        axes.add_collection(PatchCollection(boxes, facecolor=colour, edgecolor="#1f4e79", linewidth=0.6))
+    pins = circuit.centres[circuit.pin_objects] + circuit.pin_offsets
+    wires = np.stack([pins[circuit.net_starts[circuit.pin_nets]], pins], 1)[:: 1 + len(pins) // _MOST_WIRES]
+    axes.add_collection(
+        LineCollection(list(wires), color="#c0392b", linewidth=0.5, alpha=min(0.6, 8 / (1 + len(wires)) ** 0.55))
+    )
+    axes.plot(*circuit.centres[circuit.fixed & ~circuit.obstacles].T, "s", color="0.2", markersize=2)
+    for each in np.flatnonzero(circuit.movable) if circuit.movable.sum() <= _MOST_NAMES else ():
+        name = circuit.names[each].encode(errors="replace").decode()[-12:]
+        x, y = circuit.centres[each]
+        axes.text(x, y, name, ha="center", va="center", fontsize=6, parse_math=False)
+    axes.set(aspect="equal", title=f"{circuit.movable.sum():,} objects, HPWL {circuit.hpwl():,.6g}")
+    axes.autoscale_view()
+    axes.spines[:].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def draw_transfer(excess: Mapping[tuple[int, float], float], path: Path) -> None:
+    """By the generator's candidates and scale: the share by which the wires are longer than the best model's."""
+    counts, scales = (sorted(set(each)) for each in zip(*excess, strict=True))
+    table = 100 * np.array([[excess.get((count, scale), np.nan) for scale in scales] for count in counts])
+    figure = Figure(figsize=(2.5 + len(scales), 1.6 + 0.6 * len(counts)), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(table, cmap="Oranges", vmin=0, vmax=1.6 * np.nanmax(table) or 1, aspect="auto", origin="lower")
+    for (row, column), value in np.ndenumerate(table):
+        axes.text(column, row, f"+{value:.1f}%" if np.isfinite(value) else "", ha="center", va="center")
+    axes.set_xticks(range(len(scales)), [f"{each:g}" for each in scales])
+    axes.set_yticks(range(len(counts)), list(map(str, counts)))
+    axes.set(xlabel="generator.scale", ylabel="generator.candidates", title="Legal HPWL above the best")
+    figure.savefig(path, dpi=110)

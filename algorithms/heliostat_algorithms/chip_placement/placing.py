@@ -1,0 +1,123 @@
+"""From proposals to one legal placement: the same legaliser and the same refinement, whoever proposed."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from heliostat_algorithms.chip_placement import baselines
+from heliostat_algorithms.chip_placement.circuit import Circuit
+from heliostat_algorithms.chip_placement.config import PlacementConfig
+from heliostat_algorithms.chip_placement.denoiser import Denoiser
+from heliostat_algorithms.chip_placement.legaliser import annealed, check_room, legalise, refine
+from heliostat_algorithms.chip_placement.potentials import spread
+from heliostat_algorithms.chip_placement.reduction import Reduction
+from heliostat_algorithms.chip_placement.sampling import sample
+from heliostat_algorithms.common.mapping import each_of
+
+_SAMPLES_AT_ONCE, _TIMED_MOVES = 4, 4000
+Attempt = tuple[float, float, Circuit | None]  # the proposal's legality and HPWL, and its legal form
+
+
+@dataclass(frozen=True)
+class Placer:
+    """A method is `diffusion` or a baseline."""
+
+    config: PlacementConfig
+    denoiser: Denoiser
+    seed: int = 0
+    device: str = "cpu"
+
+    def propose(
+        self, method: str, circuits: Sequence[Circuit], rngs: Sequence[np.random.Generator], moves: int = 0
+    ) -> list[Circuit]:
+        sampling = self.config.sampling
+        if method in ("diffusion", "unguided", "no_model"):
+            sampling = sampling.model_copy(update={"inner_steps": 0}) if method == "unguided" else sampling
+            model = None if method == "no_model" else self.denoiser.to(self.device)
+            return sample(model, circuits, rngs, sampling, self.device)
+        one = {
+            "random": baselines.at_random,
+            "descent": lambda circuit, rng: baselines.by_descent(circuit, sampling, rng),
+            "greedy": lambda circuit, _: baselines.greedily(circuit),
+            "annealing": lambda circuit, rng: annealed(baselines.at_random(circuit, rng), moves, rng),
+        }[method]
+        return list(map(one, circuits, rngs))
+
+    def made_legal(self, proposal: Circuit, rng: np.random.Generator) -> Circuit | None:
+        spread_out = spread(proposal, self.config.spreading_steps) if proposal.fault() else proposal
+        return legalise(spread_out, self.config.repair_moves, rng)
+
+    def on_generated(self, method: str, circuits: Sequence[Circuit]) -> dict[str, float]:
+        """One sample of each. HPWL is relative to the placement that the netlist was drawn for."""
+        rngs = [np.random.default_rng([self.seed, each]) for each in range(len(circuits))]
+        proposals, own = self.propose(method, circuits, rngs), np.array([each.hpwl() for each in circuits])
+        legal = np.array([each.hpwl() if each else np.nan for each in map(self.made_legal, proposals, rngs)]) / own
+        return {
+            "sampled_legality": np.mean([each.legality() for each in proposals]),
+            "sampled_hpwl": np.mean([each.hpwl() for each in proposals] / own),
+            "legal_share": np.isfinite(legal).mean(),
+            "legal_hpwl": np.nanmean(legal) if np.isfinite(legal).any() else np.nan,
+        }
+
+    def place(
+        self, method: str, problem: Reduction, seconds: float | None = None
+    ) -> tuple[Circuit | None, dict[str, float]]:
+        """The best legal placement, refined, or None if no proposal could be made legal.
+
+        With `seconds`, descent restarts until they are over, and annealing takes the moves that fill them.
+        """
+        check_room(problem.circuit)
+        config, moves = self.config, self.config.annealing_moves
+        if seconds is not None:
+            self._warm_up(problem)
+            if method == "annealing":
+                began = time.perf_counter()
+                self.propose(method, [problem.circuit], [np.random.default_rng(0)], _TIMED_MOVES)
+                moves = round(_TIMED_MOVES * seconds / (time.perf_counter() - began))
+        count, began = 1 if method in ("greedy", "annealing") else config.samples, time.perf_counter()
+        if seconds and method == "descent":
+            attempts = list[Attempt]()
+            while time.perf_counter() < began + seconds:
+                attempts += self._attempts(method, problem, moves, [len(attempts)])
+        else:
+            work, is_remote = partial(self._part, method, problem, moves, count), config.tasks and count > 1
+            parts = each_of(
+                work,
+                math.ceil(count / _SAMPLES_AT_ONCE),
+                config.tasks if is_remote else 0,
+                is_remote and self.device != "cpu",
+            )
+            attempts = [attempt for part in parts for attempt in part]
+        legalities, lengths, results = zip(*attempts, strict=True)
+        legal, spent = [each for each in results if each], time.perf_counter() - began
+        figures = {
+            "samples": len(attempts),
+            "sampled_legality": np.mean(legalities),
+            "sampled_hpwl": np.mean(lengths),
+            "legal_share": len(legal) / len(attempts),
+            "seconds": spent,
+        }
+        if not legal:
+            return None, figures | {"legal_hpwl": math.nan, "hpwl": math.nan}
+        best = min(legal, key=Circuit.hpwl)
+        refined = refine(best, config.refining_moves, np.random.default_rng(self.seed))
+        return refined, figures | {"legal_hpwl": best.hpwl(), "hpwl": refined.hpwl()}
+
+    def _part(self, method: str, problem: Reduction, moves: int, count: int, part: int) -> list[Attempt]:
+        return self._attempts(method, problem, moves, range(count)[part * _SAMPLES_AT_ONCE :][:_SAMPLES_AT_ONCE])
+
+    def _attempts(self, method: str, problem: Reduction, moves: int, numbers: Sequence[int]) -> list[Attempt]:
+        rngs, attempts = [np.random.default_rng([self.seed, each]) for each in numbers], []
+        for proposal, rng in zip(self.propose(method, [problem.circuit] * len(rngs), rngs, moves), rngs, strict=True):
+            settled = problem.settled(proposal)
+            attempts.append((settled.legality(), settled.hpwl(), self.made_legal(settled, rng)))
+        return attempts
+
+    def _warm_up(self, problem: Reduction) -> None:
+        """So that no method's time includes compiling."""
+        rng = np.random.default_rng(0)
+        annealed(spread(baselines.at_random(problem.circuit, rng), 1), 1, rng)

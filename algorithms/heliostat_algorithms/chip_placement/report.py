@@ -1,0 +1,53 @@
+"""What a user takes away: the placement in their own format, its picture, and its figures."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from heliostat_algorithms.chip_placement.figures import draw_placement
+from heliostat_algorithms.chip_placement.files import Design
+from heliostat_algorithms.chip_placement.placing import Placer
+from heliostat_algorithms.chip_placement.reduction import Reduction
+from heliostat_algorithms.common.errors import InputError
+
+
+def deliver(placer: Placer, design: Design, problem: Reduction, folder: Path) -> dict[str, float]:
+    """Place by diffusion and write the result, which is legal; or else write nothing, and raise."""
+    config = placer.config
+    placed, figures = placer.place("diffusion", problem, 0 if config.equal_time else None)
+    if not placed:
+        raise InputError(
+            f"None of {config.samples} samples could be made legal in {config.repair_moves:,} moves, so no placement "
+            "was written. Give the die more room, or raise repair_moves or samples, or set layout.rotate=true."
+        )
+    design.write(problem.restored(placed), folder)
+    draw_placement(placed, folder / "placement.png")
+    left_out = int(design.circuit.movable.sum() - placed.movable.sum())
+    wires = (
+        "all nets" if not left_out else "macros, pads and clusters" if problem.is_cluster.any() else "macros and pads"
+    )
+    report = {
+        "legal": placed.fault() is None,
+        "hpwl": placed.hpwl(),
+        "hpwl_counts": wires,
+        "die": placed.die.ravel().tolist(),
+        "grid": placed.grid.tolist(),
+        "utilisation": placed.sizes[placed.movable].prod(1).sum() / (placed.die[1] - placed.die[0]).prod(),
+        "placed": int(placed.movable.sum()),
+        "turned": int((placed.orientations != problem.circuit.orientations).sum()),
+        "obstacles": int(placed.obstacles.sum()),
+        "cells_left_to_place": left_out,
+        "nets": len(placed.net_starts) - 1,
+        "warnings": design.warnings,
+    }
+    (folder / "report.json").write_text(json.dumps(report, indent=2))
+    return figures | {"warnings": len(design.warnings)}
+
+
+def table(found: Mapping[str, Mapping[str, float]]) -> list[dict[str, Any]]:
+    columns = {"hpwl": "HPWL", "legal_hpwl": "before refining", "legal_share": "made legal", "seconds": "seconds"}
+    rows = [{"placer": name, **{title: each[key] for key, title in columns.items()}} for name, each in found.items()]
+    if count := found["diffusion"]["warnings"]:
+        rows[0]["placer"] = f"diffusion ({count:g} warnings on the input: see report.json)"
+    return rows

@@ -1,0 +1,64 @@
+"""A trained open-set classifier, on disk and in use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from pydantic import BaseModel, ValidationError
+from torch.nn import functional
+
+from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.images import Images, as_floats
+from heliostat_algorithms.common.weights import load_weights, save_weights
+from heliostat_algorithms.ucdm.config import OTHER, Backbone
+from heliostat_algorithms.ucdm.network import OpenSetNetwork
+
+
+class Card(BaseModel):
+    """The contents of classifier.json."""
+
+    format: Literal[1] = 1
+    classes: list[str]
+    backbone: Backbone
+    shape: tuple[int, int, int]
+    pair_accuracy: float = 0
+
+
+@dataclass(frozen=True)
+class Classifier:
+    card: Card
+    network: OpenSetNetwork
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        save_weights(self.network, folder / "classifier.safetensors")
+        (folder / "classifier.json").write_text(self.card.model_dump_json(indent=2))
+
+    @classmethod
+    def load(cls, folder: str | Path, device: str = "cpu") -> Self:
+        try:
+            card = Card.model_validate_json(Path(folder, "classifier.json").read_bytes())
+        except (OSError, ValidationError) as error:
+            raise InputError(f"{folder} is not a classifier that ucdm saved: {error}") from None
+        network = OpenSetNetwork(card.backbone, card.shape, len(card.classes))
+        load_weights(network, Path(folder, "classifier.safetensors"))
+        return cls(card, network.to(device))
+
+    def predict(self, pixels: np.ndarray) -> pa.Table:
+        """For images as bytes or in [0, 1]: a name or "other", its probability, and the likeliest known name."""
+        images = torch.from_numpy(in_shape(Images.of(pixels, None, False, None, "The array").pixels, self.card.shape))
+        logits, names = self.network.judge(images), np.array([*self.card.classes, OTHER])
+        view = logits.views()[0].numpy()
+        columns = names[view.argmax(1)], view.max(1), view[:, -1], names[logits.closed.argmax(1).numpy()]
+        return pa.table(columns, ["prediction", "probability", "other_probability", "closest_class"])
+
+
+def in_shape(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Grey or coloured, and of the size, as the classifier's own images were."""
+    if pixels.shape[1:] == shape:
+        return pixels
+    images = functional.interpolate(as_floats(torch.from_numpy(pixels)), shape[1:], mode="area")
+    return (images.mean(1, keepdim=True) if shape[0] == 1 else images.expand(-1, 3, -1, -1)).contiguous().numpy()

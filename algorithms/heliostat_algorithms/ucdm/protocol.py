@@ -1,0 +1,108 @@
+"""Which images are the folder and which the test, and how a classifier is scored on the latter."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.images import Images
+from heliostat_algorithms.ucdm.config import UCDMConfig
+
+
+def with_ids(images: Images) -> Images:
+    """An image without a name is known by its row."""
+    names = images.names or list(map(str, range(len(images.pixels))))
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Two images have the id {twice[0]!r}.")
+    return replace(images, names=names)
+
+
+def subset(images: Images, rows: np.ndarray) -> Images:
+    labels, names = images.labels, images.names
+    return Images(
+        images.pixels[rows],
+        None if labels is None else labels[rows],
+        images.is_test[rows],
+        names and [names[row] for row in rows],
+    )
+
+
+def outcomes_of(images: Images, classes: Sequence[str]) -> np.ndarray:
+    """Each labelled image's place among the classes, in any letter case, or K."""
+    places = {name.casefold(): place for place, name in enumerate(classes)}
+    return np.array([places.get(str(label).strip().casefold(), len(classes)) for label in np.asarray(images.labels)])
+
+
+@dataclass(frozen=True)
+class Task:
+    """The folder's labels, where it has any, serve only scoring and the supervised baseline."""
+
+    classes: list[str]
+    folder: Images
+    test: Images | None = None
+    new_classes: list[str] | None = None  # with None, "other" is not split into unknown and new
+    for_generator: Images | None = None
+
+    @classmethod
+    def of_labelled(cls, images: Images, config: UCDMConfig, seed: int, trains_generator: bool) -> Self:
+        """The images are split alike for every seed. The seed draws the classes, and the unknown images."""
+        if images.labels is None:
+            raise InputError("Name the classes that matter, as in 'classes=[cat,dog]'. Only labelled data needs none.")
+        images, protocol, rng = with_ids(images), config.protocol, np.random.default_rng(seed)
+        order, labels = np.random.default_rng(0).permutation(len(images.pixels)), np.asarray(images.labels).astype(str)
+        has_test = images.is_test.any() and not images.is_test.all()
+        aside, rest = np.split(
+            order[~images.is_test[order]] if has_test else order, [config.stand_in.images * trains_generator]
+        )
+        test, rest = (
+            (order[images.is_test[order]], rest)
+            if has_test
+            else np.split(rest, [round(protocol.test_share * len(rest))])
+        )
+
+        names = rng.permutation(np.unique(labels)).tolist()
+        if missing := {name.casefold() for name in config.classes} - {name.casefold() for name in names}:
+            raise InputError(
+                f"classes: no image has the label {min(missing)!r}. There are {', '.join(sorted(names)):.300}."
+            )
+        classes = config.classes or sorted(names[: max(1, round(protocol.known_share * len(names)))])
+        others = [name for name in names if name.casefold() not in map(str.casefold, classes)]
+        new = others[: round(protocol.new_share * len(names))]
+        is_known = outcomes_of(images, classes)[rest] < len(classes)
+        known, unknown = rest[is_known], rng.permutation(rest[~is_known & ~np.isin(labels[rest], new)])
+        wanted = math.ceil(len(known) / (1 - protocol.mismatch) - 1e-9) - len(known)
+        if not (len(known) and len(test)) or wanted > len(unknown):
+            raise InputError(
+                f"protocol.mismatch={protocol.mismatch} needs known images and {wanted} unknown ones. "
+                f"After the stand-in's {len(aside)} and the test's {len(test)}, "
+                f"there are {len(known)} and {len(unknown)}."
+            )
+        folder = subset(images, rng.permutation(np.concatenate([known, unknown[:wanted]])))
+        return cls(classes, folder, subset(images, test), new, subset(images, aside) if trains_generator else None)
+
+    def scores(self, predictions: np.ndarray, closed: np.ndarray | None) -> dict[str, float]:
+        """Accuracies on the test's known, unknown and new classes, and their balance."""
+        assert self.test is not None
+        truth = outcomes_of(self.test, self.classes)
+        is_known, is_new = (
+            truth < len(self.classes),
+            np.isin(np.asarray(self.test.labels).astype(str), self.new_classes or []),
+        )
+        groups = {
+            "known": is_known,
+            "other" if self.new_classes is None else "unknown": ~is_known & ~is_new,
+            "new": is_new,
+        }
+        figures = {name: (predictions == truth)[chosen].mean() for name, chosen in groups.items() if chosen.any()}
+        figures["balance"] = balance(list(figures.values()))
+        return figures | (
+            {"closed": (closed == truth)[is_known].mean()} if closed is not None and is_known.any() else {}
+        )
+
+
+def balance(accuracies: Sequence[float]) -> float:
+    return float(np.mean(accuracies) - (np.std(accuracies, ddof=1) if len(accuracies) > 1 else 0))
