@@ -34,7 +34,7 @@ class Config(heliostat.Config, GFlowNetSettings):
     )
     steps: int = Field(4000, ge=1, description="Updates, rounded up to whole iterations.")
     samples: int = Field(
-        10_000, ge=1, le=10**7, description="Objects to draw, and walks to judge an unlisted space by."
+        10_000, ge=1, le=10**6, description="Objects to draw, and walks to judge an unlisted space by."
     )
     metropolis: bool = Field(True, description="Also run Metropolis-Hastings, with as many reward calls.")
     runners: int = Field(0, ge=0, description="Remote env runners. With 0, the trial's own process samples.")

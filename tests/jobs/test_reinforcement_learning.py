@@ -126,3 +126,12 @@ def test_the_deterministic_form_refuses_an_env_without_a_score():
 def test_stock_ppo_runs_as_the_random_horizon_baseline():
     trial = only_trial("random_horizon", preset="smoke", values={"stock_ppo": True, "steps": 1})
     assert -20 < trial.metrics.get("evaluation/return", 0) < -1, trial.traceback
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("module", "env"), [("envpool", "envpool/Amidar-v5"), ("ale_py", "ALE/Amidar-v5")])
+def test_the_paper_preset_trains_on_atari(module, env):
+    pytest.importorskip(module)
+    sizes = {"envs": 2, "steps": 32, "evaluations": 2, "evaluation_episodes": 1, "max_episode_steps": 20}
+    trial = only_trial("ppo_scaling", preset="paper", values={"env": env, **sizes})
+    assert (trial.status, trial.metrics.get("evaluation/length")) == ("finished", 20), trial.traceback

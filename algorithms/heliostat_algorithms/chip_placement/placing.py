@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -84,13 +84,11 @@ class Placer:
             while time.perf_counter() < began + seconds:
                 attempts += self._attempts(method, problem, moves, [len(attempts)])
         else:
-            work, is_remote = partial(self._part, method, problem, moves, count), config.tasks and count > 1
-            parts = each_of(
-                work,
-                math.ceil(count / _SAMPLES_AT_ONCE),
-                config.tasks if is_remote else 0,
-                is_remote and self.device != "cpu",
-            )
+            tasks = config.tasks if count > 1 else 0
+            # A task that asked for a GPU could wait for ever on the trial's own.
+            placer = replace(self, denoiser=self.denoiser.cpu(), device="cpu") if tasks else self
+            work = partial(placer._part, method, problem, moves, count)
+            parts = each_of(work, math.ceil(count / _SAMPLES_AT_ONCE), tasks)
             attempts = [attempt for part in parts for attempt in part]
         legalities, lengths, results = zip(*attempts, strict=True)
         legal, spent = [each for each in results if each], time.perf_counter() - began
