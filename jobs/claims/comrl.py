@@ -185,8 +185,8 @@ def tuned_arms(form: str) -> dict[str, Any]:
 def long_gain(base: str, studies: dict[str, StudyResult]) -> Finding:
     ours, theirs = studies[base], studies["without"]
     others = (
-        f"{title} {ours.values(f'test/{name}').mean():.2f} against {theirs.values(f'test/{name}', base=base).mean():.2f}"
-        for name, title in (("zero_shot", "zero-shot"), ("given_context", "given context"))
+        f"{title} {ours.values(name).mean():.2f} against {theirs.values(name, base=base).mean():.2f}"
+        for name, title in (("test/zero_shot", "zero-shot"), ("test/given_context", "given context"))
     )
     random = theirs.values("test/one_shot_random", base=base).mean()
     note = f" at β = {ours.trials[0].config['beta']:g}; {'; '.join(others)}; plain after a random episode {random:.2f}"

@@ -20,7 +20,9 @@ PLANTED = Arm(
     },
     seeds=3,
 )
-OTHER_MODELS = Arm(values=PLANTED.options["values"] | {"model": "dgcnn,pointnet2", "baselines": ["cp_plus"]})
+OTHER_MODELS = Arm(
+    values=PLANTED.options["values"] | {"model": "dgcnn,pointnet2", "beta": "0.1,1", "baselines": ["cp_plus"]}, seeds=2
+)
 ON_SHAPES = "PointNet, Princeton shapes, 256 points, 95 test clouds"
 ON_PLANTED = "PointNet, planted rods, 150 test clouds"
 
@@ -53,15 +55,17 @@ def ignores_the_decoy(study: StudyResult) -> Finding:
 
 @claim(
     "It finds the rod through DGCNN and PointNet++ too (lower AUROC)",
-    gated=True,
-    setting="Planted rods, 1 seed",
+    setting="Planted rods, 2 seeds; beta of 0.1 or 1, chosen on the validation clouds",
     arms={"study": OTHER_MODELS},
 )
 def finds_it_in_other_models(study: StudyResult) -> Finding:
-    ours, theirs, masks = (study.values(name) for name in ("infocons/auroc", "cp_plus/auroc", "fit/mask"))
-    rows = zip(("DGCNN", "PointNet++"), ours, masks, theirs, strict=True)
-    note = "; ".join("{} {:.2f} (mean mask {:.1g}; CP++ {:.2f})".format(*row) for row in rows)
-    return Finding.above(ours.min(), 0.95, note=note)
+    found, notes = [], []
+    for model, title in ("dgcnn", "DGCNN"), ("pointnet2", "PointNet++"):
+        best, other = (each for each in study.ranking if each.config["model"] == model)
+        found.append(best.mean("infocons/auroc"))
+        others = f"{other.mean('infocons/auroc'):.2f} at the other; CP++ {best.mean('cp_plus/auroc'):.2f}"
+        notes.append(f"{title} {found[-1]:.2f} at beta {best.config['beta']:g} ({others})")
+    return Finding.above(min(found), 0.95, note="; ".join(notes))
 
 
 @claim("The classifier is worth explaining (accuracy)", gated=True, setting=ON_SHAPES, arms={"study": SHAPES})

@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.weights import load_weights, save_weights
 from heliostat_algorithms.comrl.config import CertainSettings
@@ -39,10 +40,7 @@ class AdaptiveAgent:
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        try:
-            card = Card.model_validate_json(Path(folder, "agent.json").read_bytes())
-        except (OSError, ValidationError) as error:
-            raise InputError(f"{folder} is not an agent that comrl saved: {error}") from None
+        card = read_card(Card, Path(folder, "agent.json"), "an agent that comrl saved")
         bounds = np.zeros(card.layout.actions)  # the weights hold the real ones
         network = Network(card.layout, bounds, bounds, card.settings)
         load_weights(network, Path(folder, "agent.safetensors"))

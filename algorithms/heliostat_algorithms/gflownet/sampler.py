@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.weights import load_weights, save_weights
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
@@ -42,10 +43,7 @@ class Sampler:
     @classmethod
     def load(cls, folder: str | Path, space: Space | None = None) -> Self:
         """Pass the `space` if it, or its reward, is your code: a file does not choose what is imported."""
-        try:
-            card = Card.model_validate_json(Path(folder, "sampler.json").read_bytes())
-        except (OSError, ValidationError) as error:
-            raise InputError(f"{folder} is not a sampler that gflownet saved: {error}") from None
+        card = read_card(Card, Path(folder, "sampler.json"), "a sampler that gflownet saved")
         if space is None and (":" in card.env or card.env_args.get("log_reward")):
             raise InputError(f"This sampler needs your code. Pass its space: {card.env} with {card.env_args}.")
         problem = Problem(space or make_space(card.env, card.env_args), card.settings)

@@ -6,12 +6,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from torch import nn
 
+from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.weights import load_weights, save_weights
 from heliostat_algorithms.infocons.bottleneck import Bottleneck
@@ -84,10 +85,7 @@ class Explainer:
     @classmethod
     def read(cls, folder: str | Path, module: nn.Module | None = None, device: str = "cpu") -> Self:
         """For a classifier of your own, pass a `module` to load its weights into."""
-        try:
-            card = Card.model_validate_json(Path(folder, "infocons.json").read_bytes())
-        except (OSError, ValidationError) as error:
-            raise InputError(f"{folder} is not a model that infocons saved: {error}") from None
+        card = read_card(Card, Path(folder, "infocons.json"), "a model that infocons saved")
         if card.model in BUILT_IN_MODELS:
             module = build_classifier(InfoConsConfig(model=card.model, model_args=card.model_args), len(card.classes))
         elif module is None:

@@ -6,8 +6,9 @@ from typing import Literal, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.classifiers import Label
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images
@@ -61,10 +62,7 @@ class Saved:
     @classmethod
     def read(cls, folder: str | Path, own: Architecture | None = None) -> Self:
         """For a model or an expert of your own, name it again in `own`."""
-        try:
-            card = Card.model_validate_json(Path(folder, _CARD).read_bytes())
-        except (OSError, ValidationError) as error:
-            raise InputError(f"{folder} is not a model that robust_moe saved: {error}") from None
+        card = read_card(Card, Path(folder, _CARD), "a model that robust_moe saved")
         saved = card.architecture
         if not saved.is_built_in and (own is None or (own.model, own.expert) != (saved.model, saved.expert)):
             raise InputError(f"These weights belong to {saved.model or saved.expert!r}. Pass that, and its arguments.")

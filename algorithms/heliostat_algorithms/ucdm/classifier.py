@@ -7,10 +7,10 @@ from typing import Literal, Self
 import numpy as np
 import pyarrow as pa
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from torch.nn import functional
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.images import Images, as_floats
 from heliostat_algorithms.common.weights import load_weights, save_weights
 from heliostat_algorithms.ucdm.config import OTHER, Backbone
@@ -39,10 +39,7 @@ class Classifier:
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "cpu") -> Self:
-        try:
-            card = Card.model_validate_json(Path(folder, "classifier.json").read_bytes())
-        except (OSError, ValidationError) as error:
-            raise InputError(f"{folder} is not a classifier that ucdm saved: {error}") from None
+        card = read_card(Card, Path(folder, "classifier.json"), "a classifier that ucdm saved")
         network = OpenSetNetwork(card.backbone, card.shape, len(card.classes))
         load_weights(network, Path(folder, "classifier.safetensors"))
         return cls(card, network.to(device))

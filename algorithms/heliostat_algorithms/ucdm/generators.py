@@ -8,9 +8,10 @@ from typing import Literal, Protocol, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from torch import Tensor, nn
 
+from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.diffusion import Level, noised, scaled_linear_fractions
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images
@@ -94,10 +95,7 @@ class StandIn(nn.Module):
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        try:
-            generator = cls(StandInCard.model_validate_json(Path(folder, CARD_FILE).read_bytes()))
-        except (OSError, ValidationError) as error:
-            raise InputError(f"{folder} is not a generator that ucdm saved: {error}") from None
+        generator = cls(read_card(StandInCard, Path(folder, CARD_FILE), "a generator that ucdm saved"))
         load_weights(generator, Path(folder, "generator.safetensors"))
         return generator
 
