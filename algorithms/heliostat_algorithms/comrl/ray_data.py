@@ -1,9 +1,18 @@
-"""Logs from a Ray Data set, checked block by block and grouped by task once."""
+"""Logs through Ray Data, checked block by block and grouped by task once."""
 
-import ray
+from typing import TYPE_CHECKING
 
-from heliostat_algorithms.common.ray_data import in_order
-from heliostat_algorithms.comrl.logs import Logs
+import pyarrow as pa
+from pyarrow import dataset as arrow_dataset
+
+from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.ray_data import in_order, spread
+from heliostat_algorithms.comrl.logs import COLUMNS, Logs
+
+if TYPE_CHECKING:
+    import ray.data
+
+_READING_TASKS = 4
 
 
 def read_dataset(dataset: "ray.data.Dataset", place: str = "data") -> Logs:
@@ -11,4 +20,16 @@ def read_dataset(dataset: "ray.data.Dataset", place: str = "data") -> Logs:
 
 
 def read_parquet(path: str | list[str]) -> Logs:
-    return read_dataset(ray.data.read_parquet(path, num_cpus=0), str(path))
+    """A task for each file. Ray's own reader first samples the files on CPUs, and waits if Tune's trials hold them."""
+    try:
+        files = list(arrow_dataset.dataset(path, format="parquet").get_fragments())
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} is not Parquet that can be read: {error}") from None
+
+    def read(number: int) -> pa.Table:
+        schema = files[number].physical_schema
+        if b"arrow_pickled_object" in schema.serialize().to_pybytes():  # a type of Ray's, which unpickles
+            raise InputError(f"{files[number].path} holds pickled Python objects, which are never loaded.")
+        return files[number].to_table(columns=[name for name in (*COLUMNS, "task_id") if name in schema.names])
+
+    return Logs.of_tables(spread(read, len(files), _READING_TASKS), str(path))
