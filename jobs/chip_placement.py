@@ -99,7 +99,7 @@ def chip_placement(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.chip_placement.legaliser import check_room
     from heliostat_algorithms.chip_placement.placing import Placer
     from heliostat_algorithms.chip_placement.reduction import Reduction
-    from heliostat_algorithms.chip_placement.report import deliver, table
+    from heliostat_algorithms.chip_placement.report import compare, deliver, table
     from heliostat_algorithms.chip_placement.training import train
     from heliostat_algorithms.common.stages import Stages
 
@@ -120,7 +120,9 @@ def chip_placement(config: Config, trial: heliostat.Trial) -> None:
     found = {"diffusion": stages.measure("diffusion", partial(deliver, placer, design, problem, trial.artifacts))}
     seconds = found["diffusion"]["seconds"] if config.equal_time else None
     for method in config.baselines:
-        found[method] = stages.measure(method, partial(lambda name: placer.place(name, problem, seconds)[1], method))
+        found[method] = stages.measure(
+            method, partial(compare, placer, method, design, problem, seconds, trial.artifacts)
+        )
     trial.summarize(table(found))
 
 

@@ -51,6 +51,7 @@ def test_a_saved_model_places_a_design_whose_file_reads_back_legal(design):
     # At best, a and b touch, and c is in the pad's corner.
     assert (placed.fault(), placed.hpwl(), report["hpwl"], trial.metrics["diffusion/hpwl"]) == (None, 8.5, 8.5, 8.5)
     assert min(trial.metrics[f"{name}/legal_hpwl"] for name in ("random", "descent", "greedy", "annealing")) >= 8.5
+    assert "baselines/annealing/placement.pl" in trial.artifact_names()
 
 
 def test_where_nothing_is_legal_it_fails_and_writes_no_placement(design):

@@ -45,6 +45,17 @@ def deliver(placer: Placer, design: Design, problem: Reduction, folder: Path) ->
     return figures | {"warnings": len(design.warnings)}
 
 
+def compare(
+    placer: Placer, method: str, design: Design, problem: Reduction, seconds: float | None, folder: Path
+) -> dict[str, float]:
+    """A baseline's placement is written too, if it is legal: it may well be the shortest."""
+    placed, figures = placer.place(method, problem, seconds)
+    if placed:
+        (own := folder / "baselines" / method).mkdir(parents=True, exist_ok=True)
+        design.write(problem.restored(placed), own)
+    return figures
+
+
 def table(found: Mapping[str, Mapping[str, float]]) -> list[dict[str, Any]]:
     columns = {"hpwl": "HPWL", "legal_hpwl": "before refining", "legal_share": "made legal", "seconds": "seconds"}
     rows = [{"placer": name, **{title: each[key] for key, title in columns.items()}} for name, each in found.items()]

@@ -30,4 +30,4 @@ def draw_contact_sheet(images: Images, pairs: Pairs, classes: Sequence[str], pat
         axes.imshow(np.concatenate(list(framed), 2).transpose(1, 2, 0), interpolation="nearest")
         axes.set_ylabel(title[:24], rotation=0, ha="right", va="center", parse_math=False)
         axes.set(xticks=[], yticks=[], frame_on=False)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=110, bbox_inches="tight")
