@@ -109,7 +109,9 @@ def chip_placement(config: Config, trial: heliostat.Trial) -> None:
         trial.connect_ray()
     stages.seed("start")
     denoiser = Denoiser.load(config.model) if config.model else Denoiser(config.size)
-    placer = Placer(config, denoiser, trial.seed, trial.device)
+    # Ray tasks cannot import this script, and so not its Config.
+    settings = PlacementConfig(**config.model_dump(include=set(PlacementConfig.model_fields)))
+    placer = Placer(settings, denoiser, trial.seed, trial.device)
     if config.steps:
         train(denoiser, config, stages, trial.seed, trial.device)
         denoiser.save(trial.artifacts / "model")

@@ -68,6 +68,7 @@ def test_a_sweep_over_the_generator_says_what_transfers(design):
 
 @pytest.mark.slow
 def test_ray_tasks_generate_and_sample_the_same(private_ray):
+    private_ray.connect()
     here, spread = (run(tasks=tasks, samples=6, **{"generator.circuits": 260}).trials[0] for tasks in (0, 2))
     assert spread.artifact("placement.pl").read_bytes() == here.artifact("placement.pl").read_bytes()
     assert spread.metrics["diffusion/sampled_hpwl"] == here.metrics["diffusion/sampled_hpwl"]

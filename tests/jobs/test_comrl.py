@@ -50,3 +50,10 @@ def test_a_saved_agent_adapts_to_an_episode_in_a_csv_file(tmp_path):
     expected = AdaptiveAgent.load(trained.artifact("agent")).adapt(*logs.layout.split(logs.tasks["0"])[:4])
     assert AdaptiveAgent.load(adapted.artifact("agent")).card.task == pytest.approx(expected.card.task)
     assert sum(parquet.read_table(adapted.artifact("trust.parquet"))["weight"].to_pylist()) == pytest.approx(1)
+
+
+@pytest.mark.slow
+def test_ray_tasks_collect_the_same_logs():
+    generation = {"collector": "sac", "steps": 5, "batch_size": 4, "hidden": [4]}
+    here, spread = (only_trial(generation=generation | {"tasks": tasks}) for tasks in (0, 2))
+    assert parquet.read_table(spread.artifact("logs.parquet")) == parquet.read_table(here.artifact("logs.parquet"))

@@ -48,6 +48,7 @@ def test_an_endpoint_is_refused_with_the_reason():
 
 @pytest.mark.slow
 def test_ray_tasks_make_the_same_pairs_from_a_saved_generator(private_ray, tmp_path):
+    private_ray.connect()
     np.savez(tmp_path / "folder.npz", x=np.random.default_rng(0).random((9, 8, 8)), id=list("abcdefghi"))
     inputs = {
         "data": str(tmp_path / "folder.npz"),
@@ -58,7 +59,7 @@ def test_ray_tasks_make_the_same_pairs_from_a_saved_generator(private_ray, tmp_p
     # Another batch size also makes other parts, so that the second run finds none in the cache.
     here, spread = (
         np.load(only_trial(**inputs, pairing=each).artifact("pairs.npz"))
-        for each in ({}, {"tasks": 2, "batch_size": 4})
+        for each in ({"tasks": 0}, {"tasks": 2, "batch_size": 4})
     )
     assert spread["ids"].tolist() == list("abcdefghi")
     for name in ("positives", "negatives"):

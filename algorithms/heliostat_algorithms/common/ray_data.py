@@ -22,7 +22,8 @@ def spread(function: Callable[[int], T], count: int, tasks: int, gpus: float = 0
         result = pickle.dumps(function(table["number"][0].as_py()))
         return pa.table({"result": pa.array([result], pa.large_binary())})
 
-    numbers = ray.data.from_arrow([pa.table({"number": [number]}) for number in range(count)])
+    # Unlike `from_arrow`, this starts no task that would wait for a CPU.
+    numbers = ray.data.from_blocks([pa.table({"number": [number]}) for number in range(count)])
     results = numbers.map_batches(apply, batch_size=None, batch_format="pyarrow", num_gpus=gpus, **task_options(tasks))
     for table in in_order(results):
         yield from (pickle.loads(cell.as_buffer()) for cell in table["result"])  # only what `apply` wrote

@@ -61,5 +61,5 @@ class Streamed(Points):
 
 def of_array_file(file: ArrayFile, tasks: int) -> Streamed:
     """Each task maps the file and reads its own block."""
-    numbers = ray.data.from_arrow([pa.table({"block": [number]}) for number in range(len(file.starts()))])
+    numbers = ray.data.from_blocks([pa.table({"block": [number]}) for number in range(len(file.starts()))])
     return Streamed(numbers, lambda table: file.block(table["block"][0].as_py()), tasks)
