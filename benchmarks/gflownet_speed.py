@@ -4,8 +4,8 @@ Both minimise detailed balance with a learned backward policy, by Adam, on a sha
 one-hot state. torchgfn's grid only moves up, from the origin; ours moves both ways, from a uniform state. Both count
 each move and each stop as a transition, over whole updates that include sampling.
 
-torchgfn asks for NumPy 1, but its hypergrid runs on NumPy 2: `pip install tensordict dill`, then
-`pip install --no-deps torchgfn torch_geometric linear-attention-transformer`.
+torchgfn asks for NumPy 1, but its hypergrid runs on NumPy 2: install tensordict, dill, torch_geometric and
+linear-attention-transformer, and then `pip install --no-deps torchgfn==2.4.1`.
 """
 
 import argparse
