@@ -35,7 +35,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
 
-    models = [Tuned.read(folder) for folder in arguments.saved]
+    models = [Tuned.load(folder) for folder in arguments.saved]
     models = models or [tune(Base(name=arguments.model), sparsity) for sparsity in (0.25, 0.4)]
     speeds: dict[str, Speed] = {}
     met = True

@@ -12,8 +12,6 @@ from heliostat_algorithms.common.errors import InputError
 if TYPE_CHECKING:
     from heliostat.data import Examples
 
-DIGITS = "builtin:digits"
-
 
 class Config(heliostat.Config, AdaptiveGDConfig):
     data: heliostat.Data | None = Field(
@@ -21,7 +19,7 @@ class Config(heliostat.Config, AdaptiveGDConfig):
     )
     label: str | None = Field(None, description="The column to predict, if its name is unusual.")
     ignore: list[str] = Field([], description="Columns that are not features.")
-    saved: heliostat.Data | None = Field(
+    saved: heliostat.Model | None = Field(
         None, description="A saved model, such as run:RUN_ID/model, to apply to data without training."
     )
 
@@ -31,8 +29,6 @@ PAPER = {"steps": 12_500, "lr": 1000.0, "generated": {"rows": 2000, "dimensions"
 
 
 def check(config: Config) -> None:
-    if config.data and config.data.startswith("builtin:") and config.data != DIGITS:
-        raise ValueError(f"data: the only built-in set is {DIGITS}, not {config.data}.")
     if not config.data and (config.saved or config.label or config.ignore or config.positive is not None):
         raise ValueError("saved, label, ignore and positive need data.")
 
@@ -41,17 +37,19 @@ def check(config: Config) -> None:
     objective="log_risk",
     mode="min",
     presets={"smoke": {"steps": 40, "generated.margin": 0.3}, "default": {}, "paper": PAPER},
+    builtins={"data": ["builtin:breast_cancer", "builtin:digits"]},
     check=check,
     input_errors=InputError,
 )
 def adaptive_gd(config: Config, trial: heliostat.Trial) -> None:
+    from heliostat.data import read_examples
     from heliostat_algorithms.adaptive_gd import report
     from heliostat_algorithms.adaptive_gd.datasets import Dataset
     from heliostat_algorithms.adaptive_gd.fitting import fit
     from heliostat_algorithms.adaptive_gd.model import Model
     from heliostat_algorithms.adaptive_gd.saving import Separator
 
-    rows = read_rows(config.data, config) if config.data else None
+    rows = read_examples(config.data, config.label, ignore=config.ignore) if config.data else None
     if config.saved and rows:
         apply_saved(config.saved, rows, trial)
         return
@@ -64,24 +62,14 @@ def adaptive_gd(config: Config, trial: heliostat.Trial) -> None:
     outcome = fit(config, data, seed=trial.seed, device=trial.device, journal=trial)
     trial.summarize(report.table(config, outcome))
     report.draw(config, outcome, trial.artifacts / "risk_and_margin.png")
-    Separator.of(Model.of(config), data, outcome.weights, outcome.score.log_risk).write(trial.artifacts / "model")
-
-
-def read_rows(source: str, config: Config) -> "Examples":
-    from heliostat.data import Examples, read_examples
-
-    if source == DIGITS:
-        from sklearn.datasets import load_digits
-
-        return Examples(*load_digits(return_X_y=True))
-    return read_examples(source, config.label, ignore=config.ignore)
+    Separator.of(Model.of(config), data, outcome.weights, outcome.score.log_risk).save(trial.artifacts / "model")
 
 
 def apply_saved(folder: str, rows: "Examples", trial: heliostat.Trial) -> None:
     from heliostat_algorithms.adaptive_gd.saving import Separator
     from heliostat_algorithms.common.classifiers import accuracy, write_predictions
 
-    separator = Separator.read(folder)
+    separator = Separator.load(folder)
     predictions = separator.predict(rows.features, rows.columns)
     write_predictions(predictions, trial.artifacts)
     metrics = {"log_risk": separator.card.log_risk, "rows": len(predictions)}  # the risk of its training

@@ -11,10 +11,9 @@ from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
 from heliostat_algorithms.common.errors import InputError
 
 if TYPE_CHECKING:
-    from heliostat.data.examples import Examples
+    from heliostat.data import Examples
     from heliostat_algorithms.async_sgd.traces import Trace
 
-BUILT_IN_DATA = {"builtin:breast_cancer": "load_breast_cancer", "builtin:digits": "load_digits"}
 PERIODIC_TRACE = re.compile(r"builtin:periodic-(\d+)")
 
 
@@ -27,7 +26,7 @@ class Config(heliostat.Config, AsyncSGDConfig):
     trace: heliostat.Data | None = Field(
         None, description="Delays to replay: a table of them, a job log, run:RUN_ID/record.csv or builtin:periodic-100."
     )
-    saved: heliostat.Data | None = Field(
+    saved: heliostat.Model | None = Field(
         None, description="A saved model, such as run:RUN_ID/model, to apply to data without training."
     )
 
@@ -42,8 +41,6 @@ PAPER = {"driver": "simulated", "steps": 20_000, "method": "sweep", "optimizer":
 
 def check(config: Config) -> None:
     data, trace = config.data or "", config.trace or ""
-    if data.startswith("builtin:") and data not in BUILT_IN_DATA:
-        raise ValueError(f"data: the built-in sets are {' and '.join(BUILT_IN_DATA)}, not {data}.")
     if trace.startswith("builtin:") and not PERIODIC_TRACE.fullmatch(trace):
         raise ValueError(f"trace: the built-in traces are builtin:periodic-DELAY, not {trace}.")
     if config.saved and not data:
@@ -57,17 +54,19 @@ def check(config: Config) -> None:
     objective="error",
     mode="min",
     presets={"smoke": SMOKE, "default": {}, "paper": PAPER},
+    builtins={"data": ["builtin:breast_cancer", "builtin:digits"], "trace": ["builtin:periodic-*"]},
     check=check,
     estimate=lambda config, _: {"most gradients": config.most_gradients},
     input_errors=InputError,
 )
 def async_sgd(config: Config, trial: heliostat.Trial) -> None:
+    from heliostat.data import read_examples
     from heliostat_algorithms.async_sgd import report
     from heliostat_algorithms.async_sgd.datasets import Dataset
     from heliostat_algorithms.async_sgd.experiment import Experiment
     from heliostat_algorithms.async_sgd.saving import Trained
 
-    rows = read_rows(config.data, config) if config.data else None
+    rows = read_examples(config.data, config.label, ignore=config.ignore) if config.data else None
     if config.saved and rows:
         apply_saved(config.saved, rows, config, trial)
         return
@@ -79,17 +78,7 @@ def async_sgd(config: Config, trial: heliostat.Trial) -> None:
     outcome = experiment.run()
     trial.summarize(report.ranking(config, outcome))
     report.write_files(config, outcome, trial.artifacts)
-    Trained.of(config, experiment.problem, data, outcome.point).write(trial.artifacts / "model")
-
-
-def read_rows(source: str, config: Config) -> "Examples":
-    from heliostat.data.examples import Examples, read_examples
-
-    if source in BUILT_IN_DATA:
-        from sklearn import datasets
-
-        return Examples(*getattr(datasets, BUILT_IN_DATA[source])(return_X_y=True))
-    return read_examples(source, config.label, ignore=config.ignore)
+    Trained.of(config, experiment.problem, data, outcome.point).save(trial.artifacts / "model")
 
 
 def read_trace(source: str, rounds: int) -> "Trace":
@@ -105,7 +94,7 @@ def apply_saved(folder: str, rows: "Examples", config: Config, trial: heliostat.
     from heliostat_algorithms.async_sgd.saving import Trained
     from heliostat_algorithms.common.classifiers import accuracy, write_predictions
 
-    trained, module = Trained.read(folder), None
+    trained, module = Trained.load(folder), None
     if config.has_network and config.model != "mlp":
         from heliostat_algorithms.async_sgd.network import build_module
 

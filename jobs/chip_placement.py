@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Chip placement by diffusion: from a netlist and a die, macro positions with no overlap and short wires.
 
-The model learns from generated circuits alone. Train it once, and place others with `model=run:RUN_ID/model`.
+The model learns from generated circuits alone. Train it once, and place others with `saved=run:RUN_ID/model`.
 """
 
 from collections import defaultdict
@@ -27,14 +27,14 @@ class Config(heliostat.Config, PlacementConfig):
         description="Bookshelf files, as an .aux, a folder or an archive, or a DEF file. Default: a generated circuit.",
     )
     lef: heliostat.Data | None = Field(None, description="A DEF file's LEF files, unless data's folder has them.")
-    model: heliostat.Data | None = Field(None, description="A saved denoiser, such as run:RUN_ID/model.")
+    saved: heliostat.Model | None = Field(None, description="A saved denoiser, such as run:RUN_ID/model.")
 
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, values: dict[str, Any]) -> dict[str, Any]:
         if (aux := Path(str(values.get("data")))).suffix.lower() == ".aux":  # the files that it names are inputs too
             values = values | {"data": str(aux.parent), "layout": {**values.get("layout", {}), "circuit": aux.name}}
-        return {"steps": 0, **values} if values.get("model") else values
+        return {"steps": 0, **values} if values.get("saved") else values
 
 
 QUICK = {"sampling.steps": 4, "samples": 2, "refining_moves": 200, "annealing_moves": 200, "spreading_steps": 20}
@@ -57,8 +57,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def check(config: Config) -> None:
-    if not (config.steps or config.model):
-        raise ValueError("steps=0 places with a saved model, so it needs model.")
+    if not (config.steps or config.saved):
+        raise ValueError("steps=0 places with a saved model, so it needs saved.")
 
 
 def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclusion | None":
@@ -108,10 +108,8 @@ def chip_placement(config: Config, trial: heliostat.Trial) -> None:
     if config.tasks:
         trial.connect_ray()
     stages.seed("start")
-    denoiser = Denoiser.load(config.model) if config.model else Denoiser(config.size)
-    # Ray tasks cannot import this script, and so not its Config.
-    settings = PlacementConfig(**config.model_dump(include=set(PlacementConfig.model_fields)))
-    placer = Placer(settings, denoiser, trial.seed, trial.device)
+    denoiser = Denoiser.load(config.saved) if config.saved else Denoiser(config.size)
+    placer = Placer(PlacementConfig.taken_from(config), denoiser, trial.seed, trial.device)
     if config.steps:
         train(denoiser, config, stages, trial.seed, trial.device)
         denoiser.save(trial.artifacts / "model")

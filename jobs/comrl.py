@@ -29,8 +29,9 @@ class Config(heliostat.Config, CertainSettings):
     env_args: dict[str, Any] = Field({}, description="Its keywords. The point robot takes sparse.")
     generation: GenerationConfig = GenerationConfig()
     steps: int = Field(2500, ge=1, description="Updates of both stages. Each stage is rounded up to whole iterations.")
-    agent: heliostat.Data | None = Field(None, description="A saved agent, such as run:RUN_ID/agent, to adapt.")
-    episode: heliostat.Data | None = Field(None, description="With agent: a table of obs, actions, rewards, new_obs.")
+    saved: heliostat.Model | None = Field(
+        None, description="A saved agent, such as run:RUN_ID/model, to adapt to the one episode in data."
+    )
     runners: int = Field(0, ge=0, description="Remote env runners for evaluation. With 0, the trial's process plays.")
     evaluation_episodes: int = Field(10, ge=1, description="For each held-out task and protocol.")
     evaluations: int = Field(5, ge=1, description="Evenly spaced evaluations, each with a checkpoint.")
@@ -58,14 +59,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def check(config: Config) -> None:
-    if bool(config.agent) != bool(config.episode):
-        raise ValueError("Adapting needs both agent and episode.")
+    if config.saved and not config.data:
+        raise ValueError("saved needs data to adapt to: a table of obs, actions, rewards and new_obs.")
 
 
 @heliostat.job(objective=SCORE, mode="max", presets=PRESETS, gpus="auto", check=check, input_errors=InputError)
 def comrl(config: Config, trial: heliostat.Trial) -> None:
-    if config.agent:
-        adapt_saved(config.agent, str(config.episode), trial)
+    if config.saved:
+        adapt_saved(config.saved, str(config.data), trial)
         return
     from heliostat.rllib import Agent
     from heliostat_algorithms.comrl.agent import AdaptiveAgent, Card
@@ -95,7 +96,7 @@ def comrl(config: Config, trial: heliostat.Trial) -> None:
     names = [name for name in test or validation if name != "score"]
     trial.summarize([{"figure": n, "validation": validation.get(n, ""), "test": test.get(n, "")} for n in names])
     card = Card(settings=settings, layout=logs.layout, validation_score=validation["score"])
-    AdaptiveAgent(card, assess.network).save(trial.artifacts / "agent")
+    AdaptiveAgent(card, assess.network).save(trial.artifacts / "model")
 
 
 def named(prefix: str, figures: dict[str, float]) -> dict[str, float]:
@@ -116,7 +117,7 @@ def prepare(config: Config, generated: Path) -> tuple["Logs", str, dict[str, Any
         env, env_args = "no_simulator", logs.spaces()
     known = None if logs and env == "no_simulator" else getattr(make_env(env, env_args), "splits", None)
     splits = with_splits(config, known, list(logs.tasks) if logs else [])
-    settings = CertainSettings(**config.model_dump(include=set(CertainSettings.model_fields)) | splits)
+    settings = CertainSettings.taken_from(config, **splits)
     if logs and not config.env and (missing := {*settings.validation_tasks, *settings.test_tasks} - logs.tasks.keys()):
         raise InputError(f"The logs have no row of the task {min(missing)}, and there is no env to try it in.")
     if not logs and not generated.exists():  # a restart from a checkpoint finds them
@@ -138,7 +139,7 @@ def read_logs(config: Config) -> "Logs":
     if any(file.name.endswith((".npy", ".zip", ".tar", ".tar.gz", ".tgz")) for file in files):
         return read_arrays(named_files(files), allow_pickle=config.allow_pickle)
     columns = {"obs": None, "actions": None, "rewards": float, "new_obs": None, "terminateds": None, "task_id": str}
-    return read_dataset(stream_table(source, columns, num_cpus=0), source)
+    return read_dataset(stream_table(source, columns), source)
 
 
 def adapt_saved(folder: str, source: str, trial: heliostat.Trial) -> None:
@@ -149,7 +150,7 @@ def adapt_saved(folder: str, source: str, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.comrl.agent import AdaptiveAgent
 
     episode = read_table(source, ["obs", "actions", "rewards", "new_obs"]).columns
-    (agent := AdaptiveAgent.load(folder).adapt(*episode)).save(trial.artifacts / "agent")
+    (agent := AdaptiveAgent.load(folder).adapt(*episode)).save(trial.artifacts / "model")
     parquet.write_table(pa.table(trust := agent.trust(*episode)), trial.artifacts / "trust.parquet")
     figures = {"transitions": len(episode[0]), "effective_context": 1 / (trust["weight"] ** 2).sum()}
     trial.log(0, {SCORE: agent.card.validation_score, **figures})  # the score is that of its training

@@ -34,11 +34,14 @@ class Config(heliostat.Config, ElmoConfig):
     zero_stage: int = Field(
         0, ge=0, le=2, description="DeepSpeed's, for a mixed or fp32 encoder. Above 0, resume on as many workers."
     )
-    tagger: heliostat.Model | None = Field(
-        None, description="A saved model, such as run:RUN_ID/model, to apply to predict or test_data without training."
+    saved: heliostat.Model | None = Field(
+        None, description="A saved tagger, such as run:RUN_ID/model, to label data or score test_data without training."
     )
-    predict: heliostat.Data | None = Field(None, description="Texts or features for the tagger to label.")
     top_k: int = Field(5, ge=1, le=1000, description="Labels predicted for each row.")
+
+    @property
+    def has_own_data(self) -> bool:
+        return self.data != PHENOTYPES
 
 
 SMOKE = {
@@ -54,7 +57,7 @@ PAPER = {
     "model": "google-bert/bert-base-uncased",
     "steps": 470_000,
     "batch_size": 128,
-    "warm_up_share": 0.02,
+    "warmup_share": 0.02,
     "dropout": 0.65,
     "head": {"start": "xavier", "bias": False},
     "encoder": {"frozen_share": 0.0, "lr": 5e-5, "max_tokens": 128, "fp8": True, "inner_dropout": True},
@@ -66,33 +69,30 @@ PAPER = {
 
 
 def check(config: Config) -> None:
-    if config.data.startswith("builtin:") and config.data != PHENOTYPES:
-        raise ValueError(f"data: the only built-in data is {PHENOTYPES}, not {config.data}.")
     for name in "validation", "test":
         if getattr(config, f"{name}_labels") and not getattr(config, f"{name}_data"):
             raise ValueError(f"{name}_labels needs {name}_data.")
     if config.zero_stage and config.encoder.precision == "bf16":
         raise ValueError("ZeRO keeps fp32 master weights, so zero_stage needs encoder.precision=mixed or fp32.")
-    if config.predict and not config.tagger:
-        raise ValueError("predict needs a trained model: pass tagger=run:RUN_ID/model.")
-    if config.tagger and not (config.predict or config.test_data):
-        raise ValueError("tagger needs rows to work on: pass predict=FILE or test_data=FILE.")
-    if config.tagger and (config.data != PHENOTYPES or config.labels or config.label_names or config.validation_data):
+    if config.saved and not (config.has_own_data or config.test_data):
+        raise ValueError("saved needs rows to work on: pass data=FILE to label them, or test_data=FILE to be scored.")
+    if config.saved and (config.labels or config.label_names or config.validation_data):
         raise ValueError(
-            "A tagger is not trained further, so it takes no data, labels, label_names or validation_data."
+            "A saved tagger is not trained further, so it takes no labels, label_names or validation_data."
         )
 
 
 def estimate(config: Config, workers: int) -> dict[str, Any]:
     from heliostat_algorithms.elmo.memory import report
 
-    return {} if config.tagger else report(config, *read_inputs(config, "meta"), workers)
+    return {} if config.saved else report(config, *read_inputs(config, "meta"), workers)
 
 
 @heliostat.job(
     objective="validation/precision_at_1",
     mode="max",
     presets={"smoke": SMOKE, "default": {}, "paper": PAPER},
+    builtins={"data": [PHENOTYPES], "model": ["builtin:tiny"]},
     distributed=True,
     cpus=2,
     gpus="auto",
@@ -101,8 +101,8 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     input_errors=InputError,
 )
 def elmo(config: Config, trial: heliostat.Trial) -> None:
-    if config.tagger:
-        apply(config, trial, Path(config.tagger))
+    if config.saved:
+        apply(config, trial, Path(config.saved))
     else:
         train(config, trial)
 
@@ -141,7 +141,7 @@ def apply(config: Config, trial: heliostat.Trial, folder: Path) -> None:
     from heliostat_algorithms.elmo.workers import Workers
 
     workers = Workers(trial.rank, trial.world_size)
-    trial.log(0, Description.read(folder).validation)
+    trial.log(0, Description.load(folder).validation)
     if config.test_data:
         tagger = Tagger.load(folder, trial.device, workers)
         test = read_test(tagger, reader(config), config.test_data, config.test_labels, config.test_filter)
@@ -150,11 +150,11 @@ def apply(config: Config, trial: heliostat.Trial, folder: Path) -> None:
         if trial.rank == 0:
             trial.summarize(results.write(tagger, {"test": {"": scored}}, trial.artifacts))
         del tagger  # the actor below loads its own
-    if config.predict:
+    if config.has_own_data:
         from heliostat_algorithms.elmo.ray_data import predict_share
 
         trial.connect_ray()
-        places = config.predict, folder, trial.artifacts / "predictions"
+        places = config.data, folder, trial.artifacts / "predictions"
         rows = predict_share(reader(config), *places, top_k=config.top_k, workers=workers, device=trial.device)
         trial.log(0, {"predicted_rows": workers.total(rows, trial.device)})
 

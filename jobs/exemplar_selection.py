@@ -8,7 +8,7 @@ from pydantic import Field, SecretStr, model_validator
 
 import heliostat
 from heliostat_algorithms.common.errors import InputError
-from heliostat_algorithms.common.llm.config import ClientConfig, Endpoint, ModelSpec, by_name, portable
+from heliostat_algorithms.common.llm.config import ClientConfig, Endpoint, ModelSpec, by_name
 from heliostat_algorithms.exemplar_selection.config import SelectionConfig
 
 if TYPE_CHECKING:
@@ -29,14 +29,14 @@ class Config(heliostat.Config, SelectionConfig):
         "sentence-transformers/all-MiniLM-L6-v2", description=f"A sentence encoder, or {TFIDF} for no download."
     )
     recorded: heliostat.Data | None = Field(None, description="A table of recorded answers, in place of any model.")
-    prompt: heliostat.Data | None = Field(None, description="A saved prompt, such as run:RUN_ID/prompt, to apply.")
+    saved: heliostat.Model | None = Field(None, description="A saved prompt, such as run:RUN_ID/prompt, to apply.")
     api_key: SecretStr | None = Field(None, description="The key of the saved prompt's endpoint, as env:VARIABLE.")
     llm: ClientConfig = ClientConfig()
 
     @model_validator(mode="before")
     @classmethod
     def _download_only_what_is_used(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if values.get("recorded") or values.get("prompt") or values.get("data") == BANDIT:
+        if values.get("recorded") or values.get("saved") or values.get("data") == BANDIT:
             return {"model": None, "embedder": TFIDF, "baselines": ["random_set", "random_search"], **values}
         return {"model": None, **values} if values.get("endpoint") else values
 
@@ -69,33 +69,27 @@ PAPER = {
 
 
 def check(config: Config) -> None:
-    if sum(map(bool, [config.model, config.endpoint, config.recorded, config.prompt, config.data == BANDIT])) != 1:
-        raise ValueError(f"Give one of: model, endpoint, recorded, prompt and data={BANDIT}.")
-    known = {"data": (INTENTS, BANDIT), "test_data": (), "model": (SIMULATED,), "embedder": (TFIDF,)}
-    for name, builtins in known.items():
-        if (value := getattr(config, name) or "").startswith("builtin:") and value not in builtins:
-            raise ValueError(f"{name}: there is no {value}. Built in: {', '.join(builtins) or 'nothing'}.")
+    if sum(map(bool, [config.model, config.endpoint, config.recorded, config.saved, config.data == BANDIT])) != 1:
+        raise ValueError(f"Give one of: model, endpoint, recorded, saved and data={BANDIT}.")
     if config.model == SIMULATED and config.data != INTENTS:
         raise ValueError("A simulated model would say nothing about your data. Name a model or an endpoint.")
     if config.model == SIMULATED and config.scoring.scorer not in ("auto", "label"):
         raise ValueError("scoring.scorer: the simulated model only chooses labels.")
-    if config.data.startswith("builtin:") and (config.recorded or config.prompt or config.test_data):
-        raise ValueError("data: recorded, prompt and test_data need a file of your examples.")
-    if config.api_key and not config.prompt:
+    if config.data.startswith("builtin:") and (config.recorded or config.saved or config.test_data):
+        raise ValueError("data: recorded, saved and test_data need a file of your examples.")
+    if config.api_key and not config.saved:
         raise ValueError("api_key is for a saved prompt. An endpoint takes its key as endpoint.api_key.")
 
 
 def estimate(config: Config, workers: int) -> dict[str, Any]:
-    from heliostat_algorithms.common.llm.calls import Estimate, Prices
+    from heliostat_algorithms.common.llm.calls import Prices
     from heliostat_algorithms.exemplar_selection import selection
     from heliostat_algorithms.exemplar_selection.prompt import FewShotPrompt
 
     if config.recorded or config.data == BANDIT or config.model == SIMULATED:
         return {"calls": 0, "model": "recorded" if config.recorded else "simulated"}
-    if config.prompt:
-        saved, items = FewShotPrompt.load(config.prompt), read(config.data, config, labelled=False)
-        requests = (each for item in items for each in saved.task.requests(saved.sets[0], item.input, voting=True))
-        total = sum((Estimate.of(each, Prices.stated_by(saved.model)) for each in requests), Estimate())
+    if config.saved:
+        total = FewShotPrompt.load(config.saved).estimate(read(config.data, config, labelled=False))
     else:
         total = selection.estimate(config, *split_and_task(config, seed=0), Prices.stated_by(config.named_model[1]))
     return total.figures(config.llm.max_dollars)
@@ -105,6 +99,7 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     objective="validation/score",
     mode="max",
     presets={"smoke": SMOKE, "default": {}, "paper": PAPER},
+    builtins={"data": [INTENTS, BANDIT], "model": [SIMULATED], "embedder": [TFIDF]},
     budget="calls",
     cpus=2,
     check=check,
@@ -118,7 +113,7 @@ def exemplar_selection(config: Config, trial: heliostat.Trial) -> None:
         compare_rules(config, trial)
         return
     with Client(config.llm, cache=trial.cache, device=trial.device).reporting_to(trial.artifacts) as client:
-        (apply_saved if config.prompt else select_and_save)(config, trial, client)
+        (apply_saved if config.saved else select_and_save)(config, trial, client)
 
 
 def select_and_save(config: Config, trial: heliostat.Trial, client: "Client") -> None:
@@ -131,36 +126,16 @@ def select_and_save(config: Config, trial: heliostat.Trial, client: "Client") ->
     progress.finish(selected.metrics())
     trial.summarize(selected.table())
     if not config.recorded and config.model != SIMULATED:
-        FewShotPrompt(
-            name=problem.name,
-            model=config.named_model[1],
-            validation=selected.validation[0],
-            task=problem.task,
-            sets=selected.sets,
-            offsets=selected.offsets,
-            per_query=config.per_query,
-            embedder=portable(config.embedder),
-            corpus=[
-                each.input for each in problem.split.pool if config.per_query != "static" and config.embedder == TFIDF
-            ],
-        ).save(trial.artifacts / "prompt")
+        prompt = FewShotPrompt.of(config, problem, selected, config.named_model[1], config.embedder)
+        prompt.save(trial.artifacts / "prompt")
     figures.draw_selection(selected, trial.artifacts / "selection.png")
 
 
 def apply_saved(config: Config, trial: heliostat.Trial, client: "Client") -> None:
-    from heliostat_algorithms.common.llm.records import write_json_lines
     from heliostat_algorithms.exemplar_selection.prompt import FewShotPrompt
 
-    saved, items = FewShotPrompt.load(str(config.prompt), config.api_key), read(config.data, config, labelled=False)
-    answered = list(zip(items, saved.apply([item.input for item in items], client), strict=True))
-    rows = [{"id": item.id, "input": item.input, "prediction": answer} for item, answer in answered]
-    write_json_lines(trial.artifacts / "predictions.jsonl", rows)
-    results: dict[str, float] = {"items": len(items), "failed": sum(answer is None for _, answer in answered)}
-    if results["failed"] == len(items):
-        raise InputError(f"{saved.name} gave no answer.")
-    scorer = saved.task.scorer()
-    if scores := [scorer(answer, item.target) for item, answer in answered if item.target and answer is not None]:
-        results["score"] = sum(scores) / len(scores)
+    saved, items = FewShotPrompt.load(str(config.saved), config.api_key), read(config.data, config, labelled=False)
+    results = saved.answer(items, client, trial.artifacts / "predictions.jsonl")
     metrics = {f"selected/test/{name}": value for name, value in results.items()} | client.totals()
     trial.log(0, metrics | {"validation/score": math.nan if saved.validation is None else saved.validation})
     trial.summarize([{"model": saved.name, **results}])

@@ -29,9 +29,7 @@ class Config(heliostat.Config, GFlowNetSettings):
     rewards: heliostat.Data | None = Field(None, description="With edges: a table of state, and reward or log_reward.")
     undirected: bool = Field(False, description="Each row of edges goes both ways.")
     data: heliostat.Data | None = Field(None, description="Logged walks to learn from too: a table of eps_id, t, obs.")
-    sampler: heliostat.Data | None = Field(
-        None, description="A saved sampler, such as run:RUN_ID/sampler, to draw from."
-    )
+    saved: heliostat.Model | None = Field(None, description="A saved sampler, such as run:RUN_ID/model, to draw from.")
     steps: int = Field(4000, ge=1, description="Updates, rounded up to whole iterations.")
     samples: int = Field(
         10_000, ge=1, le=10**6, description="Objects to draw, and walks to judge an unlisted space by."
@@ -84,11 +82,11 @@ def gflownet(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.gflownet.sampler import Sampler
     from heliostat_algorithms.gflownet.spaces import make_space
 
-    if not config.sampler:
+    if not config.saved:
         train(config, trial)
         return
     is_users = ":" in config.env or "log_reward" in config.env_args
-    finish(Sampler.load(config.sampler, make_space(config.env, config.env_args) if is_users else None), config, trial)
+    finish(Sampler.load(config.saved, make_space(config.env, config.env_args) if is_users else None), config, trial)
 
 
 def train(config: Config, trial: heliostat.Trial) -> None:
@@ -119,7 +117,7 @@ def train(config: Config, trial: heliostat.Trial) -> None:
         trial.summarize([{"diverged": "The walks grew too long, or the flow overflowed. Raise penalty, or lower lr."}])
         return
     card = Card(env=env, env_args=env_args, settings=problem.settings, longest=config.max_episode_steps)
-    (sampler := Sampler(card, problem, network)).save(trial.artifacts / "sampler")
+    (sampler := Sampler(card, problem, network)).save(trial.artifacts / "model")
     finish(sampler, config, trial, agent.step)
 
 
@@ -134,9 +132,7 @@ def finish(sampler: "Sampler", config: Config, trial: heliostat.Trial, updates: 
     (figures, law), yardsticks = evaluation.measure(sampler.network), evaluation.yardsticks(updates * config.metropolis)
     trial.log(updates, yardsticks | {f"evaluation/{name}": value for name, value in figures.items() if not updates})
     others = [{"sampler": name.partition("/")[0], name.partition("/")[2]: value} for name, value in yardsticks.items()]
-    trial.summarize(
-        [dict.fromkeys(["sampler", *figures], "") | row for row in [{"sampler": "ours", **figures}, *others]]
-    )
+    trial.summarize([{"sampler": "ours", **figures}, *others])
     if math.isfinite(figures["error"]):
         drawn = pa.Table.from_pylist(sampler.draw(config.samples, trial.seed))
         parquet.write_table(drawn, trial.artifacts / "samples.parquet")

@@ -19,7 +19,7 @@ MESH_POINTS = 2048
 class Config(heliostat.Config, InfoConsConfig):
     data: heliostat.Data = Field(SHAPES, description=f"Clouds or meshes: a file, a folder, an archive, or {PLANTED}.")
     weights: heliostat.Data | None = Field(None, description="The classifier's state dict: .safetensors, .pt or .pth.")
-    saved: heliostat.Data | None = Field(
+    saved: heliostat.Model | None = Field(
         None, description="A saved explainer, such as run:RUN_ID/model, to apply to data without training."
     )
 
@@ -48,8 +48,6 @@ PAPER = {
 
 
 def check(config: Config) -> None:
-    if config.data.startswith("builtin:") and config.data not in (SHAPES, PLANTED):
-        raise ValueError(f"data: the built-in sets are {SHAPES} and {PLANTED}, not {config.data}.")
     if config.saved and config.weights:
         raise ValueError("saved holds the classifier's weights too, so leave out weights.")
 
@@ -58,6 +56,7 @@ def check(config: Config) -> None:
     objective="validation/kept_probability",
     mode="min",
     presets={"smoke": SMOKE, "default": {}, "paper": PAPER},
+    builtins={"data": [SHAPES, PLANTED]},
     gpus="auto",
     check=check,
     input_errors=InputError,
@@ -78,7 +77,7 @@ def infocons(config: Config, trial: heliostat.Trial) -> None:
     report.draw_deletion(config, outcome, trial.artifacts / "deletion.png")
     chosen = outcome.to_explain[: 6 if config.explain is None else config.explain]
     report.write_explanations((outcome.explainer.explain(cloud, config.levels) for cloud in chosen), trial.artifacts)
-    outcome.explainer.write(trial.artifacts / "model")
+    outcome.explainer.save(trial.artifacts / "model")
     if outcome.tuned:
         save_weights(outcome.tuned["guided"][0].module, trial.artifacts / "augmented_classifier.safetensors")
 
@@ -100,7 +99,7 @@ def apply_saved(folder: str, clouds: list["Cloud"], config: Config, trial: helio
     from heliostat_algorithms.infocons.report import write_explanations
 
     module = None if config.model in BUILT_IN_MODELS else build_classifier(config, 0)
-    explainer = Explainer.read(folder, module, trial.device)
+    explainer = Explainer.load(folder, module, trial.device)
     explanations = (explainer.explain(cloud, config.levels) for cloud in clouds[: config.explain])
     rows = write_explanations(explanations, trial.artifacts)
     trial.summarize(rows[:20])

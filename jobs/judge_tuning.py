@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Judge tuning: find the language-model judges that agree best with people for their cost, and apply one."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -31,14 +30,14 @@ class Config(heliostat.Config, JudgeTuningConfig):
         {}, description="Models behind an API, as endpoints.NAME.base_url, .model, .api_key, .price_in, .price_out."
     )
     verdicts: heliostat.Data | None = Field(None, description="A table of recorded verdicts, in place of any model.")
-    judge: heliostat.Data | None = Field(None, description="A saved judge, such as run:RUN_ID/judge, to apply to data.")
+    saved: heliostat.Model | None = Field(None, description="A saved judge, such as run:RUN_ID/judge, to apply.")
     api_key: SecretStr | None = Field(None, description="The key of the saved judge's endpoint, as env:VARIABLE.")
     llm: ClientConfig = ClientConfig()
 
     @model_validator(mode="before")
     @classmethod
     def _simulate_only_by_default(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return {"models": [], **values} if any(map(values.get, ("endpoints", "verdicts", "judge"))) else values
+        return {"models": [], **values} if any(map(values.get, ("endpoints", "verdicts", "saved"))) else values
 
 
 SMOKE = {"max_pairs": 60, "space": {"temperature": [0], "own_answer": [False], "explanation": [False]}}
@@ -60,16 +59,13 @@ PAPER = {
 
 
 def check(config: Config) -> None:
-    if sum(map(bool, [config.models or config.endpoints, config.verdicts, config.judge])) != 1:
-        raise ValueError("Give one of: models or endpoints to tune, verdicts to replay, or a judge to apply.")
-    if any(model.startswith("builtin:") for model in config.models):
-        if config.models != [SIMULATED] or config.endpoints:
-            raise ValueError(f"models: the only built-in is {SIMULATED}, and it cannot be mixed with real models.")
-        if config.data != GENERATED:
-            raise ValueError("Simulated judges would say nothing about your data. Name models, endpoints or verdicts.")
-    if config.data.startswith("builtin:") and config.data != GENERATED:
-        raise ValueError(f"data: the only built-in pairs are {GENERATED}, not {config.data}.")
-    if config.api_key and not config.judge:
+    if sum(map(bool, [config.models or config.endpoints, config.verdicts, config.saved])) != 1:
+        raise ValueError("Give one of: models or endpoints to tune, verdicts to replay, or saved to apply a judge.")
+    if SIMULATED in config.models and (len(config.models) > 1 or config.endpoints):
+        raise ValueError(f"models: {SIMULATED} cannot be mixed with real models.")
+    if SIMULATED in config.models and config.data != GENERATED:
+        raise ValueError("Simulated judges would say nothing about your data. Name models, endpoints or verdicts.")
+    if config.api_key and not config.saved:
         raise ValueError("api_key is for a saved judge. An endpoint takes its key as endpoints.NAME.api_key.")
 
 
@@ -81,8 +77,8 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     if config.verdicts or config.models == [SIMULATED]:
         return {"calls": 0, "judges": "recorded" if config.verdicts else "simulated"}
     pairs = read(config)
-    if config.judge:
-        return (Judge.load(config.judge).estimate(pairs) * len(pairs)).figures(config.llm.max_dollars)
+    if config.saved:
+        return (Judge.load(config.saved).estimate(pairs) * len(pairs)).figures(config.llm.max_dollars)
     judges = candidates(by_name(config.models, config.endpoints), config)
     validation, test = split(pairs, config.test_share, config.max_pairs, seed=0)
     total = search.estimate(judges, validation, len(test), config)
@@ -93,6 +89,7 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     objective="validation/agreement",
     mode="max",
     presets={"smoke": SMOKE, "default": {}, "paper": PAPER},
+    builtins={"data": [GENERATED], "models": [SIMULATED]},
     budget="rungs",
     cpus=2,
     check=check,
@@ -103,52 +100,28 @@ def judge_tuning(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.common.llm.client import Client
 
     with Client(config.llm, cache=trial.cache, device=trial.device).reporting_to(trial.artifacts) as client:
-        (apply_saved if config.judge else tune_and_save)(config, trial, client, read(config))
+        (apply_saved if config.saved else tune_and_save)(config, trial, client, read(config))
 
 
 def tune_and_save(config: Config, trial: heliostat.Trial, client: "Client", pairs: list["Pair"]) -> None:
     from heliostat_algorithms.common.llm.progress import Progress
-    from heliostat_algorithms.common.llm.records import write_json_lines
-    from heliostat_algorithms.judge_tuning import figures, tuning
-    from heliostat_algorithms.judge_tuning.judge import LivePanel
+    from heliostat_algorithms.judge_tuning import report, tuning
     from heliostat_algorithms.judge_tuning.pairs import split
-    from heliostat_algorithms.judge_tuning.verdicts import verdict_rows
 
     validation, test = split(pairs, config.test_share, config.max_pairs, trial.seed)
     panel, progress = panel_of(config, pairs, client, trial.seed), Progress(trial, client)
     tuned = tuning.tune(config, panel, validation, test, pareto_of(config), trial.seed, progress)
     progress.finish(tuned.metrics)
     trial.summarize(tuned.table())
-    write_json_lines(trial.artifacts / "candidates.jsonl", tuned.candidates())
-    if isinstance(panel, LivePanel):
-        write_json_lines(trial.artifacts / "verdicts.jsonl", verdict_rows(test, tuned.chosen_verdicts))
-        folders = {"judge": tuned.chosen} | {f"front/{n}": index for n, index in enumerate(tuned.front, start=1)}
-        for folder, index in folders.items():
-            agreement = tuned.rungs[-1].scores[index]["agreement"]
-            panel.judges[index].model_copy(update={"validation": agreement}).save(trial.artifacts / folder)
-    figures.draw_front(tuned, trial.artifacts / "front.png")
+    report.write_files(tuned, panel, test, trial.artifacts)
 
 
 def apply_saved(config: Config, trial: heliostat.Trial, client: "Client", pairs: list["Pair"]) -> None:
-    from heliostat_algorithms.common.llm.records import write_json_lines
+    from heliostat_algorithms.judge_tuning import report
     from heliostat_algorithms.judge_tuning.judge import Judge
-    from heliostat_algorithms.judge_tuning.verdicts import Scorer, verdict_rows
 
-    judge = Judge.load(str(config.judge), config.api_key)
-    verdicts = judge.apply(pairs, client)
-    rows = verdict_rows(pairs, verdicts)
-    write_json_lines(trial.artifacts / "verdicts.jsonl", rows)
-    results: dict[str, float] = {
-        side or "failed": sum(row["verdict"] == side for row in rows) for side in ("A", "B", "tie", None)
-    }
-    if results["failed"] == len(pairs):
-        raise InputError(f"{judge.name} gave no verdict.")
-    metrics = {f"verdicts/{name}": count for name, count in results.items()}
-    metrics["validation/agreement"] = math.nan if judge.validation is None else judge.validation
-    if labelled := [row for row, pair in enumerate(pairs) if not math.isnan(pair.label)]:
-        scores = Scorer([pairs[row] for row in labelled]).with_interval(verdicts.at(labelled))
-        metrics |= {f"test/{name}": value for name, value in scores.items()}
-        results["agreement"] = scores["agreement"]
+    judge = Judge.load(str(config.saved), config.api_key)
+    metrics, results = report.judge_pairs(judge, pairs, client, trial.artifacts)
     trial.log(0, metrics | client.totals())
     trial.summarize([{"judge": f"{judge.name}: {judge.design}", **results}])
 

@@ -36,8 +36,6 @@ PAPER = {"size_factor": 30, "generated": {"rows": 2_000_000, "clusters": 1200}}
 
 
 def check(config: Config) -> None:
-    if config.data and config.data.startswith("builtin:"):
-        raise ValueError("data: there is no built-in set. Leave it out for generated rows.")
     if not config.data and (config.stream or config.saved or config.columns or config.ignore or config.id_column):
         raise ValueError("stream, saved, columns, ignore and id_column need data.")
     if config.stream and config.method == "gonzalez":
@@ -63,7 +61,7 @@ def kcenter(config: Config, trial: heliostat.Trial) -> None:
     if config.stream:
         trial.connect_ray()
     if config.saved:
-        centres = Centres.read(config.saved)
+        centres = Centres.load(config.saved)
         as_picked = {"metric": centres.card.metric, "columns": config.columns or centres.card.columns}
         points, _ = read_points(config.model_copy(update=as_picked))
         radius, _ = centres.assign(points, trial.artifacts / "assignments.parquet", device)
@@ -71,8 +69,7 @@ def kcenter(config: Config, trial: heliostat.Trial) -> None:
         return
     points, card = read_points(config)
     kept = find_rows(points, read_table(config.keep, ["id"])["id"].to_pylist()) if config.keep else None
-    rows = Comparison(config, points, card, trial.artifacts, trial, trial.seed, kept, device).run()
-    trial.summarize([dict.fromkeys(rows[0], "") | row for row in rows])
+    trial.summarize(Comparison(config, points, card, trial.artifacts, trial, trial.seed, kept, device).run())
 
 
 def read_points(config: Config) -> tuple["Points", "Card"]:
@@ -103,15 +100,14 @@ def stream_points(source: str, config: Config) -> tuple["Points", "Layout"]:
     import pyarrow as pa
 
     from heliostat.data import stream_table
-    from heliostat_algorithms.common.ray_data import task_options
     from heliostat_algorithms.kcenter.ray_data import Streamed
     from heliostat_algorithms.kcenter.sources import Layout
 
-    schema = stream_table(source, **task_options(1)).schema().base_schema
+    schema = stream_table(source, tasks=1).schema().base_schema
     layout = Layout.find(schema, config.columns, config.ignore, config.id_column, config.metric)
     # A stream takes its types from its first rows, whose numbers may only happen to be whole.
     types = {name: float if pa.types.is_integer(schema.field(name).type) else None for name in layout.vectors}
-    dataset = stream_table(source, types | ({layout.id: None} if layout.id else {}), **task_options(config.tasks))
+    dataset = stream_table(source, types | ({layout.id: None} if layout.id else {}), tasks=config.tasks)
     return Streamed(dataset, layout.to_block, config.tasks), layout
 
 

@@ -30,7 +30,7 @@ class Config(heliostat.Config, LinearQSettings, AgentConfig):
     steps: int = Field(200_000, ge=0, description="Transitions.")
     envs: int = Field(1, ge=1, description="Environments over all runners. The theory covers one.")
     rollout: int = Field(32, ge=1, description="Steps of each between two updates of the behaviour policy.")
-    agent: heliostat.Model | None = Field(None, description="Start from a saved agent. With steps=0, only evaluate it.")
+    saved: heliostat.Model | None = Field(None, description="An agent to start from. With steps=0, only evaluate it.")
 
 
 MOUNTAIN_CAR = {
@@ -61,7 +61,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def check(config: Config) -> None:
-    if config.engine == "compiled" and not ((config.mdp or config.env in FINITE) and config.steps and not config.agent):
+    if config.engine == "compiled" and not ((config.mdp or config.env in FINITE) and config.steps and not config.saved):
         raise ValueError("engine=compiled needs a finite MDP, steps above 0, and no saved agent.")
     if config.envs % (config.runners or 1):
         raise ValueError(f"envs={config.envs} does not divide among runners={config.runners}.")
@@ -117,7 +117,7 @@ def on_rllib(config: Config, mdp: "FiniteMdp | None", trial: heliostat.Trial) ->
 
     rllib = LinearQConfig().following(config, config.envs)
     rllib.env_runners(rollout_fragment_length=config.rollout).evaluation(evaluation_config={"explore": False})
-    with Agent(trial, rllib.finite_mdp(mdp) if mdp else rllib, config.agent) as agent:
+    with Agent(trial, rllib.finite_mdp(mdp) if mdp else rllib, config.saved) as agent:
         module = agent.algorithm.get_module()
         exactly = (lambda: mdp.scores(module.weights.online, module.rule)) if mdp else None
         if agent.train(config.steps, evaluations=config.evaluations, evaluate=exactly):

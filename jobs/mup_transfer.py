@@ -47,7 +47,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "lr": ",".join(f"{rate / 100}" for rate in range(1, 31)),
         "batch_size": 128,
         "steps": 300 * 358,  # epochs of the 45,904 rows that are not held out
-        "validations": 30,
+        "evaluations": 30,
     },
 }
 

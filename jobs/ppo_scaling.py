@@ -29,7 +29,7 @@ class Config(heliostat.Config, PPOSettings, AgentConfig):
         102_400, ge=0, description="Env steps. The rate falls to zero over them, unless decay_steps is set."
     )
     module: str | None = Field(None, description="Your RLModule class with a value function, as module:attribute.")
-    agent: heliostat.Model | None = Field(None, description="Start from a saved agent. With steps=0, only evaluate it.")
+    saved: heliostat.Model | None = Field(None, description="An agent to start from. With steps=0, only evaluate it.")
     reference_scores: dict[str, tuple[float, float]] = Field(
         {}, description="For a sweep over several envs: each one's [random, reference] returns."
     )
@@ -138,7 +138,7 @@ def ppo_scaling(config: Config, trial: heliostat.Trial) -> None:
     rllib.env_runners(rollout_fragment_length=config.rollout)
     if config.module:
         rllib.rl_module(rl_module_spec=RLModuleSpec(module_class=resolve("module", config.module)))
-    with Agent(trial, rllib, config.agent) as agent:
+    with Agent(trial, rllib, config.saved) as agent:
         if agent.train(config.steps, evaluations=config.evaluations):
             agent.save()
 

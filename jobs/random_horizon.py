@@ -29,14 +29,14 @@ class Config(heliostat.Config, RandomHorizonSettings, AgentConfig):
     max_episode_steps: int = Field(300_000, ge=1, description="An episode this long counts as truncated.")
     steps: int = Field(100, ge=0, description="Iterations.")
     stock_ppo: bool = Field(False, description="Train RLlib's own PPO, with its defaults, as a baseline.")
-    agent: heliostat.Model | None = Field(None, description="Start from a saved agent. With steps=0, only evaluate it.")
+    saved: heliostat.Model | None = Field(None, description="An agent to start from. With steps=0, only evaluate it.")
 
 
 DOUBLE_WELL = {"env": "double_well", "deterministic": True, "network": "knots", "hidden": 15, "episodes": 50, "lr": 0.3}
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": DOUBLE_WELL | {"steps": 4, "episodes": 8, "evaluations": 2, "evaluation_episodes": 4},
-    "default": {"network": "linear", "standardize": True, "max_mean_length": 60_000},
-    "gym": {"env": "Acrobot-v1", "env_args": {"max_episode_steps": -1}, "standardize": True, "lr": 0.01},
+    "default": {"network": "linear", "standardise": True, "max_mean_length": 60_000},
+    "gym": {"env": "Acrobot-v1", "env_args": {"max_episode_steps": -1}, "standardise": True, "lr": 0.01},
     "double_well": DOUBLE_WELL | {"steps": 150},
     "paper": {
         **{"env": "double_well", "env_args": {"dimension": 20}, "deterministic": True, "estimator": "state_space"},
@@ -78,7 +78,7 @@ def random_horizon(config: Config, trial: heliostat.Trial) -> None:
     from heliostat.rllib import Agent
 
     is_one_well = config.env == "double_well" and config.env_args.get("dimension", 1) == 1
-    with Agent(trial, rllib_config(config), config.agent) as agent:
+    with Agent(trial, rllib_config(config), config.saved) as agent:
         if is_one_well and config.deterministic and not config.stock_ppo:
             has_ended_well = train_beside_the_oracle(agent, config, trial)
         else:

@@ -22,7 +22,7 @@ SIMULATED = "builtin:simulated"
 
 
 class SavedJudge(heliostat.Config):
-    path: heliostat.Data
+    path: heliostat.Model
     api_key: SecretStr | None = None
 
 
@@ -61,8 +61,8 @@ PAPER = {
 
 
 def check(config: Config) -> None:
-    if (config.data or "").startswith("builtin:") and (config.data != SIMULATED or config.is_live):
-        raise ValueError(f"data: only {SIMULATED} is built in, and it brings its own judges.")
+    if config.data == SIMULATED and config.is_live:
+        raise ValueError(f"data: {SIMULATED} brings its own judges.")
     if not (config.data or config.is_live):
         raise ValueError("Give data, or name a judge in models, endpoints, saved or functions.")
     if config.data == SIMULATED and config.items:
@@ -79,9 +79,8 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
 
     if not config.is_live:
         return {"calls": 0, "judges": "simulated" if config.data == SIMULATED else "from the data"}
-    figures = live.estimate(exhibits_of(config), list(live_judges(config).values()), config).figures(
-        config.llm.max_dollars
-    )
+    most = live.estimate(exhibits_of(config), list(live_judges(config).values()), config)
+    figures = most.figures(config.llm.max_dollars)
     return {name if name == "cap" else f"most {name}": value for name, value in figures.items()}
 
 
@@ -89,6 +88,7 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     objective="certified_share",
     mode="max",
     presets={"smoke": SMOKE, "default": {}, "paper": PAPER},
+    builtins={"data": [SIMULATED]},
     budget="queries",
     check=check,
     estimate=estimate,

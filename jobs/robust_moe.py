@@ -19,7 +19,7 @@ class Config(heliostat.Config, RobustMoEConfig):
     data: heliostat.Data = Field(DIGITS, description="Class folders, IDX, CIFAR batches, .npz, Parquet, or an archive.")
     allow_pickle: bool = Field(False, description="Read CIFAR's Python batches, from which only arrays are loaded.")
     weights: heliostat.Data | None = Field(None, description="A trained mixture's state dict, to audit and start from.")
-    saved: heliostat.Data | None = Field(
+    saved: heliostat.Model | None = Field(
         None, description="Saved mixtures, such as run:RUN_ID/model, to apply to data without training."
     )
     use: Literal["robust", "standard", "dual", "joint"] = Field(
@@ -51,8 +51,6 @@ PAPER = {
 
 
 def check(config: Config) -> None:
-    if config.data.startswith("builtin:") and config.data != DIGITS:
-        raise ValueError(f"data: the only built-in set is {DIGITS}, not {config.data}.")
     if config.saved and config.weights:
         raise ValueError("Pass saved to apply a run's models, or weights to train from one, but not both.")
     if not (config.steps or config.weights or config.model or config.saved):
@@ -63,6 +61,7 @@ def check(config: Config) -> None:
     objective="validation/robust_accuracy",
     mode="max",
     presets={"smoke": SMOKE, "default": {}, "paper": PAPER},
+    builtins={"data": [DIGITS]},
     gpus="auto",
     check=check,
     input_errors=InputError,
@@ -70,7 +69,7 @@ def check(config: Config) -> None:
 def robust_moe(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.robust_moe import report
     from heliostat_algorithms.robust_moe.experiment import Experiment
-    from heliostat_algorithms.robust_moe.saving import write_models
+    from heliostat_algorithms.robust_moe.saving import save_models
 
     if config.saved:
         apply_saved(config.saved, config, trial)
@@ -81,7 +80,7 @@ def robust_moe(config: Config, trial: heliostat.Trial) -> None:
     trial.summarize(report.table(outcome.audits))
     report.draw(config, outcome.audits, trial.artifacts / "audit.png")
     report.write_predictions(experiment.test, outcome.robust, outcome.classes, trial.artifacts / "predictions.parquet")
-    write_models(config, outcome, images, trial.artifacts / "model")
+    save_models(config, outcome, images, trial.artifacts / "model")
 
 
 def read_data(config: Config, size: int | None) -> "Images":
@@ -91,10 +90,7 @@ def read_data(config: Config, size: int | None) -> "Images":
     from heliostat_algorithms.common.named_files import named_files
 
     if config.data == DIGITS:
-        from sklearn.datasets import load_digits
-
-        digits = load_digits()
-        return Images.of(digits.images / 16, digits.target, False, size, DIGITS)
+        return Images.digits(size)
     return read_images(named_files(list_files(config.data)), size, allow_pickle=config.allow_pickle)
 
 
@@ -106,10 +102,10 @@ def apply_saved(folder: str, config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.robust_moe.measuring import Bench
     from heliostat_algorithms.robust_moe.saving import Saved
 
-    saved = Saved.read(folder, config)
+    saved = Saved.load(folder, config)
     _, height, width = saved.card.shape
     images = read_data(config, height if height == width else None)
-    targets, model = saved.targets(images), saved.load(config.use, config.dual.alpha, config.dual.mix).to(trial.device)
+    targets, model = saved.targets(images), saved.model(config.use, config.dual.alpha, config.dual.mix).to(trial.device)
     everything = Bench(config, images, np.arange(len(images.pixels)), trial.device)
     report.write_predictions(everything, model, saved.card.classes, trial.artifacts / "predictions.parquet")
     metrics = {"validation/robust_accuracy": saved.card.validation_accuracy}  # that of its training

@@ -26,7 +26,7 @@ class Config(heliostat.Config, SkipGPTConfig):
     choice: list[heliostat.Data] = Field([], description="Files of multiple-choice questions, as [a,b].")
     choice_labels: heliostat.Data | None = Field(None, description="Answers, for a file that has none (PIQA).")
     questions: int = Field(200, ge=1, description="Most questions scored from each file.")
-    routers: heliostat.Data | None = Field(
+    saved: heliostat.Model | None = Field(
         None, description="A saved model, such as run:RUN_ID/model, to use in place of stage 1."
     )
     deepspeed: heliostat.DeepSpeedConfig = heliostat.DeepSpeedConfig()
@@ -89,15 +89,13 @@ def stated_architecture(model: str) -> str | None:
 def check(config: Config) -> None:
     if architecture := stated_architecture(config.model):
         check_architecture(architecture)
-    for name, text in ("data", config.data), ("test_data", config.test_data):
-        if text and text.startswith("builtin:") and text != REFERENCE_TEXT:
-            raise ValueError(f"{name}: the only built-in text is {REFERENCE_TEXT}, not {text}.")
 
 
 @heliostat.job(
     objective="validation/perplexity",
     mode="min",
     presets={"smoke": SMOKE, "default": {}, "paper": PAPER},
+    builtins={"model": ["builtin:tiny", "builtin:tiny-*"], "data": [REFERENCE_TEXT], "test_data": [REFERENCE_TEXT]},
     distributed=True,
     cpus=2,
     gpus="auto",
@@ -130,7 +128,7 @@ def skipgpt(config: Config, trial: heliostat.Trial) -> None:
         windows,
         published=published,
         questions=read_tasks(config),
-        saved=Tuned.read(Path(config.routers)) if config.routers else None,
+        saved=Tuned.load(Path(config.saved)) if config.saved else None,
         seed=trial.seed,
         device=trial.device,
         dtype=torch.bfloat16 if config.deepspeed.precision == "bf16" else torch.float32,
@@ -142,7 +140,7 @@ def skipgpt(config: Config, trial: heliostat.Trial) -> None:
         trial.summarize(results.table(outcome.rows))
         tokens = [tokenizer.decode([token]) for token in windows.test[0].tolist()]
         figures.draw_skip_map(outcome.test.gates, tokens, trial.artifacts / "skip_map.png")
-        outcome.tuned.write(trial.artifacts / "model")
+        outcome.tuned.save(trial.artifacts / "model")
         loader = "heliostat_algorithms.skipgpt.saving:load_text_generator"
         trial.log_model("model", loader=loader, params={"max_new_tokens": 32})
 

@@ -2,8 +2,6 @@
 """UCDM: from unlabelled images and the class names that matter, a classifier that answers one of them or "other"."""
 
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
@@ -28,7 +26,7 @@ class Config(heliostat.Config, UCDMConfig):
         None, description="A diffusers pipeline, or run:RUN_ID/generator. Default: train a stand-in on labelled data."
     )
     pairs: heliostat.Data | None = Field(None, description="Ready-made pairs, such as run:RUN_ID/pairs.npz.")
-    classifier: heliostat.Data | None = Field(None, description="A saved one, such as run:RUN_ID/classifier, to apply.")
+    saved: heliostat.Model | None = Field(None, description="A saved classifier, such as run:RUN_ID/model, to apply.")
 
     @field_validator("generator")
     @classmethod
@@ -56,16 +54,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def check(config: Config) -> None:
-    if config.data.startswith("builtin:") and config.data != DIGITS:
-        raise ValueError(f"data: the only built-in set is {DIGITS}, not {config.data}.")
-    if not (config.runs_protocol or config.generator or config.pairs or config.classifier):
+    if not (config.runs_protocol or config.generator or config.pairs or config.saved):
         raise ValueError("Unlabelled images need a generator or pairs. For labelled ones, pass hide_labels=true.")
     if config.runs_protocol and config.test_data:
         raise ValueError("test_data needs classes. The protocol takes its test images from data.")
 
 
 def estimate(config: Config, workers: int) -> dict[str, Any]:
-    if config.classifier or config.pairs:
+    if config.saved or config.pairs:
         return {"denoiser calls": 0}
     task = task_of(config, seed=0)
     count = len(task.folder.pixels) * len(task.classes)
@@ -76,6 +72,7 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     objective=OBJECTIVE,
     mode="max",
     presets=PRESETS,
+    builtins={"data": [DIGITS]},
     gpus="auto",
     check=check,
     estimate=estimate,
@@ -88,18 +85,17 @@ def ucdm(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.ucdm.experiment import Experiment
     from heliostat_algorithms.ucdm.figures import draw_contact_sheet
 
-    if config.classifier:
-        apply_saved(config.classifier, config, trial)
+    if config.saved:
+        apply_saved(config.saved, config, trial)
         return
     task, stages = task_of(config, trial.seed), Stages(trial, trial.seed)
     pairs = pairs_of(config, task, stages, trial)
     draw_contact_sheet(task.folder, pairs, task.classes, trial.artifacts / "contact_sheet.png")
     outcome = Experiment(config, task, pairs, stages, trial.device).run()
     pairs.save(trial.artifacts / "pairs.npz", task.folder.names or [], task.classes)
-    outcome.classifier.save(trial.artifacts / "classifier")
+    outcome.classifier.save(trial.artifacts / "model")
     parquet.write_table(outcome.labels, trial.artifacts / "labels.parquet")
-    blank = dict.fromkeys(outcome.figures["ucdm"], "")
-    trial.summarize([{"method": name, **blank, **figures} for name, figures in outcome.figures.items()])
+    trial.summarize([{"method": name, **figures} for name, figures in outcome.figures.items()])
 
 
 def read(source: str, size: int | None, *, labelled: bool) -> "Images":
@@ -110,9 +106,7 @@ def read(source: str, size: int | None, *, labelled: bool) -> "Images":
     from heliostat_algorithms.ucdm.protocol import with_ids
 
     if source == DIGITS:
-        from sklearn.datasets import load_digits
-
-        images = Images.of((digits := load_digits()).images / 16, digits.target, False, size, DIGITS)
+        images = Images.digits(size)
     else:
         images = read_images(named_files(list_files(source)), size or USUAL_SIZE, by_folder=labelled)
     return with_ids(images if labelled else replace(images, labels=None))
@@ -133,35 +127,15 @@ def task_of(config: Config, seed: int) -> "Task":
 def pairs_of(config: Config, task: "Task", stages: "Stages", trial: heliostat.Trial) -> "Pairs":
     from heliostat.data.sources import list_files
     from heliostat_algorithms.common.named_files import named_files
-    from heliostat_algorithms.ucdm.audit import audit
-    from heliostat_algorithms.ucdm.generators import CARD_FILE, StandIn, train_stand_in
-    from heliostat_algorithms.ucdm.pairs import Pairs, PartCache, generate_pairs
-    from heliostat_algorithms.ucdm.text_to_image import open_pipeline
+    from heliostat_algorithms.ucdm.pairing import pairs_for
+    from heliostat_algorithms.ucdm.pairs import Pairs
 
     if config.pairs:
         return Pairs.load(named_files(list_files(config.pairs))[0].read(), task.folder, task.classes)
-    settings, device = config.pairing, trial.device
-    opener: Any
-    if settings.tasks:
+    if config.pairing.tasks:
         trial.connect_ray()
-        device = "cuda" if settings.gpus_per_task else "cpu"
-    if config.generator and not Path(config.generator, CARD_FILE).exists():
-        digest = trial.inputs["generator"].digest
-        opener = partial(open_pipeline, config.generator, settings.prompt, settings.resolution, device, digest)
-    else:
-        if task.for_generator:
-            (stand_in := train_stand_in(task.for_generator, config.stand_in, stages, trial.device)).save(
-                trial.artifacts / "generator"
-            )
-        elif (stand_in := StandIn.load(str(config.generator))).card.shape != task.folder.pixels.shape[1:]:
-            raise InputError(
-                f"The generator makes images of {stand_in.card.shape}, not {task.folder.pixels.shape[1:]}. Set size."
-            )
-        if task.test and task.for_generator:
-            stages.measure("audit", partial(audit, stand_in, task.test, settings, trial.seed))
-        digest, opener = stand_in.digest(), partial(stand_in.cpu().to, device)
-    cache = PartCache(trial.cache, f"{digest} on {device}", settings, trial.seed)
-    return generate_pairs(opener, task.folder, task.classes, settings, trial.seed, cache)
+    generator = (config.generator, trial.inputs["generator"].digest) if config.generator else None
+    return pairs_for(config, task, generator, stages, trial.seed, trial.device, trial.artifacts, trial.cache)
 
 
 def apply_saved(folder: str, config: Config, trial: heliostat.Trial) -> None:
@@ -175,12 +149,8 @@ def apply_saved(folder: str, config: Config, trial: heliostat.Trial) -> None:
     table = classifier.predict(images.pixels).add_column(0, "id", pa.array(images.names))
     parquet.write_table(table, trial.artifacts / "predictions.parquet")
     trial.log(0, {OBJECTIVE: classifier.card.pair_accuracy, "images": len(table)})  # the first is that of its training
-    trial.summarize(
-        [
-            {"prediction": row["values"], "images": row["counts"]}
-            for row in table["prediction"].value_counts().to_pylist()
-        ]
-    )
+    counts = table["prediction"].value_counts().to_pylist()
+    trial.summarize([{"prediction": row["values"], "images": row["counts"]} for row in counts])
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ REAL = "ami33, ami49, n30 and n100; best of 4, 1 seed"
 
 def placing(training: StudyResult, **values: Any) -> Arm:
     common = {"samples": 4, "equal_time": True, "baselines": ["random", "descent", "annealing"]}
-    return Arm(values={"model": str(training.trials[0].artifact("model")), **common, **values})
+    return Arm(values={"saved": str(training.trials[0].artifact("model")), **common, **values})
 
 
 def roomy(training: StudyResult, **_: StudyResult) -> Arm:

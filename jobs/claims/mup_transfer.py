@@ -61,7 +61,7 @@ def asha_at_equal_cost(tuned: StudyResult, **_: StudyResult) -> Arm:
     """Seven rates that are cut to a third at r and 3r steps, and end at 9r, take about 16r steps."""
     rung = math.ceil((cost(tuned)["sweep"] + cost(tuned)["check"]) / cost(tuned)["wide_run"] * STEPS / 16)
     values = {"task": "train", "width": 512, "lr": rates(-9, -3), "stop_share": 9 * rung / STEPS}
-    every_rung = {"validations": STEPS // rung, "checkpoint_every": 1}
+    every_rung = {"evaluations": STEPS // rung, "checkpoint_every": 1}
     return Arm(values=values | every_rung, scheduler="asha", rung=rung, first_seed=100, max_concurrent=1)
 
 

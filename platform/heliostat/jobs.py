@@ -28,6 +28,7 @@ class Job:
     config_class: type[BaseModel]
     objectives: list[Objective]
     presets: Mapping[str, Mapping[str, Any]]
+    builtins: Mapping[str, Sequence[str]]
     budget: str | None
     distributed: bool
     workers: int
@@ -79,6 +80,7 @@ def job(
     objective: str | Objective | Sequence[str | Objective],
     mode: Mode | Sequence[Mode] = "min",
     presets: Mapping[str, Mapping[str, Any]] | None = None,
+    builtins: Mapping[str, Sequence[str]] | None = None,
     budget: str | None = None,
     distributed: bool = False,
     workers: int = 1,
@@ -95,6 +97,7 @@ def job(
         objective: The metric that ranks configs, or several, the primary one first.
         mode: Whether to minimise or maximise: one for all objectives, or one each.
         presets: Named sets of values. `default` applies when none is asked for.
+        builtins: For an input field, the `builtin:NAME` values that the function understands. `*` matches any text.
         budget: The field that holds the number of steps, for schedulers. Defaults to `steps`.
         distributed: Run the function on every worker of a Ray Train group, with torch.distributed up.
         workers: The default number of workers of a distributed job.
@@ -120,6 +123,7 @@ def job(
             config_class=_config_class(function),
             objectives=objectives,
             presets=presets or {},
+            builtins=builtins or {},
             budget=budget,
             distributed=distributed,
             workers=workers,

@@ -99,7 +99,7 @@ class Agent(ExitStack):
             "evaluation/length": float(episodes.get("episode_len_mean", math.nan)),
         }
 
-    def save(self, name: str = "agent") -> None:
+    def save(self, name: str = "model") -> None:
         """An artifact for `start_from`, which is also a checkpoint for RLlib's `Algorithm.from_checkpoint`."""
         self.algorithm.save_to_path(str(folder := self._trial.artifacts / name))
         save_file(self._weights(), folder / WEIGHTS_FILE)

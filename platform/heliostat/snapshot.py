@@ -12,13 +12,11 @@ import json
 import os
 import re
 import shutil
-import sys
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
@@ -35,17 +33,6 @@ _MANIFEST = "_snapshot.json"
 _VENDORED = "_vendor"
 _METHODS = "heliostat_algorithms"
 _NEVER = ("__pycache__/", "*.pyc", ".*", "*.egg-info/", "node_modules/", "/build/", "/dist/", "mlruns/")
-_MAIN_LIBRARIES = (
-    "heliostat",
-    "ray",
-    "numpy",
-    "scipy",
-    "torch",
-    "transformers",
-    "peft",
-    "deepspeed",
-    "gymnasium",
-)
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
 
@@ -101,15 +88,18 @@ class Snapshot:
 
 
 def project_root(script: Path) -> Path | None:
-    """A shipped job belongs to the project that it is run from."""
-    return find_root(Path.cwd() if script in shipped_scripts().values() else script.parent)
+    return find_root(_own_folder(script))
 
 
 def import_roots(script: Path) -> list[Path]:
     """The folders on disk from which a worker's snapshot would import the user's modules."""
-    if root := project_root(script):
-        return [root / each for each in source_roots(root)]
-    return [Path.cwd() if script in shipped_scripts().values() else script.parent]
+    root = project_root(script)
+    return [root / each for each in source_roots(root)] if root else [_own_folder(script)]
+
+
+def _own_folder(script: Path) -> Path:
+    """A shipped job belongs to the folder that it is run from."""
+    return Path.cwd() if script in shipped_scripts().values() else script.parent
 
 
 def take_snapshot(script: Path, named_modules: Iterable[str] = (), home: Path | None = None) -> Snapshot:
@@ -119,9 +109,9 @@ def take_snapshot(script: Path, named_modules: Iterable[str] = (), home: Path | 
     if root:
         paths, roots = _project_files(root, home), source_roots(root)
     else:
-        is_shipped = script in shipped_scripts().values()
-        root, roots = Path.cwd() if is_shipped else script.parent, ["."]
-        paths = _reachable_files(root, named if is_shipped else named | imported_names([script.read_bytes()]))
+        root, roots = _own_folder(script), ["."]
+        imported = set() if script in shipped_scripts().values() else imported_names([script.read_bytes()])
+        paths = _reachable_files(root, named | imported)
     name = script.relative_to(root).as_posix() if script.is_relative_to(root) else f"_job/{script.name}"
     paths[name] = script
     roots = list(dict.fromkeys([str(PurePosixPath(name).parent), *roots]))
@@ -129,7 +119,7 @@ def take_snapshot(script: Path, named_modules: Iterable[str] = (), home: Path | 
     files = {each: path.read_bytes() for each, path in paths.items()}
 
     methods = importlib.util.find_spec(_METHODS)
-    if methods and methods.origin and _METHODS in named | imported_names(_python_sources(files)):
+    if methods and methods.origin and _METHODS in named | imported_names(python_sources(files)):
         package = Path(methods.origin).resolve().parent
         if package / "__init__.py" not in paths.values():
             vendored = _walk(package, GitIgnoreSpec.from_lines(_NEVER))
@@ -139,40 +129,7 @@ def take_snapshot(script: Path, named_modules: Iterable[str] = (), home: Path | 
     return Snapshot(files)
 
 
-def library_versions(snapshot: Snapshot, named_modules: Iterable[str] = ()) -> dict[str, str]:
-    """What the snapshot's code depends on from outside it.
-
-    A module from outside `site-packages`, such as an editable install, changes without a new version,
-    so its source is digested.
-    """
-    own = {PurePosixPath(part).stem for name in snapshot.files for part in name.split("/")}
-    imported = imported_names(_python_sources(snapshot.files)) | {each.partition(".")[0] for each in named_modules}
-    versions = {"python": sys.version.split()[0]}
-    for name in sorted({*_MAIN_LIBRARIES, *(imported - own - sys.stdlib_module_names)}):
-        found = importlib.util.find_spec(name) if name not in ("heliostat", "__main__") else None
-        places = [*(found.submodule_search_locations or [str(found.origin)] * found.has_location)] if found else []
-        outside = [Path(each) for each in places if not {"site-packages", "dist-packages"} & set(Path(each).parts)]
-        # An editable namespace package also lists a placeholder, which is no file.
-        sources = sorted(file for each in outside for file in (*each.rglob("*.py"), each) if file.is_file())
-        if sources:
-            versions[name] = "source " + digest([hashlib.sha256(each.read_bytes()).hexdigest() for each in sources])
-        elif version := _installed_version(name, is_importable=bool(places)):
-            versions[name] = version
-    return versions
-
-
-def _installed_version(module: str, is_importable: bool) -> str | None:
-    with suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version(module)
-    # Only now, since it takes a second: `sklearn` comes from scikit-learn.
-    distributions = _distributions().get(module, []) if is_importable else []
-    return ", ".join(f"{each} {importlib.metadata.version(each)}" for each in sorted(set(distributions))) or None
-
-
-_distributions = cache(importlib.metadata.packages_distributions)
-
-
-def _python_sources(files: dict[str, bytes]) -> Iterator[bytes]:
+def python_sources(files: dict[str, bytes]) -> Iterator[bytes]:
     return (content for name, content in files.items() if name.endswith(".py"))
 
 

@@ -34,7 +34,7 @@ def test_a_saved_model_places_a_design_whose_file_reads_back_legal(design):
         .run(
             "chip_placement",
             values={
-                "model": model,
+                "saved": model,
                 "data": str(design / "d.aux"),
                 "layout.die": [0, 0, 12, 9],
                 "samples": 2,

@@ -29,8 +29,8 @@ def test_no_held_out_row_is_trained_on_and_logs_need_no_simulator(tmp_path):
     parquet.write_table(table.set_column(2, "Rewards", rewards), tmp_path / "spoilt.parquet")
     read = only_trial(data=str(tmp_path / "spoilt.parquet"), env="point_robot")
     assert (
-        read.artifact("agent/agent.safetensors").read_bytes()
-        == generated.artifact("agent/agent.safetensors").read_bytes()
+        read.artifact("model/agent.safetensors").read_bytes()
+        == generated.artifact("model/agent.safetensors").read_bytes()
     )
     assert read.metrics["test/one_shot"] == generated.metrics["test/one_shot"]
     assert read.metrics["test/given_context"] != generated.metrics["test/given_context"]
@@ -45,10 +45,10 @@ def test_a_saved_agent_adapts_to_an_episode_in_a_csv_file(tmp_path):
     episode = parquet.read_table(trained.artifact("logs.parquet"))[:20]
     frame = episode.to_pandas().map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell)
     frame.to_csv(tmp_path / "episode.csv")
-    adapted = only_trial(agent=str(trained.artifact("agent")), episode=str(tmp_path / "episode.csv"))
+    adapted = only_trial(saved=str(trained.artifact("model")), data=str(tmp_path / "episode.csv"))
     logs = Logs.of_tables([episode])
-    expected = AdaptiveAgent.load(trained.artifact("agent")).adapt(*logs.layout.split(logs.tasks["0"])[:4])
-    assert AdaptiveAgent.load(adapted.artifact("agent")).card.task == pytest.approx(expected.card.task)
+    expected = AdaptiveAgent.load(trained.artifact("model")).adapt(*logs.layout.split(logs.tasks["0"])[:4])
+    assert AdaptiveAgent.load(adapted.artifact("model")).card.task == pytest.approx(expected.card.task)
     assert sum(parquet.read_table(adapted.artifact("trust.parquet"))["weight"].to_pylist()) == pytest.approx(1)
 
 

@@ -79,7 +79,11 @@ def test_deepspeed_keeps_fp32_copies_only_in_its_mixed_mode(settings, has_master
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("zero_stage=1", "master weights"), ("predict=builtin:x", "tagger="), ("data=builtin:x", "builtin:phenotypes")],
+    [
+        ("zero_stage=1", "master weights"),
+        ("labels=builtin:x", "Built in: nothing"),
+        ("data=builtin:x", "builtin:phenotypes"),
+    ],
 )
 def test_settings_that_cannot_work_are_refused_before_anything_is_stored(setting, message, home):
     before = set(home.iterdir())
@@ -108,8 +112,8 @@ def test_two_workers_match_one_and_one_continues_what_two_began(rows, cluster, h
 @pytest.mark.slow
 def test_a_tagger_is_trained_scored_applied_through_ray_data_and_served(rows, cluster, home, tmp_path):
     (trained,) = JOB.run(preset="smoke", values={"data": str(rows)}, debug=True, gpus=0).trials
-    tagger, source = Tagger.load(model_of(trained)), f"tagger=run:{trained.run_id}/model"
-    (applied,) = launch(source, f"predict={rows}", f"test_data={rows}", "top_k=3", "--workers", 2, "--cpus", 1)
+    tagger, source = Tagger.load(model_of(trained)), f"saved=run:{trained.run_id}/model"
+    (applied,) = launch(source, f"data={rows}", f"test_data={rows}", "top_k=3", "--workers", 2, "--cpus", 1)
 
     parts = [applied.artifact(name) for name in applied.artifact_names() if name.startswith("predictions/")]
     predicted = pq.read_table(parts).sort_by("row").to_pydict()

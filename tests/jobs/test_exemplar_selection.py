@@ -68,7 +68,7 @@ def test_the_best_prompt_is_found_despite_a_crash_and_then_applied(server, value
         tmp_path / "new.jsonl", [{"text": "oak in a park"}, {"text": "iron in a bar", "label": "tree"}]
     )
     applied = debugged(
-        "exemplar_selection", tmp_path / "home", {"data": new, "prompt": str(text.parent), "api_key": KEY}
+        "exemplar_selection", tmp_path / "home", {"data": new, "saved": str(text.parent), "api_key": KEY}
     )
     assert [row["prediction"] for row in json_lines(applied.artifact("predictions.jsonl"))] == ["tree", "metal"]
     assert applied.metrics["selected/test/score"] == 0

@@ -32,7 +32,7 @@ def test_each_loss_samples_a_graph_and_the_saved_sampler_needs_no_files(graph, l
     trained = only_trial(**graph, loss=loss, **(fixed if loss == "soft_q" else {}))
     assert trained.metrics["evaluation/error"] < 0.05, trained.traceback
     assert trained.metrics["evaluation/log_z_error"] < 0.1
-    applied = only_trial(sampler=str(trained.artifact("sampler")))
+    applied = only_trial(saved=str(trained.artifact("model")))
     states = parquet.read_table(applied.artifact("samples.parquet"))["state"].to_pylist()
     assert [states.count(name) / 4000 for name in ("007", "=b", "d")] == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=0.04)
 

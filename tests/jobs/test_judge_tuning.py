@@ -48,7 +48,7 @@ def test_a_tuned_judge_is_saved_without_its_key_and_applied_to_new_pairs(server,
 
     new = [{"prompt": task, "response_a": "wrong", "response_b": "right"} for task in ("new", "unlucky")]
     server.fault_for = lambda prompt: "empty" if "unlucky" in prompt else None
-    applying = {"judge": str(trial.artifact("judge/judge.json").parent), "api_key": KEY}
+    applying = {"saved": str(trial.artifact("judge/judge.json").parent), "api_key": KEY}
     applied = debugged(
         "judge_tuning", tmp_path / "home", applying | {"data": write_json_lines(tmp_path / "new.jsonl", new)}
     )

@@ -58,16 +58,16 @@ def test_a_stock_algorithm_logs_a_readable_set_and_continues_from_its_checkpoint
 )
 def test_a_saved_agent_is_evaluated_without_training(job, same):
     trained = only_trial(job, preset="smoke")
-    folder = str(trained.artifact("agent"))
-    applied, blank = (only_trial(job, preset="smoke", values={"agent": each, "steps": 0}) for each in (folder, None))
+    folder = str(trained.artifact("model"))
+    applied, blank = (only_trial(job, preset="smoke", values={"saved": each, "steps": 0}) for each in (folder, None))
     assert (
-        applied.artifact("agent/weights.safetensors").read_bytes()
-        == trained.artifact("agent/weights.safetensors").read_bytes()
+        applied.artifact("model/weights.safetensors").read_bytes()
+        == trained.artifact("model/weights.safetensors").read_bytes()
     )
     metric = same or "evaluation/return"
     assert applied.metrics[metric] != blank.metrics[metric]
     assert not same or applied.metrics[same] == trained.metrics[same]
-    other = only_trial(job, preset="smoke", values={"agent": folder, "env": "MountainCar-v0", "steps": 0})
+    other = only_trial(job, preset="smoke", values={"saved": folder, "env": "MountainCar-v0", "steps": 0})
     assert other.bad_input, other.traceback
 
 

@@ -57,14 +57,14 @@ def test_saved_routers_are_recovered_applied_and_served(home, tmp_path):
     assert first.metrics["skipgpt/quiz_1/acc_low"] < first.metrics["skipgpt/quiz_1/acc_high"]
     assert first.artifact("skip_map.png").read_bytes().startswith(b"\x89PNG")
 
-    (second,) = launch(*common, f"routers=run:{first.run_id}/model", "lora.steps=4")
+    (second,) = launch(*common, f"saved=run:{first.run_id}/model", "lora.steps=4")
     assert "skipgpt/train/loss" not in second.curves()
     assert second.metrics["skipgpt/perplexity"] == first.metrics["skipgpt/perplexity"]
     assert second.metrics["skipgpt_lora/perplexity"] < first.metrics["skipgpt/perplexity"]
     labels = {row["model"] for row in second.summary()}
     assert {"Dense + LoRA", "ShortGPT + LoRA at equal cost", "SkipGPT + LoRA"} <= labels
 
-    (third,) = launch(*common, f"routers=run:{second.run_id}/model")
+    (third,) = launch(*common, f"saved=run:{second.run_id}/model")
     assert not any("/train/" in name for name in third.curves())
     assert third.metrics["skipgpt_lora/perplexity"] == second.metrics["skipgpt_lora/perplexity"]
 

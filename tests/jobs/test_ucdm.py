@@ -36,7 +36,7 @@ def test_a_folder_and_a_text_to_image_model_give_a_classifier_that_is_applied(tm
 
     again = only_trial(**inputs, pairs=str(trained.artifact("pairs.npz")))
     assert parquet.read_table(again.artifact("labels.parquet")) == labels
-    applied = only_trial(data=inputs["data"], classifier=str(trained.artifact("classifier")))
+    applied = only_trial(data=inputs["data"], saved=str(trained.artifact("model")))
     assert parquet.read_table(applied.artifact("predictions.parquet")) == labels.drop_columns("confident_label")
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from heliostat import UsageError, snapshot
-from heliostat.snapshot import Snapshot, library_versions, take_snapshot
+from heliostat.snapshot import Snapshot, take_snapshot
+from heliostat.study.provenance import library_versions
 
 
 def write(root, files):

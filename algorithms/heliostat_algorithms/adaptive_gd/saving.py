@@ -38,13 +38,13 @@ class Separator:
         card = Card(slope=model.slope, log_risk=log_risk, classes=data.classes, columns=data.columns)
         return cls(card, *data.in_user_units(weights))
 
-    def write(self, folder: Path) -> None:
+    def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         save_file({"weight": self.weight, "bias": self.bias}, folder / _WEIGHTS)
         (folder / _CARD).write_text(self.card.model_dump_json(indent=2))
 
     @classmethod
-    def read(cls, folder: str | Path) -> Self:
+    def load(cls, folder: str | Path) -> Self:
         try:
             card, arrays = Card.model_validate_json(Path(folder, _CARD).read_bytes()), load_file(Path(folder, _WEIGHTS))
             return cls(card, arrays["weight"], arrays["bias"])

@@ -46,14 +46,14 @@ class Trained:
         card = Card(model=config.model or "logistic", error=error, classes=data.classes, columns=data.columns)
         return cls(card, problem.tensors(point), {"mean": data.mean, "scale": data.scale})
 
-    def write(self, folder: Path) -> None:
+    def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         save_file(self.weights, folder / _WEIGHTS)
         save_file(self.scaling, folder / _SCALING)
         (folder / _CARD).write_text(self.card.model_dump_json(indent=2))
 
     @classmethod
-    def read(cls, folder: str | Path) -> Self:
+    def load(cls, folder: str | Path) -> Self:
         try:
             card = Card.model_validate_json(Path(folder, _CARD).read_bytes())
             return cls(card, load_file(Path(folder, _WEIGHTS)), load_file(Path(folder, _SCALING)))

@@ -1,18 +1,18 @@
 """A graph network that predicts the velocity of each object, on a die scaled to [-1, 1]²."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.nn import functional
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
 from heliostat_algorithms.chip_placement.config import Size
-from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.weights import load_weights, save_weights
 
 SIZES = {"small": (64, 2), "medium": (128, 2), "large": (256, 3)}
@@ -121,6 +121,11 @@ def _waves(values: Tensor, count: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], 1)
 
 
+class Card(BaseModel):
+    format: Literal[1] = 1
+    size: Size
+
+
 class Denoiser(nn.Module):
     def __init__(self, size: Size) -> None:
         super().__init__()
@@ -159,13 +164,10 @@ class Denoiser(nn.Module):
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         save_weights(self, folder / "denoiser.safetensors")
-        (folder / "denoiser.json").write_text(json.dumps({"format": 1, "size": self.size}))
+        (folder / "denoiser.json").write_text(Card(size=self.size).model_dump_json())
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        try:
-            denoiser = cls(json.loads(Path(folder, "denoiser.json").read_bytes())["size"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{folder} is not a model that chip_placement saved: {error}") from None
+        denoiser = cls(read_card(Card, Path(folder, "denoiser.json"), "a model that chip_placement saved").size)
         load_weights(denoiser, Path(folder, "denoiser.safetensors"))
         return denoiser

@@ -19,6 +19,7 @@ from pyarrow import parquet
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images, as_floats
 from heliostat_algorithms.common.named_files import MAX_BYTES, NamedFile
+from heliostat_algorithms.common.parquet_files import refuse_pickled_columns
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 _CIFAR = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
@@ -135,9 +136,7 @@ def _cifar_pickle(file: NamedFile, allowed: bool) -> tuple[np.ndarray, Any]:
 
 def _parquet(file: NamedFile, is_test: bool, size: int | None) -> Images:
     source = parquet.ParquetFile(io.BytesIO(file.read()))
-    # Ray registers an Arrow type that unpickles what it reads.
-    if b"arrow_pickled_object" in source.schema_arrow.serialize().to_pybytes():
-        raise InputError(f"{file.path} holds pickled Python objects, which are never loaded.")
+    refuse_pickled_columns(source.schema_arrow, file.path)
     names = {name.lower(): name for name in source.schema_arrow.names}
     image, label = (next((names[each] for each in usual if each in names), None) for usual in _PARQUET_COLUMNS)
     if not image:

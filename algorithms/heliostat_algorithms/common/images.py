@@ -44,6 +44,14 @@ class Images:
             pixels = torch.cat([_resized(as_floats(part), size) for part in parts]).numpy()
         return cls(pixels, None if labels is None else labels.ravel(), np.full(len(pixels), is_test))
 
+    @classmethod
+    def digits(cls, size: int | None = None) -> Self:
+        """scikit-learn's copy of the UCI digits, which have 8 × 8 pixels and 17 levels."""
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        return cls.of(digits.images / 16, digits.target, False, size, "digits")
+
     def batch(self, rows: np.ndarray, device: str = "cpu") -> Tensor:
         return as_floats(torch.from_numpy(self.pixels[rows]).to(device))
 
@@ -53,9 +61,8 @@ def as_floats(pixels: Tensor) -> Tensor:
 
 
 def _resized(images: Tensor, size: int) -> Tensor:
-    return functional.interpolate(images, size, mode="area" if size <= min(images.shape[2:]) else "bilinear").clamp(
-        0, 1
-    )
+    mode = "area" if size <= min(images.shape[2:]) else "bilinear"
+    return functional.interpolate(images, size, mode=mode).clamp(0, 1)
 
 
 def split(images: Images, test_share: float, validation_share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

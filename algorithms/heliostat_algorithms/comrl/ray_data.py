@@ -6,6 +6,7 @@ import pyarrow as pa
 from pyarrow import dataset as arrow_dataset
 
 from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.parquet_files import refuse_pickled_columns
 from heliostat_algorithms.common.ray_data import in_order, spread
 from heliostat_algorithms.comrl.logs import COLUMNS, Logs
 
@@ -28,8 +29,7 @@ def read_parquet(path: str | list[str]) -> Logs:
 
     def read(number: int) -> pa.Table:
         schema = files[number].physical_schema
-        if b"arrow_pickled_object" in schema.serialize().to_pybytes():  # a type of Ray's, which unpickles
-            raise InputError(f"{files[number].path} holds pickled Python objects, which are never loaded.")
+        refuse_pickled_columns(schema, files[number].path)
         return files[number].to_table(columns=[name for name in (*COLUMNS, "task_id") if name in schema.names])
 
     return Logs.of_tables(spread(read, len(files), _READING_TASKS), str(path))

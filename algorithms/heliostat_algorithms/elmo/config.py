@@ -106,7 +106,7 @@ class ElmoConfig(_Section):
     steps: int = Field(1000, ge=1, description="Training steps.")
     batch_size: int = Field(64, ge=1, description="Rows in a step, over all workers.")
     lr: float = Field(0.05, gt=0, description="Peak learning rate of the head, on the summed loss.")
-    warm_up_share: float = Field(0.05, ge=0, lt=1, description="Share of the steps before the cosine decay.")
+    warmup_share: float = Field(0.05, ge=0, lt=1, description="Share of the steps before the cosine decay.")
     dropout: float = Field(0.3, ge=0, lt=1, description="On the features; the paper uses 0.65 to 0.85.")
     memory_gib: float | None = Field(
         None, gt=0, description="Most memory for each worker, beyond its imports. It sets the chunk size."

@@ -111,7 +111,7 @@ def _write(dataset: ray.data.Dataset, file: Path) -> int:
 
 
 def _blocks(reader: Reader, source: str, tagger: Path) -> Iterator[pa.Table]:
-    description, first = Description.read(tagger), 0
+    description, first = Description.load(tagger), 0
     label_names = () if description.encoder else read_labels(tagger, description).vocabulary.names
     for block in reader.blocks(source, label_names):
         inputs = fitted(block.inputs, description.input_width, source)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.config import EncoderConfig, HeadConfig
 from heliostat_algorithms.elmo.dataset import LabelSet, fitted
@@ -31,6 +32,7 @@ _TEXTS_AT_ONCE = 4096  # enough for texts of like length to share a pass
 
 
 class Description(BaseModel):
+    format: Literal[1] = 1
     head: HeadConfig  # with the chunk size that training chose
     encoder: EncoderConfig | None
     features: int  # without the bias
@@ -40,11 +42,8 @@ class Description(BaseModel):
     validation: dict[str, float] = {}
 
     @classmethod
-    def read(cls, folder: Path) -> "Description":
-        try:
-            return cls.model_validate_json((folder / _DESCRIPTION).read_bytes())
-        except (OSError, ValueError):
-            raise InputError(f"{folder} is not a saved tagger: it has no readable {_DESCRIPTION}.") from None
+    def load(cls, folder: Path) -> "Description":
+        return read_card(cls, folder / _DESCRIPTION, "a saved tagger")
 
     @property
     def input_width(self) -> int | None:
@@ -81,7 +80,7 @@ class Tagger:
     @classmethod
     def load(cls, folder: Path | str, device: str = "cpu", workers: Workers = ALONE) -> "Tagger":
         folder = Path(folder)
-        description, encoder = Description.read(folder), None
+        description, encoder = Description.load(folder), None
         labels, stored = read_labels(folder, description), description.head
         width, chunk = description.features + stored.bias, stored.chunk_labels or 1
         head = Head(stored, len(labels.kept), width, chunk_labels=chunk, workers=workers, device=device)

@@ -39,9 +39,9 @@ class Outcome:
     scores: dict[str, dict[str, Scored]]  # by split, then by prefix: none for the tagger's head, `NAME/` for a baseline
 
 
-def schedule(step: int, steps: int, warm_up_share: float) -> float:
+def schedule(step: int, steps: int, warmup_share: float) -> float:
     """The share of the peak rate at a step, which counts from 1: a linear rise, then half a cosine."""
-    warm_up = round(warm_up_share * steps)
+    warm_up = round(warmup_share * steps)
     if step <= warm_up:
         return step / warm_up
     return (1 + math.cos(math.pi * (step - 1 - warm_up) / (steps - warm_up))) / 2
@@ -132,7 +132,7 @@ class Training:
         mask = self._dropout_mask(step, features.shape)
         inputs, positives = with_bias(features * mask, config.head), Pairs.of(self._targets[rows], self._device)
 
-        lr = config.lr * schedule(step, config.steps, config.warm_up_share)
+        lr = config.lr * schedule(step, config.steps, config.warmup_share)
         metrics = {"train/lr": lr, "train/epoch": step * len(rows) / len(self.data.train)}
         for prefix, tagger in self.taggers.items():
             metrics[f"{prefix}train/loss"], gradient = tagger.head.step(
@@ -142,7 +142,7 @@ class Training:
                 metrics["train/loss_scale"] = tagger.head.loss_scale
 
         if engine and gradient is not None:
-            share = schedule(step - self._frozen_steps, config.steps - self._frozen_steps, config.warm_up_share)
+            share = schedule(step - self._frozen_steps, config.steps - self._frozen_steps, config.warmup_share)
             for group in self._optimizer.param_groups:
                 group["lr"] = metrics["train/encoder_lr"] = config.encoder.lr * share
             # This sum has the head's loss's gradient. The engine averages over the workers where the loss adds up.

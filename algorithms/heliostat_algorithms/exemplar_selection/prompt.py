@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
+from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.llm.calls import Estimate, Prices
 from heliostat_algorithms.common.llm.client import Client
+from heliostat_algorithms.common.llm.config import ModelSpec, portable
+from heliostat_algorithms.common.llm.records import write_json_lines
 from heliostat_algorithms.common.llm.saving import Saved
-from heliostat_algorithms.exemplar_selection.config import PerQuery
+from heliostat_algorithms.exemplar_selection.config import PerQuery, SelectionConfig
 from heliostat_algorithms.exemplar_selection.embeddings import TFIDF, Embeddings, choose_sets
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars
-from heliostat_algorithms.exemplar_selection.problem import asking
+from heliostat_algorithms.exemplar_selection.problem import Problem, asking
+from heliostat_algorithms.exemplar_selection.selection import Selected
 from heliostat_algorithms.exemplar_selection.task import Task
 
 
@@ -22,6 +28,21 @@ class FewShotPrompt(Saved):
     per_query: PerQuery = "static"
     embedder: str = TFIDF
     corpus: list[str] = []  # noqa: RUF012
+
+    @classmethod
+    def of(cls, config: SelectionConfig, problem: Problem, selected: Selected, model: ModelSpec, embedder: str) -> Self:
+        needs_corpus = config.per_query != "static" and embedder == TFIDF
+        return cls(
+            name=problem.name,
+            model=model,
+            validation=selected.validation[0],
+            task=problem.task,
+            sets=selected.sets,
+            offsets=selected.offsets,
+            per_query=config.per_query,
+            embedder=portable(embedder),
+            corpus=[each.input for each in problem.split.pool] if needs_corpus else [],
+        )
 
     def save(self, folder: Path) -> None:
         super().save(folder)
@@ -37,6 +58,22 @@ class FewShotPrompt(Saved):
         answer = asking(client, client.open({self.name: self.model})[self.name], self.task)
         queries = list(zip(self._sets(inputs), map(Example, inputs), strict=True))
         return [self.task.prediction(replies, self.offsets) for replies in answer(queries, True)]
+
+    def answer(self, items: Sequence[Example], client: Client, path: Path) -> dict[str, float]:
+        """Write each item's answer as JSON lines. Returns their counts, and the score of those that have a target."""
+        answered = list(zip(items, self.apply([item.input for item in items], client), strict=True))
+        write_json_lines(path, [{"id": item.id, "input": item.input, "prediction": text} for item, text in answered])
+        results: dict[str, float] = {"items": len(items), "failed": sum(text is None for _, text in answered)}
+        if results["failed"] == len(items):
+            raise InputError(f"{self.name} gave no answer.")
+        scorer = self.task.scorer()
+        if scores := [scorer(text, item.target) for item, text in answered if item.target and text is not None]:
+            results["score"] = sum(scores) / len(scores)
+        return results
+
+    def estimate(self, items: Sequence[Example]) -> Estimate:
+        requests = (each for item in items for each in self.task.requests(self.sets[0], item.input, voting=True))
+        return sum((Estimate.of(each, Prices.stated_by(self.model)) for each in requests), Estimate())
 
     def _sets(self, inputs: Sequence[str]) -> list[Exemplars]:
         if self.per_query == "static":

@@ -76,14 +76,14 @@ class Explainer:
     classifier: Classifier
     bottleneck: Bottleneck
 
-    def write(self, folder: Path) -> None:
+    def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         save_weights(self.classifier.module, folder / "classifier.safetensors")
         save_weights(self.bottleneck, folder / "explainer.safetensors")
         (folder / "infocons.json").write_text(self.card.model_dump_json(indent=2))
 
     @classmethod
-    def read(cls, folder: str | Path, module: nn.Module | None = None, device: str = "cpu") -> Self:
+    def load(cls, folder: str | Path, module: nn.Module | None = None, device: str = "cpu") -> Self:
         """For a classifier of your own, pass a `module` to load its weights into."""
         card = read_card(Card, Path(folder, "infocons.json"), "a model that infocons saved")
         if card.model in BUILT_IN_MODELS:

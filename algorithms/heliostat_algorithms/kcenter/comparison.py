@@ -49,7 +49,7 @@ class Comparison:
         selection = self._select(self.config)
         centres = Centres(self.card, selection.centres)
         _, members = centres.assign(self.points, self.folder / "assignments.parquet", self.device)
-        centres.write(self.folder / "selection.parquet", members)
+        centres.save(self.folder / "selection.parquet", members)
         draw_selection(selection, self.card.metric, self.folder / "selection.png")
         for picks in np.unique(np.geomspace(1, len(selection.radii), 100).round().astype(int)).tolist():
             self.journal.log(picks, {"coreset_radius": selection.radii[picks - 1]})

@@ -28,14 +28,14 @@ class Centres:
     card: Card
     block: Block
 
-    def write(self, path: Path, members: np.ndarray) -> None:
+    def save(self, path: Path, members: np.ndarray) -> None:
         points = self.block.points
         vectors = pa.FixedSizeListArray.from_arrays(points.ravel(), points.shape[1])
         columns = {"id": self.block.names, "row": self.block.rows, "members": members, "point": vectors}
         parquet.write_table(pa.table(columns, metadata={"kcenter": self.card.model_dump_json()}), path)
 
     @classmethod
-    def read(cls, path: str | Path) -> Self:
+    def load(cls, path: str | Path) -> Self:
         try:
             card = Card.model_validate_json((parquet.read_schema(path).metadata or {})[b"kcenter"])
             table = parquet.read_table(path, columns=["id", "row", "point"], arrow_extensions_enabled=False)

@@ -46,7 +46,7 @@ class MupConfig(Settings):
     steps: int = Field(300, ge=1, description="The length of the full run and its schedule.")
     stop_share: float = Field(1.0, gt=0, le=1, description="Stop after this share of it.")
     batch_size: int = Field(64, ge=1, description="Examples, or windows of text, in a step.")
-    validations: int = Field(20, ge=1, description="Evenly spaced validations in the full run.")
+    evaluations: int = Field(20, ge=1, description="Evenly spaced validations in the full run.")
     checkpoint_every: int = Field(5, ge=1, description="Validations between checkpoints.")
 
     target_width: int = Field(512, ge=1, description="The width to find settings for.")

@@ -108,7 +108,7 @@ def train(trainer: Trainer, config: MupConfig, journal: Journal) -> Scales | Non
         history += state["history"]
     else:
         record({VALIDATION_LOSS: trainer.validation_loss()})
-    interval, losses = max(1, config.steps // config.validations), []
+    interval, losses = max(1, config.steps // config.evaluations), []
     while trainer.step < config.last_step:
         losses.append(trainer.descend(rate_share(config, trainer.step)))
         if trainer.step % interval and trainer.step < config.last_step and math.isfinite(losses[-1]):

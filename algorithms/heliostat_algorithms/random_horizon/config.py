@@ -22,7 +22,7 @@ class RandomHorizonSettings(Settings):
     baseline: bool = Field(
         False, description="Subtract the other episodes' mean weight at the same step. It adds no bias."
     )
-    standardize: bool = Field(False, description="Standardise the weights over the batch, which rescales the gradient.")
+    standardise: bool = Field(False, description="Standardise the weights over the batch, which rescales the gradient.")
     gamma: float = Field(1.0, gt=0, le=1, description="Below 1, and with estimator=biased, this is usual REINFORCE.")
 
     optimizer: Literal["sgd", "adam"] = Field(
@@ -48,7 +48,7 @@ class RandomHorizonSettings(Settings):
     def _is_consistent(self) -> Self:
         if self.baseline and self.episodes < 2:
             raise ValueError("baseline needs at least 2 episodes")
-        if self.deterministic and (self.standardize or self.returns == "whole"):
+        if self.deterministic and (self.standardise or self.returns == "whole"):
             raise ValueError(
                 "deterministic takes returns=to_go as they are, since they are added to the reward's gradient"
             )

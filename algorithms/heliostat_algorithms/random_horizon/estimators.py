@@ -25,7 +25,7 @@ def step_weights(episodes: Episodes, settings: RandomHorizonSettings) -> np.ndar
         steps = np.concatenate([np.arange(length) for length in episodes.lengths])
         others = np.bincount(steps)[steps] - 1
         weights = weights - (np.bincount(steps, weights)[steps] - weights) / others.clip(1)
-    return (weights - weights.mean()) / (weights.std() + 1e-8) if settings.standardize else weights
+    return (weights - weights.mean()) / (weights.std() + 1e-8) if settings.standardise else weights
 
 
 def gradient_rows(

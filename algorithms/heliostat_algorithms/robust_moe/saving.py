@@ -34,7 +34,7 @@ class Card(BaseModel):
     validation_accuracy: float
 
 
-def write_models(config: RobustMoEConfig, outcome: Outcome, images: Images, folder: Path) -> None:
+def save_models(config: RobustMoEConfig, outcome: Outcome, images: Images, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     mixtures = {"standard": outcome.standard, "robust": outcome.robust}
     if outcome.joint:
@@ -42,7 +42,7 @@ def write_models(config: RobustMoEConfig, outcome: Outcome, images: Images, fold
     for name, mixture in mixtures.items():
         save_weights(mixture, folder / f"{name}.safetensors")
     card = Card(
-        architecture=Architecture(**{name: getattr(config, name) for name in Architecture.model_fields}),
+        architecture=Architecture.taken_from(config),
         method=config.method if config.steps else "standard",
         shape=images.pixels.shape[1:],
         classes=outcome.classes,
@@ -60,7 +60,7 @@ class Saved:
     architecture: Architecture
 
     @classmethod
-    def read(cls, folder: str | Path, own: Architecture | None = None) -> Self:
+    def load(cls, folder: str | Path, own: Architecture | None = None) -> Self:
         """For a model or an expert of your own, name it again in `own`."""
         card = read_card(Card, Path(folder, _CARD), "a model that robust_moe saved")
         saved = card.architecture
@@ -71,7 +71,7 @@ class Saved:
         )
         return cls(Path(folder), card, saved.model_copy(update=arguments))
 
-    def load(self, choice: Choice = "robust", alpha: float | None = None, mix: str | None = None) -> Mixture | Dual:
+    def model(self, choice: Choice = "robust", alpha: float | None = None, mix: str | None = None) -> Mixture | Dual:
         """In eval mode. `alpha` and `mix` turn a dual model's dial, with no training."""
         if choice in ("robust", "standard"):
             return self._mixture(choice)

@@ -40,7 +40,7 @@ class Tuned:
     routers: Weights
     adapter: Weights
 
-    def write(self, folder: Path) -> None:
+    def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         save_file(self.routers, folder / _ROUTERS)
         if self.adapter:
@@ -48,7 +48,7 @@ class Tuned:
         (folder / _CARD).write_text(self.card.model_dump_json(indent=2))
 
     @classmethod
-    def read(cls, folder: Path) -> "Tuned":
+    def load(cls, folder: Path) -> "Tuned":
         try:
             card = Card.model_validate_json((folder / _CARD).read_text())
             return cls(card, load_file(folder / _ROUTERS), load_file(folder / _ADAPTER) if card.lora else {})
@@ -76,7 +76,7 @@ def load(
 
     `base` says where the base model is, if it has moved. `dtype` is fp32 on a CPU and else bf16 by default.
     """
-    tuned = Tuned.read(Path(folder))
+    tuned = Tuned.load(Path(folder))
     source = tuned.card.base if base is None else Base(name=base)
     dtype = dtype or (torch.float32 if device == "cpu" else torch.bfloat16)
     return tuned.apply_to(source.load(dtype, device)), source.tokenizer()

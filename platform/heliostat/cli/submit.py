@@ -94,7 +94,8 @@ def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) 
     """Check what can be checked here, and lay out the upload. Returns its import roots."""
     from heliostat.config import build_config, dump_config, find_inputs
     from heliostat.snapshot import check_upload_size, take_snapshot
-    from heliostat.study.plan import describe_code, named_modules, parse_space, search_settings
+    from heliostat.study.plan import parse_space, search_settings
+    from heliostat.study.provenance import describe_code, named_modules
     from heliostat.trees import flatten, leaves, map_leaves
 
     space = parse_space(job, options)
@@ -179,11 +180,12 @@ async def _follow(client: "JobSubmissionClient", job_id: str, json_file: Path | 
 def _run_submitted() -> int:
     from heliostat.cli.outcome import run_or_preview
     from heliostat.jobs import load_job
-    from heliostat.snapshot import Snapshot, library_versions
+    from heliostat.snapshot import Snapshot
     from heliostat.space import Space
     from heliostat.storage.records import Code
     from heliostat.study.options import Options
     from heliostat.study.plan import Stored
+    from heliostat.study.provenance import library_versions
 
     parcel, snapshot = json.loads(Path(_PARCEL).read_text()), Snapshot.from_zip(Path(_SOURCE).read_bytes())
     code = Code(**parcel["code"] | {"libraries": library_versions(snapshot, parcel["modules"])})

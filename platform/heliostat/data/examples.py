@@ -20,6 +20,7 @@ from heliostat.errors import UsageError
 LABEL_NAMES = ("label", "labels", "target", "class", "y")
 FEATURE_NAMES = ("x", "features", "data", "images", "embeddings")
 ID_NAMES = ("id", "index")
+BUILT_IN = {"builtin:breast_cancer": "load_breast_cancer", "builtin:digits": "load_digits"}  # scikit-learn's copies
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Examples:
 
 def read_examples(source: Source, label: str | None = None, *, ignore: Collection[str] = ()) -> Examples:
     """`label` names a column or an array, if it is none of `LABEL_NAMES`. `ignore` names columns to leave out."""
+    if source in BUILT_IN:
+        from sklearn import datasets
+
+        return Examples(*getattr(datasets, BUILT_IN[str(source)])(return_X_y=True))
     listed = list_files(source)
     if len(listed) == 1 and suffix_of(listed[0]) in (".npy", ".npz"):
         examples = _from_arrays(read_arrays(listed[0]), str(source), label)

@@ -50,22 +50,21 @@ def _read_all(read: Read, files: Sequence[SourceFile]) -> Iterator[pa.Table]:
         yield from read(file)
 
 
-def dataset_of(files: Sequence[SourceFile], read: Read, **options: Any) -> ray.data.Dataset:
-    """The tables that `read` yields for each file, in order."""
-    tasks = min(len(files), _MAX_TASKS)
-    dataset = ray.data.read_datasource(_Files(files, read), override_num_blocks=tasks, **options)
+def dataset_of(files: Sequence[SourceFile], read: Read, tasks: int) -> ray.data.Dataset:
+    """The tables that `read` yields for each file, in order.
+
+    The tasks ask for no CPU, since trials may hold them all. Their number is capped instead.
+    """
+    blocks, pool = min(len(files), _MAX_TASKS), ray.data.TaskPoolStrategy(size=tasks)
+    dataset = ray.data.read_datasource(_Files(files, read), override_num_blocks=blocks, num_cpus=0, compute=pool)
     dataset.context.execution_options.preserve_order = True
     dataset.context.target_max_block_size = _BLOCK_BYTES
     return dataset
 
 
 def read_ahead(files: Sequence[SourceFile], read: Read) -> Iterator[pa.Table]:
-    """The same for one consumer, which may be a training worker on a cluster that has no CPU left.
-
-    So the tasks ask for no CPU. Their number and the data that waits are capped instead.
-    """
-    pool = ray.data.TaskPoolStrategy(size=min(len(files), _READ_AHEAD_TASKS))
-    dataset = dataset_of(files, read, num_cpus=0, compute=pool)
+    """The same for one consumer, with a cap on the data that waits for it."""
+    dataset = dataset_of(files, read, min(len(files), _READ_AHEAD_TASKS))
     context = dataset.context
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
         object_store_memory=_READ_AHEAD_BYTES

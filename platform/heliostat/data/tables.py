@@ -59,11 +59,10 @@ def read_records(
     return [{name: record.fields.get(key) for name, key in found.items()} for record in records]
 
 
-def stream_table(source: Source, columns: Columns | None = None, **options: Any) -> "ray.data.Dataset":
+def stream_table(source: Source, columns: Columns | None = None, *, tasks: int = 2) -> "ray.data.Dataset":
     """The source as a lazy Ray Data set, in the order of `read_table`.
 
-    Every block has the columns and types of the source's first few megabytes. `options`, such as `num_cpus`, are
-    for Ray Data's reading tasks.
+    Every block has the columns and types of the source's first few megabytes. `tasks` files are read at once.
     """
     from heliostat.data.streaming import dataset_of
 
@@ -71,14 +70,11 @@ def stream_table(source: Source, columns: Columns | None = None, **options: Any)
     first = next((batch for file in files for batch in _batches(file, columns)), None)
     if first is None:
         raise UsageError(f"{source} is empty: it holds no rows.")
-    return dataset_of(files, partial(_blocks, columns=columns, schema=_typed(first, source, columns).schema), **options)
+    return dataset_of(files, partial(_blocks, columns=columns, schema=_typed(first, source, columns).schema), tasks)
 
 
 def stream_batches(source: Source) -> Iterator[pa.Table]:
-    """The source's rows in order and in bounded memory, for one consumer. CSV cells stay text.
-
-    Unlike `stream_table` it needs no free CPU, so a training worker can call it.
-    """
+    """The source's rows in order and in bounded memory, for one consumer. CSV cells stay text."""
     files, read = data_files(source), partial(_batches, columns=None)
     if is_worth_reading_ahead(files):
         from heliostat.data.streaming import read_ahead

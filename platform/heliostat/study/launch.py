@@ -1,12 +1,10 @@
 """Run a study from start to end."""
 
 import os
-import shlex
 import signal
 import sys
 import threading
 import time
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,12 +12,11 @@ from pathlib import Path
 from heliostat.cluster import Cluster
 from heliostat.errors import StorageError, UsageError
 from heliostat.jobs import Job
-from heliostat.redaction import FROM_ENVIRONMENT, MASK, is_secret_field, mask_uris, split_secrets
+from heliostat.redaction import mask_uris, split_secrets
 from heliostat.results import Conclusion, StudyResult
 from heliostat.snapshot import import_roots
 from heliostat.storage.leases import Launch, pause_before_retry
 from heliostat.storage.loading import load_result, true_state
-from heliostat.storage.records import StudySpec
 from heliostat.storage.studies import Roster, StudyStore
 from heliostat.storage.trials import TrialStore
 from heliostat.study.concluding import draw_conclusion, follow_up
@@ -30,8 +27,9 @@ from heliostat.study.options import Options
 from heliostat.study.pinning import stage
 from heliostat.study.plan import Plan, Stored, make_plan
 from heliostat.study.preflight import check_workers
+from heliostat.study.spec import spec_of
 from heliostat.tracking.writer import BackgroundWriter
-from heliostat.trees import flatten, leaves, replace_leaves
+from heliostat.trees import flatten
 from heliostat.trial.leg import Context
 
 
@@ -148,7 +146,7 @@ def _open_study(
             _point_out_unfinished(plan, display)
             generation = len(home.studies(plan.key)) + 1
             study = home.study(plan.key if generation == 1 else f"{plan.key}-{generation}")
-            study.folder.save("study.json", _spec(plan, command))
+            study.folder.save("study.json", spec_of(plan, command))
     announce_at = time.monotonic() + 1
     while not presence.try_lease(study.id):
         if time.monotonic() > announce_at:
@@ -178,55 +176,6 @@ def _point_out_unfinished(plan: Plan, display: Display) -> None:
             f"The same command left the study {earlier.id} unfinished, but its code, data or device has changed since, "
             f"so this is a new study. To continue the old one instead: heliostat resume {earlier.id}"
         )
-
-
-def _spec(plan: Plan, command: Sequence[str]) -> StudySpec:
-    space, options, resolver = plan.space, plan.options, plan.resolver
-    pinned = {source: each.source for (_, source), each in resolver.pinned.items()}
-    first = plan.points[0][1]
-
-    def absolute(key: str, value: object) -> object:
-        """A stored space must mean the same from any folder."""
-        is_input = any(f"{path}.".startswith(f"{key}.") for path in first.inputs)
-        if isinstance(value, list):
-            return [absolute(key, each) for each in value]
-        return pinned.get(value, value) if is_input and isinstance(value, str) else value
-
-    masked = {path: value for path, value in leaves(first.config).items() if path in resolver.secrets}
-    fixed = {key: absolute(key, value) for key, value in space.fixed.items()}
-    # Inputs that come from defaults may be relative too.
-    defaults = {
-        path: each.source
-        for path, each in first.inputs.items()
-        if each.kind == "files" and path in flatten(first.config) and path not in space.swept
-    }
-    return StudySpec(
-        uid=uuid.uuid4().hex,
-        job=plan.job.name,
-        name=options.name,
-        experiment=options.experiment or plan.job.name,
-        tags=split_secrets(options.tags)[0],
-        command=shlex.join(_without_secrets(each, resolver.secrets) for each in command),
-        fixed=replace_leaves(fixed | defaults, masked),
-        grid={key: [absolute(key, each) for each in grid.options] for key, grid in space.grid.items()},
-        sampled={
-            key: (each.kind, [absolute(key, one) for one in each.arguments]) for key, each in space.sampled.items()
-        },
-        secrets=sorted(resolver.secrets),
-        search=plan.search,
-        resources=plan.resources,
-        inputs=list(resolver.pinned.values()),
-        code=plan.code,
-        fresh=options.fresh,
-        planned_trials=plan.planned_trials,
-        created_at=time.time(),
-    )
-
-
-def _without_secrets(argument: str, secrets: dict[str, str]) -> str:
-    key, equals, value = argument.partition("=")
-    holds_one = is_secret_field(key) or any(f"{path}.".startswith(f"{key}.") for path in secrets)
-    return f"{key}={MASK}" if equals and holds_one and not value.startswith(FROM_ENVIRONMENT) else mask_uris(argument)
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from heliostat import hub
@@ -16,6 +18,13 @@ from heliostat.trial.inputs import STAGED_MARKER, content_digest, listing_digest
 
 BUILTIN = "builtin:"
 _RUN = re.compile(r"run:(?P<run>[\w-]+)/(?P<artifact>.+?)/*")
+
+
+def check_builtin(path: str, source: str, builtins: Mapping[str, Sequence[str]]) -> None:
+    """`path` is the input's dotted name. An item of a list goes by its field's."""
+    known = [name for field, names in builtins.items() if f"{path}.".startswith(f"{field}.") for name in names]
+    if not any(fnmatchcase(source, name) for name in known):
+        raise UsageError(f"{path}: there is no {source}. Built in: {', '.join(known) or 'nothing'}.")
 
 
 def pin(home: Home, role: InputRole, source: str) -> Input:

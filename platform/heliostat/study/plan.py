@@ -1,13 +1,10 @@
 """Turn a job and options into a checked plan. Nothing is stored here, so bad input leaves no trace."""
 
 import math
-import re
-import subprocess
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,15 +14,15 @@ from heliostat.config import InputRole, build_config, check_round_trip, dump_con
 from heliostat.errors import InputMissing, NeverFits, UsageError, did_you_mean
 from heliostat.jobs import Job
 from heliostat.redaction import slow_digest
-from heliostat.snapshot import Snapshot, library_versions, project_root, take_snapshot
+from heliostat.snapshot import Snapshot, take_snapshot
 from heliostat.space import Space, read_config_file
 from heliostat.storage.home import Home
 from heliostat.storage.records import Code, Input, Resources, Search
 from heliostat.study.options import DEFAULT_SAMPLES, MAX_TRIALS, Options
-from heliostat.study.pinning import BUILTIN, pin
-from heliostat.trees import digest, flatten, label, leaves, replace_leaves
+from heliostat.study.pinning import BUILTIN, check_builtin, pin
+from heliostat.study.provenance import describe_code, named_modules
+from heliostat.trees import digest, flatten, label, replace_leaves
 
-_NAMED_CODE = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 _SCHEDULERS = ("asha", "pbt", "pareto")
 
 
@@ -61,6 +58,10 @@ class Resolver:
     def resolve(self, values: Mapping[str, Any]) -> Point:
         try:
             config = build_config(self.job.config_class, {**self.space.fixed, **values})
+            declared = find_inputs(config).items()
+            for path, (_, source) in declared:
+                if source.startswith(BUILTIN):
+                    check_builtin(path, source, self.job.builtins)
             if self.job.check:
                 self.job.check(config)
         except ValueError as error:
@@ -68,7 +69,6 @@ class Resolver:
         dumped, secrets = dump_config(config)
         check_round_trip(config, dumped, secrets)
         self.secrets |= secrets
-        declared = find_inputs(config).items()
         inputs = {path: self._pin(config, path, *each) for path, each in declared if not each[1].startswith(BUILTIN)}
         typed = leaves_of_type(config, lambda leaf: hasattr(leaf, "get_secret_value")) if secrets else set()
         guessed = {path: slow_digest(text) for path, text in secrets.items() if path not in typed}
@@ -257,38 +257,6 @@ def _budget(job: Job, search: Search, points: list[tuple[dict[str, Any], Point]]
     if (search.rung or 1) >= budget:
         raise UsageError(f"The scheduler's first rung must come before {name}={budget}.")
     return budget
-
-
-def named_modules(space: Space, configs: list[dict[str, Any]]) -> Iterator[str]:
-    """The modules of values that are spelt `module:attribute`."""
-    for tree in (*configs, [each.arguments for each in space.sampled.values()]):
-        for value in leaves(tree).values():
-            if isinstance(value, str) and (named := _NAMED_CODE.fullmatch(value)):
-                yield named[1]
-
-
-def describe_code(job: Job, snapshot: Snapshot, modules: set[str]) -> Code:
-    root = project_root(job.script)
-    commit = _git(root, "rev-parse", "HEAD")
-    return Code(
-        snapshot=snapshot.id,
-        script=snapshot.script,
-        attribute=job.name,
-        libraries=library_versions(snapshot, modules),
-        origin=str(job.script),
-        git_commit=commit,
-        git_dirty=bool(commit and _git(root, "status", "--porcelain")),
-    )
-
-
-def _git(root: Path | None, *arguments: str) -> str | None:
-    with suppress(OSError, subprocess.SubprocessError):
-        if root:
-            command = ["git", "--no-optional-locks", *arguments]
-            return subprocess.run(
-                command, cwd=root, capture_output=True, text=True, timeout=10, check=True
-            ).stdout.strip()
-    return None
 
 
 def _resources(job: Job, options: Options, capacity: Capacity) -> Resources:

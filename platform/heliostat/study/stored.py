@@ -12,7 +12,7 @@ from heliostat.errors import UsageError
 from heliostat.jobs import Job, load_job
 from heliostat.redaction import MASK
 from heliostat.results import StudyResult
-from heliostat.snapshot import Snapshot, library_versions
+from heliostat.snapshot import Snapshot
 from heliostat.space import Space
 from heliostat.storage.home import Home
 from heliostat.storage.loading import space_of
@@ -22,6 +22,7 @@ from heliostat.study.display import Display
 from heliostat.study.launch import launch
 from heliostat.study.options import Options
 from heliostat.study.plan import Stored
+from heliostat.study.provenance import library_versions
 from heliostat.trees import leaves
 
 

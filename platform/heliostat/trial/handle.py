@@ -88,9 +88,10 @@ class Trial:
         return self._workspace.artifacts
 
     def summarize(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Set the table that the terminal, MLflow and the report show for this trial."""
+        """Set the table that the terminal, MLflow and the report show for this trial. A row may leave out columns."""
         if self.rank == 0:
-            table = json.dumps(list(map(dict, rows)), default=lambda scalar: scalar.item())
+            blank = {column: "" for row in rows for column in row}
+            table = json.dumps([{**blank, **row} for row in rows], default=lambda scalar: scalar.item())
             (self.artifacts / SUMMARY_FILE).write_text(table)
 
     def log_model(self, name: str, *, loader: str, params: Mapping[str, Any] | None = None) -> None:

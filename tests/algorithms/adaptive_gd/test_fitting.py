@@ -46,8 +46,8 @@ def run(rows=None, journal=None, **settings):
 def test_saved_weights_give_the_fit_s_own_margins_on_raw_features(model, settings, tmp_path):
     features, labels = BLOBS[CODES < 2] * [1, 2, 0.5] + [0, 0, 3], NAMES[CODES < 2]
     config, data, outcome = run((features, labels, ["a", "b", "c"]), model=model, **settings)
-    Separator.of(Model.of(config), data, outcome.weights, outcome.score.log_risk).write(tmp_path)
-    saved = Separator.read(tmp_path)
+    Separator.of(Model.of(config), data, outcome.weights, outcome.score.log_risk).save(tmp_path)
+    saved = Separator.load(tmp_path)
     assert np.linalg.norm(data.inputs, axis=1).max() == pytest.approx(1)
     assert (saved.scores(features) * data.signs).min() == pytest.approx(outcome.score.lowest)
     assert saved.predict(features[:, ::-1], ["C", "B", "A"]).tolist() == labels.tolist()

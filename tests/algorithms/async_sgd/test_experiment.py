@@ -43,8 +43,8 @@ def train(folder, features, labels, columns=None, **settings):
     config = configure(**settings)
     data = Dataset.prepare(config, features, labels, columns)
     experiment = Experiment(config, data)
-    Trained.of(config, experiment.problem, data, experiment.run().point).write(folder)
-    return Trained.read(folder)
+    Trained.of(config, experiment.problem, data, experiment.run().point).save(folder)
+    return Trained.load(folder)
 
 
 def test_the_logistic_minimum_is_scikit_learn_s():

@@ -180,10 +180,10 @@ def test_it_finds_a_planted_rod_and_explains_a_cloud_in_the_user_s_own_order(tmp
     outcome = Experiment(InfoConsConfig(**QUICK | settings), PLANTED).run()
     assert report.table(outcome)[1]["scores"] == "infocons"
     assert outcome.scorers["infocons"]["auroc"] > 0.95
-    outcome.explainer.write(tmp_path)
+    outcome.explainer.save(tmp_path)
 
     surveyed = np.vstack([np.full((1, 3), np.nan), *[PLANTED[0].points] * 3]) * 50 + [4e5, 5e6, 100]
-    found = Explainer.read(tmp_path).explain(Cloud("=survey/../1", surveyed))
+    found = Explainer.load(tmp_path).explain(Cloud("=survey/../1", surveyed))
     assert (found.prediction, found.members[0]) == ("x", -1)
     assert found.scores[1:25].mean() > 3 * found.scores[25:129].mean()
     assert [each.points for each in found.concepts] == np.bincount(found.members[1:]).tolist()
@@ -209,10 +209,10 @@ def test_a_user_s_model_is_explained_on_unlabelled_clouds_and_left_as_it_was(tmp
     outcome = Experiment(config, clouds, weights=str(tmp_path / "a.pth")).run()
     torch.testing.assert_close(outcome.explainer.classifier.module.state_dict(), before, rtol=0, atol=0)
     assert outcome.accuracy == 1
-    outcome.explainer.write(tmp_path)
+    outcome.explainer.save(tmp_path)
     with pytest.raises(InputError, match="Pass that model"):
-        Explainer.read(tmp_path)
-    again = Explainer.read(tmp_path, Convolutional()).explain(clouds[0])
+        Explainer.load(tmp_path)
+    again = Explainer.load(tmp_path, Convolutional()).explain(clouds[0])
     np.testing.assert_array_equal(again.scores, outcome.explainer.explain(clouds[0]).scores)
 
 

@@ -81,7 +81,7 @@ class TurningDials:
 CASES = {
     "ppo_scaling": InACorridor(lambda: PPOScalingConfig().env_runners(rollout_fragment_length=32).training(lr=0.01)),
     "linear_q": InACorridor(lambda: LinearQConfig().training(steps_per_iteration=128)),
-    "random_horizon": InACorridor(lambda: RandomHorizonConfig().training(network="linear", standardize=True, lr=0.3)),
+    "random_horizon": InACorridor(lambda: RandomHorizonConfig().training(network="linear", standardise=True, lr=0.3)),
     "gflownet": SamplingBits(),
     "comrl": TurningDials(),
 }

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from pydantic import ValidationError
-from sklearn.datasets import load_digits
 from torch import nn
 from torch.distributions import Categorical, kl_divergence
 
@@ -20,13 +19,13 @@ from heliostat_algorithms.robust_moe.certificates import certify
 from heliostat_algorithms.robust_moe.config import Architecture, RobustMoEConfig
 from heliostat_algorithms.robust_moe.experiment import Experiment
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, as_dense, build_mixture
-from heliostat_algorithms.robust_moe.saving import Saved, write_models
+from heliostat_algorithms.robust_moe.saving import Saved, save_models
 from support.journals import FolderJournal
 
 IMAGES = 0.2 + 0.6 * torch.rand(24, 1, 8, 8, generator=torch.Generator().manual_seed(0))
 LABELS = torch.arange(24) % 3
 ATTACK = PGD(0.1, 0.25, 10)
-DIGITS = Images.of(load_digits().images / 16, load_digits().target, False, None, "digits")
+DIGITS = Images.digits()
 EXPERTS = {
     "mlp": {"width": 8},
     "cnn": {"width": 2},
@@ -210,9 +209,9 @@ def test_adversarial_training_helps_and_the_accuracies_are_ordered(tmp_path):
         )
     assert outcome.audits["labelled_other"]["robust_accuracy"] > outcome.audits["standard"]["robust_accuracy"] + 0.25
     assert report.table(outcome.audits)[0]["weak point"].startswith("experts")
-    write_models(config, outcome, DIGITS, tmp_path)
+    save_models(config, outcome, DIGITS, tmp_path)
     for choice, trained in ("robust", outcome.robust), ("joint", outcome.joint):
-        assert torch.equal(Saved.read(tmp_path).load(choice)(IMAGES), trained(IMAGES))
+        assert torch.equal(Saved.load(tmp_path).model(choice)(IMAGES), trained(IMAGES))
 
 
 @pytest.mark.parametrize(
@@ -233,10 +232,10 @@ def test_a_user_s_mixture_is_audited_as_it_is(tmp_path):
     outcome = Experiment(config, DIGITS, weights=str(weights)).run()
     torch.testing.assert_close(outcome.robust.state_dict(), own.state_dict(), rtol=0, atol=0)
     assert list(outcome.audits) == ["standard"]
-    write_models(config, outcome, DIGITS, tmp_path)
-    assert torch.equal(as_dense(Saved.read(tmp_path, config).load())(IMAGES), own["experts"][0](IMAGES))
+    save_models(config, outcome, DIGITS, tmp_path)
+    assert torch.equal(as_dense(Saved.load(tmp_path, config).model())(IMAGES), own["experts"][0](IMAGES))
     with pytest.raises(InputError, match="Pass that"):
-        Saved.read(tmp_path)
+        Saved.load(tmp_path)
     with pytest.raises(InputError, match="do not fit"):
         Experiment(RobustMoEConfig(), DIGITS, weights=str(weights))
 

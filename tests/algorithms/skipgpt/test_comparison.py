@@ -99,7 +99,7 @@ def test_a_saved_model_loads_with_the_same_gates_and_generates(base, small, wind
     config = small(steps=2, start={"warm": False}, lora={"steps": 2, "lr": 0.01}, baselines=[])
     outcome = Comparison(config, base, windows).run()
     assert any(value.any() for name, value in outcome.tuned.adapter.items() if "lora_B" in name)
-    outcome.tuned.write(tmp_path)
+    outcome.tuned.save(tmp_path)
     model, tokenizer = load(tmp_path)
     for _ in range(2):
         score = score_text(model, windows.test, config.evaluation_batch_size)
@@ -130,7 +130,7 @@ def test_what_does_not_fit_is_refused(llama, small, windows, tmp_path):
     with pytest.raises(InputError, match="do not fit"):
         routers.apply_to(Base(name="builtin:tiny-gpt2").load())
     with pytest.raises(InputError, match="not a saved SkipGPT model"):
-        Tuned.read(tmp_path)
+        Tuned.load(tmp_path)
     with pytest.raises(InputError, match="256 positions"):
         Comparison(small(window=512), llama, windows)
     with pytest.raises(InputError, match="has 4 blocks"):

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from sklearn.datasets import load_digits
 
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images
@@ -19,7 +18,7 @@ from heliostat_algorithms.ucdm.pairs import Pairs
 from heliostat_algorithms.ucdm.protocol import Task, balance
 from heliostat_algorithms.ucdm.training import Learner, with_new_labels
 
-DIGITS = Images.of((digits := load_digits()).images / 16, digits.target, False, None, "digits")
+DIGITS = Images.digits()
 
 
 def test_the_two_views_by_hand():

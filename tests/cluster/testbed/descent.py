@@ -25,7 +25,7 @@ def hold(gate: str) -> None:
         time.sleep(0.2)
 
 
-@heliostat.job(objective="loss", mode="min", gpus="auto")
+@heliostat.job(objective="loss", mode="min", gpus="auto", builtins={"start": ["builtin:none"]})
 def descent(config: Config, trial: heliostat.Trial) -> None:
     first, x = 0, float(Path(config.start).read_text()) + trial.seed
     if saved := trial.last_checkpoint():

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import SecretStr
 
@@ -13,6 +13,7 @@ from heliostat_algorithms.common.settings import Settings
 
 class Saved(Settings):
     FILE: ClassVar[str]
+    format: Literal[1] = 1
     name: str  # of the model
     model: ModelSpec
     validation: float | None = None  # the score that it was chosen on

@@ -1,0 +1,87 @@
+"""What code a study runs, beyond its snapshot: the libraries' versions, and the commit."""
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from heliostat.jobs import Job
+from heliostat.snapshot import Snapshot, imported_names, project_root, python_sources
+from heliostat.space import Space
+from heliostat.storage.records import Code
+from heliostat.trees import digest, leaves
+
+_NAMED_CODE = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
+_MAIN_LIBRARIES = ("heliostat", "ray", "numpy", "scipy", "torch", "transformers", "peft", "deepspeed", "gymnasium")
+
+
+def named_modules(space: Space, configs: list[dict[str, Any]]) -> Iterator[str]:
+    """The modules of values that are spelt `module:attribute`."""
+    for tree in (*configs, [each.arguments for each in space.sampled.values()]):
+        for value in leaves(tree).values():
+            if isinstance(value, str) and (named := _NAMED_CODE.fullmatch(value)):
+                yield named[1]
+
+
+def describe_code(job: Job, snapshot: Snapshot, modules: set[str]) -> Code:
+    root = project_root(job.script)
+    commit = _git(root, "rev-parse", "HEAD")
+    return Code(
+        snapshot=snapshot.id,
+        script=snapshot.script,
+        attribute=job.name,
+        libraries=library_versions(snapshot, modules),
+        origin=str(job.script),
+        git_commit=commit,
+        git_dirty=bool(commit and _git(root, "status", "--porcelain")),
+    )
+
+
+def _git(root: Path | None, *arguments: str) -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        if root:
+            command = ["git", "--no-optional-locks", *arguments]
+            return subprocess.run(
+                command, cwd=root, capture_output=True, text=True, timeout=10, check=True
+            ).stdout.strip()
+    return None
+
+
+def library_versions(snapshot: Snapshot, named_modules: Iterable[str] = ()) -> dict[str, str]:
+    """What the snapshot's code depends on from outside it.
+
+    A module from outside `site-packages`, such as an editable install, changes without a new version,
+    so its source is digested.
+    """
+    own = {PurePosixPath(part).stem for name in snapshot.files for part in name.split("/")}
+    imported = imported_names(python_sources(snapshot.files)) | {each.partition(".")[0] for each in named_modules}
+    versions = {"python": sys.version.split()[0]}
+    for name in sorted({*_MAIN_LIBRARIES, *(imported - own - sys.stdlib_module_names)}):
+        found = importlib.util.find_spec(name) if name not in ("heliostat", "__main__") else None
+        places = [*(found.submodule_search_locations or [str(found.origin)] * found.has_location)] if found else []
+        outside = [Path(each) for each in places if not {"site-packages", "dist-packages"} & set(Path(each).parts)]
+        # An editable namespace package also lists a placeholder, which is no file.
+        sources = sorted(file for each in outside for file in (*each.rglob("*.py"), each) if file.is_file())
+        if sources:
+            versions[name] = "source " + digest([hashlib.sha256(each.read_bytes()).hexdigest() for each in sources])
+        elif version := _installed_version(name, is_importable=bool(places)):
+            versions[name] = version
+    return versions
+
+
+def _installed_version(module: str, is_importable: bool) -> str | None:
+    with suppress(importlib.metadata.PackageNotFoundError):
+        return importlib.metadata.version(module)
+    # Only now, since it takes a second: `sklearn` comes from scikit-learn.
+    distributions = _distributions().get(module, []) if is_importable else []
+    return ", ".join(f"{each} {importlib.metadata.version(each)}" for each in sorted(set(distributions))) or None
+
+
+_distributions = cache(importlib.metadata.packages_distributions)
