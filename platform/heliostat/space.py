@@ -107,7 +107,8 @@ def read_config_file(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise UsageError(f"Cannot read the config file {path}: {error.strerror}.") from None
     except (YAMLError, RecursionError, ValueError) as error:
-        raise UsageError(f"The config file {path} is not valid YAML: {_yaml_problem(error)}.") from None
+        hint = " It holds a no-break space, as text copied from a page may." * ("\xa0".encode() in path.read_bytes())
+        raise UsageError(f"The config file {path} is not valid YAML: {_yaml_problem(error)}.{hint}") from None
     if size > MAX_CONFIG_BYTES:
         raise UsageError(f"The config file {path} is larger than the limit of 1 MiB.")
     if settings is not None and not isinstance(settings, dict):

@@ -134,11 +134,12 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     [
         ("lr: 1\nlr: 2\n", "duplicate key.*line 2"),
         ("lr=1\n", "key: value"),
+        ("lr:\xa00.1\nsteps: 2\n", "no-break space"),
         ("lr: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
         (BOMB, "expands to more than"),
         ("#" * (2 << 20), "1 MiB"),
     ],
-    ids=["duplicate", "equals", "python", "aliases", "size"],
+    ids=["duplicate", "equals", "no-break space", "python", "aliases", "size"],
 )
 def test_bad_yaml_is_refused(tmp_path, content, message):
     (tmp_path / "c.yaml").write_text(content)

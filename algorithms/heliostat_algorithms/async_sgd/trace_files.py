@@ -1,5 +1,6 @@
 """Traces as tables: a user's list of delays, a job log, or the record of an earlier run."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -126,13 +127,23 @@ def _times(columns: Columns) -> tuple[np.ndarray | None, np.ndarray]:
 
 
 def _seconds(columns: Columns, name: str) -> np.ndarray:
+    cells = _cells(columns, name)
+    seconds = cells.to_numpy().astype(float) if _is_numeric(cells) else _of_dates(columns, name)
+    _refuse(~np.isfinite(seconds), f"{name} must be seconds, or a date such as 2025-07-13 09:30:00")
+    return seconds
+
+
+def _of_dates(columns: Columns, name: str) -> np.ndarray:
+    """Seconds since 1970. Both columns of times together settle whether the day or the month comes first."""
     import pandas
 
-    cells = _cells(columns, name)
-    if _is_numeric(cells):
-        seconds = cells.to_numpy().astype(float)
-    else:
-        moments = pandas.to_datetime(pc.cast(cells, "string").to_pandas(), format="ISO8601", utc=True, errors="coerce")
-        seconds = (moments - pandas.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-    _refuse(~np.isfinite(seconds), f"{name} must be seconds, or a date with the year first: 2025-07-13 09:30:00")
-    return seconds
+    dated = [each for each in ("start", "end") if each in columns and not _is_numeric(columns[each])]
+    texts = pandas.concat({each: pc.cast(_cells(columns, each), "string").to_pandas() for each in dated})
+    moments = pandas.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+    if moments.isna().all():
+        with warnings.catch_warnings(action="ignore"):  # that the first date fits only the other order
+            readings = [pandas.to_datetime(texts, dayfirst=each, utc=True, errors="coerce") for each in (True, False)]
+        moments, other = sorted(readings, key=lambda reading: reading.isna().sum())
+        if other.notna().all() and not moments.equals(other):
+            raise InputError(f"The trace's {texts.iloc[0]!r} may begin with the day or the month. Put the year first.")
+    return (moments[name] - pandas.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()

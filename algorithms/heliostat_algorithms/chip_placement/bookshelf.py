@@ -130,16 +130,16 @@ class _Reader:
 
 def read_bookshelf(files: Mapping[str, NamedFile], layout: LayoutConfig) -> Design:
     """`files` are by their endings: .nets; .nodes, .blocks or .hardblocks; and perhaps .pl and .scl."""
-    reader, objects = (
-        _Reader(),
-        next((files[end] for end in (".nodes", ".blocks", ".hardblocks") if end in files), None),
-    )
+    reader = _Reader()
+    objects = next((files[end] for end in (".nodes", ".blocks", ".hardblocks") if end in files), None)
     if not objects:
         raise InputError(f"{files['.nets'].path} has no .nodes, .blocks or .hardblocks file of its name beside it.")
     reader.read(objects, reader.node)
     for ending, take in (".pl", reader.position), (".nets", reader.pin), (".scl", reader.row):
         if ending in files:
             reader.read(files[ending], take)
+    if not reader.nets:
+        raise InputError(f"{files['.nets'].path} has no nets, so there are no wires to shorten.")
     reader.check_counts()
     nodes, is_floorplan = list(reader.nodes.values()), ".nodes" not in files
     if lost := [name for name, node in reader.nodes.items() if node.fixed and math.isnan(node.corner[0])]:

@@ -16,7 +16,7 @@ from heliostat_algorithms.chip_placement.files import Design, number, orientatio
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.named_files import NamedFile
 
-_TOKEN = re.compile(r'"[^"]*"|#[^\n]*|[();]|(?:\\.|[^\s();"])+')
+_TOKEN = re.compile(r'"[^"]*"|#[^\r\n]*|[();]|(?:\\.|[^\s();"])+')
 _STATUSES = ("PLACED", "FIXED", "COVER", "UNPLACED")
 _UNENDED = {"MACRO": 2, "PIN": 2, "LAYER": 2, "PORT": 1, "OBS": 1, "UNITS": 1, "PROPERTYDEFINITIONS": 1}
 _SECTIONS = ("COMPONENTS", "PINS", "NETS", "BLOCKAGES")

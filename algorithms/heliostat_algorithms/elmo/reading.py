@@ -89,6 +89,8 @@ class Reader:
         if not parts or not parts[0].shape[0]:
             raise InputError(f"{source} is empty: it holds no rows.")
         inputs = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        if are_texts(inputs) and not any(inputs):
+            raise InputError(f"Every text of {source} is empty. Name their columns as layout.text_columns=[a,b].")
         if labels:
             return _aligned(inputs, self._tags(labels), source)
         if column:

@@ -15,7 +15,7 @@ from heliostat_algorithms.infocons.clouds import Cloud
 from heliostat_algorithms.infocons.evaluation import TRUE_PART
 
 _EXTRA = "point-clouds"
-_THREE_NUMBERS = re.compile(r"\s*(?:(?:[-+]?[\d.]+(?:e[-+]?\d+)?|[-+]?nan)(?:\s+|$)){3}", re.IGNORECASE)
+_NUMBER = re.compile(r"\s*[-+−]?(?:[\d.,\s]+(?:e[-+]?\d+)?|nan|inf)\s*", re.IGNORECASE)
 
 
 def read_clouds(files: Sequence[NamedFile], mesh_points: int) -> list[Cloud]:
@@ -98,13 +98,21 @@ def _kitti(file: NamedFile, _: int) -> np.ndarray:
 
 
 def _text(file: NamedFile, _: int) -> np.ndarray:
-    """A header, or the count that starts a .pts file, is passed over. With semicolons, a comma is a decimal point."""
-    text = file.read().decode("utf-8-sig")
-    lines = (text.replace(",", ".").replace(";", " ") if ";" in text else text.replace(",", " ")).splitlines()
-    start = next((number for number, line in enumerate(lines) if _THREE_NUMBERS.match(line)), None)
-    if start is None:
-        raise InputError(f"{file.path} has no line that starts with three numbers.")
-    return np.loadtxt(lines[start:], usecols=(0, 1, 2), ndmin=2)
+    """The columns x, y and z of a header, or else the first three. With semicolons, a comma is a decimal point."""
+    lines = file.read().decode("utf-8-sig").replace('"', "").splitlines()
+    lines = [line for line in lines if line.strip(" \t,;")]
+    separator = next((mark for mark in ";," if lines and mark in lines[-1]), None)
+    rows = (re.split(separator or "[ \t]+", line.strip()) for line in lines)
+    columns = [0, 1, 2]
+    for start, cells in enumerate(rows):
+        names = [cell.strip(" /#").casefold() for cell in cells if cell.strip(" /#") or separator]
+        if {"x", "y", "z"} <= set(names):
+            columns = [names.index(axis) for axis in "xyz"]
+        # Titles, and the count that starts a .pts file, come first. A damaged first point must not pass for one.
+        elif sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[:3]) > 1:
+            body = [line.replace(",", ".") for line in lines[start:]] if separator == ";" else lines[start:]
+            return np.loadtxt(body, delimiter=separator, usecols=columns, ndmin=2)
+    raise InputError(f"{file.path} has no line that starts with three numbers.")
 
 
 def _refuse_beyond_limit(file: NamedFile, size: int) -> None:

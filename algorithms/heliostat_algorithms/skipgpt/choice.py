@@ -19,8 +19,9 @@ from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.workers import map_over_workers
 
 _LAYOUTS = (
-    "query/choices/gold, ARC's and OpenBookQA's question/choices/answerKey, PIQA's goal/sol1/sol2, "
-    "HellaSwag's ctx/endings/label, BoolQ's passage/question/answer or WinoGrande's sentence/option1/option2"
+    "query/choices/gold, MMLU's question/choices/answer, ARC's and OpenBookQA's question/choices/answerKey, "
+    "PIQA's goal/sol1/sol2, HellaSwag's ctx/endings/label, BoolQ's passage/question/answer or WinoGrande's "
+    "sentence/option1/option2"
 )
 
 
@@ -79,6 +80,10 @@ def _question(record: Mapping[str, Any]) -> Question:
             choices = {key: [choice[key] for choice in choices or ()] for key in ("text", "label")}
         gold = [str(label) for label in choices["label"]].index(str(record["answerKey"]))
         return ask(f"Question: {stem}\nAnswer:", choices["text"], gold)
+    if "question" in record and "choices" in record:
+        gold = str(record["answer"] if "answer" in record else record["label"]).strip().upper()
+        place = ord(gold) - ord("A") if len(gold) == 1 and gold.isalpha() else gold
+        return ask(f"Question: {record['question']}\nAnswer:", record["choices"], place)
     if "goal" in record:
         return ask(f"Question: {record['goal']}\nAnswer:", [record["sol1"], record["sol2"]], record["label"])
     if "endings" in record:

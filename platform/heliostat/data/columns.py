@@ -23,15 +23,19 @@ _DRESSED_NUMBER = re.compile(r"[-−(]?[$€£]?(\d+|\d{1,3}([.,'\s]\d{3})+)([.,
 
 
 def find_column(wanted: str, names: Collection[str], place: str) -> str:
-    """The name among `names` that is `wanted`, if need be in another letter case or with spaces around."""
+    """The name among `names` that is `wanted`, if need be in another letter case, or as words: `New obs`."""
     if wanted in names:
         return wanted
-    matches = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
+    matches = [name for name in names if _as_words(name) == _as_words(wanted)]
     if len(matches) > 1:
         raise UsageError(f"{place}: {wanted!r} could be {' or '.join(map(repr, matches))}. Spell it exactly.")
     if not matches:
         raise UsageError(f"{place} has no column {wanted!r}.{did_you_mean(wanted, names)}")
     return matches[0]
+
+
+def _as_words(name: str) -> list[str]:
+    return name.casefold().replace("_", " ").split()
 
 
 def infer(cells: pa.ChunkedArray, place: str, *, decimal_comma: bool) -> pa.ChunkedArray:
@@ -62,6 +66,7 @@ def convert(cells: pa.ChunkedArray, to: pa.DataType, place: str, *, decimal_comm
         values = _as_literals(cells, decimal_comma)
         if to == pa.int64():
             values = pc.replace_substring_regex(values, r"^\+?(-?\d+)(\.0*)?$", r"\1")
+            values = _without_exponents(values)
     if (converted := _cast(values, to)) is not None:
         return converted
     good, bad = 0, len(values)  # bisect: the first `good` cells convert, and the first `bad` do not
@@ -70,6 +75,17 @@ def convert(cells: pa.ChunkedArray, to: pa.DataType, place: str, *, decimal_comm
         good, bad = (good, middle) if _cast(values[:middle], to) is None else (middle, bad)
     kinds = {pa.float64(): "a number", pa.int64(): "a whole number", pa.bool_(): "true or false"}
     raise _bad_cell(cells, bad - 1, place, kinds.get(to, f"of the type {to}"))
+
+
+def _without_exponents(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """`1.5E+03` as `1500`. Spreadsheets and NumPy write whole numbers so."""
+    is_scaled = _match(values, r"^[-+]?\d+\.?\d*[eE]\+?(0?\d|1[0-4])$").fill_null(False)
+    if not pc.any(is_scaled).as_py():
+        return values
+    numbers = pc.if_else(is_scaled, values, "0").cast(pa.float64())
+    is_exact = pc.and_(pc.equal(numbers, pc.floor(numbers)), pc.less(pc.abs(numbers), 2.0**53))
+    digits = pc.if_else(is_exact, numbers, 0).cast(pa.int64()).cast(values.type)
+    return pc.if_else(pc.and_(is_scaled, is_exact), digits, values)
 
 
 def _cast(values: pa.ChunkedArray, to: pa.DataType) -> pa.ChunkedArray | None:

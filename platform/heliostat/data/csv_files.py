@@ -95,7 +95,7 @@ def _layout(file: SourceFile, sample: Sequence[str]) -> tuple[_Dialect, int]:
 
 
 def _sample_table(dialect: _Dialect, sample: Sequence[str]) -> list[tuple[int, list[str]]]:
-    """The sample's rows from the header on. Narrower rows above an empty one are a title."""
+    """The sample's rows from the header on. A title is narrow rows above an empty one, or lone cells above a table."""
     rows: list[tuple[int, list[str]]] = []
     with suppress(csv.Error):  # the wrong dialect, or the sample ends inside a quoted cell
         for row in dialect.rows(sample):
@@ -103,7 +103,8 @@ def _sample_table(dialect: _Dialect, sample: Sequence[str]) -> list[tuple[int, l
     filled = [sum(map(bool, row)) for _, row in rows]
     start = 0
     for index in range(1, min(len(rows), _MAX_TITLE_LINES + 1)):
-        if not filled[index - 1] and filled[index] > max(filled[:index]) and _is_header(rows, index):
+        is_set_off = not filled[index - 1] or (max(filled[:index]) == 1 and _is_plainly_a_table(rows[index:]))
+        if is_set_off and filled[index] > max(filled[:index]) and _is_header(rows, index):
             start = index
     return [(line, row) for line, row in rows[start:] if any(row)]
 
@@ -112,6 +113,15 @@ def _is_header(rows: Sequence[tuple[int, list[str]]], index: int) -> bool:
     """Whether a row that is fuller than all above it starts the table, and is not just a row of it."""
     cells = rows[index][1]
     return not any(map(_is_number, cells)) and max(Counter(filter(None, cells)).values()) == 1
+
+
+def _is_plainly_a_table(rows: Sequence[tuple[int, list[str]]]) -> bool:
+    """Whether the rows could not just as well be one column of texts that hold the separator."""
+    header, *body = [row for _, row in rows if any(row)] or [[]]
+    if not body or any(len(row) != len(header) for row in body):
+        return False
+    has_numbers = any(all(map(_is_number, column)) for column in zip(*body, strict=True))
+    return has_numbers or (len(header) > 2 and len(body) > 2)
 
 
 def _is_number(cell: str) -> bool:

@@ -125,6 +125,10 @@ def test_a_shuffled_job_log_gives_the_clock_s_own_trace(name):
         "Jobs of July\n\nEnd;Worker;START\n6,5;a;3\n\n2;a;0\n5;b;0\n",
         "worker,start,end\na,2025-07-13T09:00:00,2025-07-13 09:00:02\nb,2025-07-13T11:00:00+02:00,"
         "2025-07-13T09:00:05Z\na,2025-07-13T09:00:03,2025-07-13T09:00:06.5\n",
+        *(
+            "worker,start,end\n" + "a,@0.0,@2.0\nb,@0.0,@5.0\na,@3.0,@6.5\n".replace("@", f"{day} 09:00:0")
+            for day in ("13/07/2025", "07/13/2025", "13.07.2025", "1 Jul 2025")
+        ),
     ],
 )
 def test_a_job_log_as_users_save_it(read, text):
@@ -152,6 +156,7 @@ def test_a_list_of_delays(read, text):
         ("staleness\n0\n", "Staleness in updates"),
         ("worker,start,end\na,2,1\n", "ends before it starts"),
         ("worker,start,end\na,01/02/2025 10:00,01/02/2025 11:00\n", "year first"),
+        ("worker,start,end\na,soon,later\n", "end must be seconds, or a date"),
         ("delay,record_format\n0,2\n", "another format"),
     ],
 )

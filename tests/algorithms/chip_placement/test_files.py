@@ -108,6 +108,7 @@ def test_lef_and_def_by_hand():
     "respell",
     [
         lambda name, text: (name, "\ufeff# made by hand\r\n\r\n" + text.replace("\n", " \r\n")),
+        lambda name, text: (name, text.replace("\n", "\r")),
         lambda name, text: (name.upper(), text.replace(" ", "\t")),
         lambda name, text: (f"{name}.gz", gzip.compress(text.encode())),
         lambda name, text: (
@@ -148,6 +149,7 @@ def test_wrong_counts_only_warn():
     ("texts", "name", "old", "new", "message"),
     [
         (BOOKSHELF, "d.nets", " b I", " c I", r"d.nets, line 7: .* no node or block c"),
+        (BOOKSHELF, "d.nets", BOOKSHELF["d.nets"], "", "d.nets has no nets"),
         (BOOKSHELF, "d.nodes", "b 4", "a 4", "used twice"),
         (BOOKSHELF, "d.nodes", "b 4", "b nan", "line 4"),
         (BOOKSHELF, "d.pl", ": E", ": Q", "none of the orientations"),

@@ -1,5 +1,6 @@
 """Images, as data sets are published."""
 
+import contextlib
 import gzip
 import io
 import pickle
@@ -8,6 +9,8 @@ import struct
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from pyarrow import parquet
 
@@ -109,3 +112,18 @@ def test_a_damaged_file_is_named(name, tmp_path):
     (tmp_path / name).write_text("not an image")
     with pytest.raises(InputError, match=name):
         read(tmp_path)
+
+
+@given(st.sampled_from(["test_batch.bin", "test.npz", "test-0.parquet", "t10k-images-idx3-ubyte"]), st.data())
+def test_a_damaged_file_is_read_or_refused(tmp_path_factory, name, data):
+    path = tmp_path_factory.getbasetemp() / name
+    idx = struct.pack(">4i", 0x803, 4, 32, 32) + PIXELS[:, 0].tobytes()
+    WRITERS.get(name, lambda path: path.write_bytes(idx))(path)
+    content = bytearray(path.read_bytes())
+    start = data.draw(st.integers(-200, 200))  # the headers are at either end
+    content[start : start + data.draw(st.integers(0, 8))] = data.draw(st.binary(max_size=8))
+    path.write_bytes(content)
+    with contextlib.suppress(InputError):
+        images = read(path)
+        assert images.pixels.ndim == 4
+        assert len(images.is_test) == len(images.pixels) > 0

@@ -2,10 +2,12 @@
 
 import os
 import shutil
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from heliostat.data.sources import list_files
 from heliostat_algorithms.common import named_files as trees
@@ -46,6 +48,8 @@ WRITERS = {
     "a.csv": lambda path: path.write_text(
         "Scan\n\nX;Y;Z\n" + "\n".join(";".join(map(str, p)) for p in POINTS).replace(".", ",")
     ),
+    "named.csv": lambda path: np.savetxt(path, POINTS[:, ::-1], '"%f"', ",", header="z,y,x", comments=""),
+    "cloudcompare.txt": lambda path: np.savetxt(path, SIX, header="//X Y Z R G B", comments=""),
     "a.obj": lambda path: np.savetxt(path, POINTS, fmt="v %f %f %f"),
 }
 
@@ -96,6 +100,27 @@ def test_a_damaged_file_is_named(name, message, tmp_path):
     (tmp_path / name).write_text("not a cloud")
     with pytest.raises(InputError, match=message):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize("first", ["n/a,2,3", ",2,3", "1,about 2,3", "1,2,−3"])
+def test_a_damaged_first_point_is_not_taken_for_a_title(first, tmp_path):
+    (tmp_path / "a.csv").write_text(f"x,y,z\n{first}\n4,5,6\n7,8,9\n")
+    with pytest.raises(InputError, match=r"a\.csv cannot be read"):
+        read(tmp_path / "a.csv")
+
+
+@given(
+    points=st.lists(st.tuples(*[st.floats(-1e9, 1e9)] * 3), min_size=3, max_size=6),
+    separator=st.sampled_from([" ", "\t", ",", ", ", ";"]),
+    order=st.permutations([0, 1, 2]),
+    title=st.sampled_from(["", "Scan 7 of 12\n", "3\n"]),
+)
+def test_points_as_text_read_back(points, separator, order, title):
+    rows = [["XYZ"[axis] for axis in order], *([repr(point[axis]) for axis in order] for point in points)]
+    text = title + "\n".join(map(separator.join, rows))
+    content = (text.replace(".", ",") if separator == ";" else text).encode()
+    (cloud,) = read_clouds([trees.NamedFile(PurePosixPath("a.csv"), lambda: content)], 0)
+    assert cloud.points.tolist() == list(map(list, points))
 
 
 def test_an_archive_beyond_the_limit_is_refused(tmp_path, monkeypatch):

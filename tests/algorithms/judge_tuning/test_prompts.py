@@ -1,6 +1,8 @@
 import math
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from heliostat_algorithms.common.llm.calls import CUT_OFF, Reply
 from heliostat_algorithms.judge_tuning.config import Design, JudgeTuningConfig, Limits, Space
@@ -40,6 +42,15 @@ def test_the_papers_space_has_4480_distinct_members_and_80_prompts():
 )
 def test_only_the_named_fields_are_parsed(kind, text, expected):
     assert preference_in(Design(format=kind), Reply(text)) == pytest.approx(expected, abs=1e-4)
+
+
+WORDS = ["verdict", "preference", "mark_a", "mark_b", ": ", "\n", "A", "B better", "0.5", "11", "1e999", '{"', '"', "}"]
+
+
+@given(st.sampled_from(Space().designs()), st.lists(st.sampled_from(WORDS) | st.text(max_size=2)).map("".join))
+def test_any_reply_gives_a_preference_or_none(design, text):
+    preference = preference_in(design, Reply(text))
+    assert preference is None or 0 <= preference <= 1
 
 
 def test_json_and_log_probabilities():

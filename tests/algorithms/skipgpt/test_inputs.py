@@ -89,6 +89,8 @@ NESTED = {"stem": "Why?", "choices": [{"text": "one", "label": "A"}, {"text": "t
         ({"question": "Why?", "choices": {"text": ["one", "two"], "label": "AB"}, "answerKey": "B"}, ASKED),
         ({"question": "Why?", "choices": {"text": ["one", "two"], "label": "12"}, "answerKey": 2}, ASKED),
         ({"question": NESTED, "answerKey": "B"}, ASKED),
+        ({"question": "Why?", "choices": ["one", "two"], "answer": 1}, ASKED),
+        ({"question": "Why?", "choices": ["one", "two"], "answer": "b"}, ASKED),
         ({"goal": "Why?", "sol1": "one", "sol2": "two"}, ASKED),
         (
             {"ctx": "He", "endings": ["sat", "ran"], "label": "0"},

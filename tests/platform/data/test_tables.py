@@ -50,6 +50,8 @@ SAME_TABLE = {
     "spaces.csv": CLEAN.replace(",", ", "),
     "title.csv": "Results, spring\n\n" + CLEAN,
     "padded-title.csv": "Results,,,\n,,,\n" + CLEAN,
+    "notes.csv": "# Exported: 2025-07-13\n# By: a script\n" + CLEAN,
+    "padded-notes.csv": "Results,,,\n" + CLEAN,
     "empty-rows.csv": "\n" + CLEAN.replace("\n3", "\n  \n3") + ",,,\n\n",
     "trailing-separator.csv": CLEAN.replace("ok\n", "ok,\n").replace("e\n", "e,\n"),
     "spellings.csv": CLEAN.replace("true", "TRUE").replace(",,", ",n/a,").replace("-0.25", "-2.5E-01"),
@@ -73,8 +75,8 @@ def test_every_way_of_saving_gives_the_same_table(save, name):
 
 
 REFUSED = [
-    ("a.csv", "Results\n" + CLEAN, "line 2: the row has 4 cells, but the header on line 1 names 1"),
-    ("a.csv", "Results\na;b\n1;2\n", "header on line 1 names 1"),
+    ("a.csv", "Results\na;b\nx;y\n", "header on line 1 names 1"),
+    ("a.csv", "text\nHello, world\nGood, bye\nSee, you\nThank, you\n", "line 2: the row has 2 cells, but the header"),
     ("a.csv", "text\nHello, world\nGood, bye\n", "line 2: the row has 2 cells"),
     ("a.csv", CLEAN + "4,cut", "line 6: the row has 2 cells"),
     ("a.csv", CLEAN + '4,"open,1,true\n', "line 6: unexpected end of data"),
@@ -113,13 +115,21 @@ def test_what_only_looks_like_a_number_stays_text(save):
 
 
 def test_a_declared_type_names_the_first_cell_that_does_not_fit(save):
-    assert read_table(save("n\n12.0\n+3\n"), {"n": int})["n"].to_pylist() == [12, 3]
+    assert read_table(save("n\n12.0\n+3\n1.5E+03\n"), {"n": int})["n"].to_pylist() == [12, 3, 1500]
+    with pytest.raises(UsageError, match=r"data row 2: '1.55e1' is not a whole number"):
+        read_table(save("n\n1e1\n1.55e1\n"), {"n": int})
     for row in range(1, 8):
         path = save("n\n" + "1\n" * (row - 1) + "1.5\n" * (8 - row))
         with pytest.raises(UsageError, match=rf"data row {row}: '1.5' is not a whole number"):
             read_table(path, {"n": int})
     with pytest.raises(UsageError, match=r"no column 'scores'. Did you mean 'score'"):
         read_table(save(CLEAN), ["scores"])
+
+
+def test_a_column_is_found_when_its_name_is_written_as_words(save):
+    assert read_records(save("New Obs,obs\n1,2\n"), ["new_obs"]) == [{"new_obs": 1}]
+    with pytest.raises(UsageError, match="could be 'New Obs' or 'new obs'"):
+        read_table(save("New Obs,new obs\n1,2\n"), ["new_obs"])
 
 
 def test_tables_from_pandas_and_unquoted_corpora(save):

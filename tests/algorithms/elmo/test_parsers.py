@@ -1,0 +1,54 @@
+"""Sparse text, ARFF and label cells: whatever is written reads back, and noise is refused or read."""
+
+import contextlib
+import io
+import json
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from sklearn.datasets import dump_svmlight_file
+
+from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.elmo.labels import Splitter
+from heliostat_algorithms.elmo.matrices import is_sparse_text, read_arff, read_sparse_text
+
+FEATURES = arrays(np.float32, (4, 5), elements=st.just(0) | st.floats(-1e6, 1e6, width=32))
+MARKS = arrays(bool, (4, 3)).filter(np.any)
+NAMES = st.lists(st.text("ab é'\"", min_size=1).map(lambda name: f"<{name}>"), min_size=2, max_size=4)
+
+
+@given(FEATURES, MARKS)
+def test_what_scikit_learn_writes_reads_back(features, marks):
+    dump_svmlight_file(features.astype(float), marks.astype(int), written := io.BytesIO(), multilabel=True)
+    matrix, tags = read_sparse_text(["4 5 3", *written.getvalue().decode().splitlines()], "a.txt")
+    np.testing.assert_array_equal(matrix.toarray(), features)
+    np.testing.assert_array_equal(tags.matrix.toarray(), marks)
+
+
+@given(FEATURES, MARKS, st.booleans())
+def test_arff_reads_back_dense_or_sparse(features, marks, is_sparse):
+    names = ["it's", "b c", "d"]
+    lines = [f"@ATTRIBUTE f{n} numeric" for n in range(5)] + [f"@attribute {json.dumps(n)} {{0,1}}" for n in names]
+    lines += ["% a comment", "@data"]
+    for row in np.hstack([features, marks]).tolist():
+        pairs = ", ".join(f"{column} {value}" for column, value in enumerate(row) if value)
+        lines.append(f"{{{pairs}}}" if is_sparse else ",".join(map(str, row)))
+    matrix, tags = read_arff(lines, "a.arff", names)
+    np.testing.assert_array_equal(matrix.toarray(), features)
+    assert (tags.names, tags.matrix.toarray().tolist()) == (names, marks.tolist())
+
+
+@given(st.lists(NAMES, min_size=1, max_size=3), st.sampled_from([json.dumps, repr, "|".join, "; ".join, ",".join]))
+def test_label_cells_read_back_however_they_are_printed(rows, spell):
+    assert Splitter(None).split(map(spell, rows), "a.csv", are_lines=False) == rows
+
+
+@given(st.lists(st.text("019,: .-e#{}[]'", max_size=12), max_size=4))
+def test_noise_is_read_or_refused(lines):
+    with contextlib.suppress(InputError):
+        matrix, _ = read_sparse_text(lines, "a.txt") if is_sparse_text(lines) else read_arff(["@data", *lines], "a", [])
+        assert np.isfinite(matrix.data).all()
+    with contextlib.suppress(InputError):
+        assert len(Splitter(None).split(lines, "a.txt", are_lines=True)) == len(lines)
