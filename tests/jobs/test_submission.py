@@ -20,7 +20,7 @@ def copy(tmp_path):
     folder = tmp_path / "clone"
     for name in ("platform", "algorithms", "jobs"):
         shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, folder)
     return folder
 
