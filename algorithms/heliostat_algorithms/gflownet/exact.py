@@ -48,13 +48,6 @@ class Table:
         """F / Z, from F(s) = R(s) + Σ P_B(s | s′) F(s′). Its sum is the expected length."""
         return self._solve(backward[self.targets, self.entries], self.sources, self.targets, self.target)
 
-    def forward_policy(self, backward: np.ndarray) -> np.ndarray:
-        """The one that samples R / Z under this backward policy."""
-        flows, policy = self.flows(backward), np.zeros(self.allowed.shape)
-        policy[self.sources, self.actions] = backward[self.targets, self.entries] * flows[self.targets]
-        policy[:, -1] = self.target
-        return policy / flows[:, None]
-
     def law_and_length(self, policy: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, float]:
         """Of any forward policy, from the expected visits ν = (I − Qᵀ)⁻¹ p₀. NaN if walks all but never end."""
         visits = self._solve(policy[self.sources, self.actions], self.targets, self.sources, first)

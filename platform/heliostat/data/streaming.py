@@ -55,7 +55,8 @@ def dataset_of(files: Sequence[SourceFile], read: Read, tasks: int) -> ray.data.
 
     The tasks ask for no CPU, since trials may hold them all. Their number is capped instead.
     """
-    blocks, pool = min(len(files), _MAX_TASKS), ray.data.TaskPoolStrategy(size=tasks)
+    blocks = min(len(files), _MAX_TASKS)
+    pool = ray.data.TaskPoolStrategy(size=min(tasks, blocks))
     dataset = ray.data.read_datasource(_Files(files, read), override_num_blocks=blocks, num_cpus=0, compute=pool)
     dataset.context.execution_options.preserve_order = True
     dataset.context.target_max_block_size = _BLOCK_BYTES
@@ -64,7 +65,7 @@ def dataset_of(files: Sequence[SourceFile], read: Read, tasks: int) -> ray.data.
 
 def read_ahead(files: Sequence[SourceFile], read: Read) -> Iterator[pa.Table]:
     """The same for one consumer, with a cap on the data that waits for it."""
-    dataset = dataset_of(files, read, min(len(files), _READ_AHEAD_TASKS))
+    dataset = dataset_of(files, read, _READ_AHEAD_TASKS)
     context = dataset.context
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
         object_store_memory=_READ_AHEAD_BYTES

@@ -32,6 +32,14 @@ with_a_start = pytest.mark.parametrize(
 )
 
 
+def exact_policy(table, backward):
+    """The forward policy that samples R / Z under this backward one."""
+    flows, policy = table.flows(backward), np.zeros(table.allowed.shape)
+    policy[table.sources, table.actions] = backward[table.targets, table.entries] * flows[table.targets]
+    policy[:, -1] = table.target
+    return policy / flows[:, None]
+
+
 def problem_of(space, **settings):
     return Problem(space, GFlowNetSettings(**{"normalise_reward": False, "penalty": 0, **settings}))
 
@@ -73,7 +81,7 @@ def test_no_coordinate_of_an_11_grid_is_in_the_inner_band():
 def test_solved_flows_sample_the_reward(space, most_direct, monkeypatch):
     monkeypatch.setattr(exact, "_MOST_DIRECT", most_direct)
     table, backward = solved(problem_of(space, backward="fixed"))
-    law, length = table.law_and_length(table.forward_policy(backward), table.first_law(False))
+    law, length = table.law_and_length(exact_policy(table, backward), table.first_law(False))
     np.testing.assert_allclose(law, table.target, atol=1e-10 if most_direct else 1e-7)
     assert length == pytest.approx(table.flows(backward).sum())
 
@@ -98,7 +106,7 @@ def test_every_loss_vanishes_on_the_solved_flows_and_only_there(space, loss, sca
     rows = {name: torch.from_numpy(column) for name, column in problem.rows(walks).items()}
     at = table.index(walks.states)
     log_flow = torch.tensor(table.flows(backward)[at]).log() + table.log_z
-    q = torch.tensor(table.forward_policy(backward)[at]).log() + log_flow[:, None]
+    q = torch.tensor(exact_policy(table, backward)[at]).log() + log_flow[:, None]
 
     def loss_at(logits):
         flows = Flows.of(
