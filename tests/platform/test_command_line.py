@@ -8,7 +8,8 @@ import pytest
 
 from heliostat import load_study
 from heliostat.cli.main import COMMANDS
-from support.commands import CHECKOUT, heliostat, results, run, started
+from support.commands import heliostat, results, run, started
+from support.manual import write_readme_job
 from support.tracked import assert_mirrored, client_for
 from support.walking import assert_unbroken, expected_losses
 
@@ -36,11 +37,7 @@ def test_a_sweep_runs_under_tune_and_ends_in_a_table_json_and_mlflow(cluster, ho
 
 
 def test_the_readmes_job_runs_on_a_private_cluster_that_stays_on_loopback(project, control):
-    script = project / "descent.py"
-    script.write_text(
-        re.search(r"```python\n(#!/usr/bin/env.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)[1]
-    )
-    script.chmod(0o755)
+    write_readme_job(project)
     assert "1 trial: 1 finished" in run("./descent.py").stdout
     assert "1 reused" in run("./descent.py").stdout
 
@@ -65,6 +62,22 @@ def test_debug_runs_in_the_calling_process_where_pdb_works(project):
     output = run(sys.executable, script, "--debug", input="p config.steps * 1001\ncontinue\n").stdout
     assert "27027" in output
     assert "1 finished" in output
+
+
+def test_debug_imports_what_a_worker_would_and_shows_a_ragged_summary(project):
+    for name, text in {"pyproject.toml": "", "src/numbers_of_mine/__init__.py": "ANSWER = 42"}.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(text)
+    (project / "ragged.py").write_text(
+        "import heliostat\n"
+        "@heliostat.job(objective='answer')\n"
+        "def ragged(config: heliostat.Config, trial):\n"
+        "    from numbers_of_mine import ANSWER\n"
+        "    trial.log(0, {'answer': ANSWER})\n"
+        "    trial.summarize([{'name': 'first'}, {'name': 'second', 'remark': ANSWER}])\n"
+    )
+    output = heliostat("run", "ragged.py", "--debug").stdout
+    assert re.search(r"name +remark.*first.*second +42", output, re.DOTALL)
 
 
 def test_debug_starts_a_ray_for_a_job_that_asks_and_ends_it(project, home):
@@ -117,6 +130,8 @@ def test_every_command_has_help():
             "96,059,601",
         ),
         ("run skipgpt --preset smoke data=absent.txt", "data: .*absent.txt does not exist"),
+        ("run robust_moe data=builtin:digit", "data: there is no builtin:digit. Built in: builtin:digits."),
+        ("run kcenter data=builtin:digits", "Built in: nothing"),
         ("run skipgtp", "Did you mean 'skipgpt'"),
         ("staus", "Did you mean 'status'"),
         ("resume nothing", "no study 'nothing'"),

@@ -1,0 +1,80 @@
+"""Each method's page: its commands as typed, then run at small sizes, and its Python."""
+
+import re
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from heliostat.cli.launching import job_main, job_parser, options_from
+from heliostat.jobs import load_job, shipped_scripts
+from heliostat.study.plan import parse_space
+from heliostat.trees import flatten
+from support import user_files
+from support.inline import Inline
+from support.llm_server import KEY, serving
+from support.manual import blocks, commands
+
+pytestmark = pytest.mark.parametrize("name", shipped_scripts())
+
+
+def typed(name):
+    return [words[1:] for words in commands(f"docs/methods/{name}.md") if words[0] == f"jobs/{name}.py"]
+
+
+def test_its_commands_name_fields_and_flags_that_exist(name):
+    job = load_job(shipped_scripts()[name])
+    assert [] in typed(name)
+    for words in typed(name):
+        options = options_from(job_parser(job, name).read(words))
+        parse_space(job, options.model_copy(update={"config": None}))
+
+
+def with_run_ids(word, studies, earlier):
+    def run_of(found):
+        left = (each for each in studies if each and found[1] in str(each.trials[0].artifact_names()))
+        return f"run:{(studies[earlier[found[1]]] if found[1] in earlier else next(left)).trials[0].run_id}/{found[1]}"
+
+    word = re.sub(r"run:RUN_ID/(\S+)", run_of, word)
+    return re.sub(r"\w*RUN_ID", lambda found: studies[earlier.get(found[0], 0)].run_id, word)
+
+
+def run_small(job, words, sizes, tracked):
+    options = options_from(job_parser(job, job.name).read(words))
+    smaller = {key.rstrip("?"): value for key, value in sizes.items() if "?" not in key or key[:-1] in options.values}
+    if options.values.get("steps") == "0" or (job.name == "chip_placement" and "saved" in options.values):
+        del smaller["steps"]  # it only applies a model
+    settings = {"preset": options.preset, "config": options.config, "values": options.values | flatten(smaller)}
+    if not job.distributed:
+        return Inline().run(job.name, **settings, samples=3 if "loguniform" in str(words) else None, tracked=tracked)
+    first = next(parse_space(job, options.model_copy(update=settings)).grid_points())
+    with mock.patch("heliostat.study.launch.BackgroundWriter"):
+        return job.run(**settings | {"values": settings["values"] | first}, debug=True, gpus=0)
+
+
+@pytest.mark.slow
+def test_its_commands_and_python_run(name, home, tmp_path, monkeypatch, private_ray):
+    (folder := tmp_path / "work").mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
+    monkeypatch.setenv("MY_KEY", KEY)
+    private_ray.connect()
+    job, studies = load_job(shipped_scripts()[name]), []
+    with serving(lambda prompt, body: "verdict: A") as server, mock.patch.dict(sys.modules):
+        page = getattr(user_files, name)(server)
+        for words in typed(name):
+            if set(words) & set(page.beyond):
+                studies.append(None)
+                continue
+            words = [with_run_ids(word, studies, page.earlier) for word in words]
+            assert job_main(job, [*words, "--dry-run"]) == 0, words
+            studies.append(study := run_small(job, words, page.sizes, tracked="mlflow:" in str(typed(name))))
+            assert study.status == "finished", (words, [each.traceback or each.error for each in study.trials])
+
+        for code in blocks(f"docs/methods/{name}.md", "python"):
+            for artifact in set(re.findall(r'"path/to/(\w+)"', code)):
+                reference = with_run_ids(f"run:RUN_ID/{artifact}", studies, page.earlier)
+                trial = next(each.trials[0] for each in studies if each and each.trials[0].run_id in reference)
+                code = code.replace(f"path/to/{artifact}", str(Path(trial.artifact(artifact))))
+            exec(code.partition("import mlflow")[0], page.names)  # tests/jobs load the MLflow models
