@@ -83,17 +83,20 @@ def test_debug_imports_what_a_worker_would_and_shows_a_ragged_summary(project):
 def test_debug_starts_a_ray_for_a_job_that_asks_and_ends_it(project, home):
     (project / "tasks.py").write_text(
         "import heliostat, ray\n"
+        "def product():\n"
+        "    return 6 * 7\n"
         "@heliostat.job(objective='answer')\n"
         "def tasks(config: heliostat.Config, trial):\n"
         "    trial.connect_ray()\n"
         "    print('cache', trial.cache)\n"
-        "    trial.log(0, {'answer': ray.get(ray.remote(lambda: 6 * 7).remote())})\n"
+        "    trial.log(0, {'answer': ray.get(ray.remote(lambda: product()).remote())})\n"
         "if __name__ == '__main__':\n"
         "    print(tasks.run(debug=True).trials[0].metrics, ray.is_initialized())\n"
     )
     output = run(sys.executable, "tasks.py").stdout
     assert "{'answer': 42.0} False" in output
     assert f"cache {home}/cache\n" in output
+    assert "1 finished" in heliostat("run", "tasks.py", "--debug", "--fresh").stdout
 
 
 def test_help_lists_every_field_and_imports_nothing_heavy():

@@ -87,12 +87,7 @@ def working_dir() -> Path:
 
 def _job_from_snapshot(context: Context) -> Job:
     """The script runs anew for each leg, so that no trial sees what another left in its globals."""
-    from ray import cloudpickle
-
-    job = load_job(working_dir() / context.script, context.attribute)
-    # The job's own Ray tasks could not import its private module.
-    cloudpickle.register_pickle_by_value(sys.modules[job.function.__module__])
-    return job
+    return load_job(working_dir() / context.script, context.attribute)
 
 
 def _call(job: Job, context: Context, leg: Leg, trial: Trial) -> None:
@@ -104,6 +99,9 @@ def _call(job: Job, context: Context, leg: Leg, trial: Trial) -> None:
     random.seed(leg.seed)
     np.random.seed(leg.seed)
     register_post_import_hook(lambda torch: torch.manual_seed(leg.seed), "torch")
+    # The job's own Ray tasks could not import its private module.
+    module = sys.modules[job.function.__module__]
+    register_post_import_hook(lambda cloudpickle: cloudpickle.register_pickle_by_value(module), "ray.cloudpickle")
     try:
         job.function(config, trial)
     except job.input_errors as error:
