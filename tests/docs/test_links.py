@@ -36,7 +36,7 @@ def test_every_link_has_its_file_and_heading():
 
 def test_every_page_and_picture_is_linked():
     linked = {file for page in PAGES for file, _ in links(page)}
-    assert {each for each in (CHECKOUT / "docs").rglob("*.*")} - linked == set()
+    assert set((CHECKOUT / "docs").rglob("*.*")) - linked == set()
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/credits.md"])

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -31,13 +30,21 @@ def test_its_commands_name_fields_and_flags_that_exist(name):
         parse_space(job, options.model_copy(update={"config": None}))
 
 
-def with_run_ids(word, studies, earlier):
-    def run_of(found):
-        left = (each for each in studies if each and found[1] in str(each.trials[0].artifact_names()))
-        return f"run:{(studies[earlier[found[1]]] if found[1] in earlier else next(left)).trials[0].run_id}/{found[1]}"
+def trial_with(artifact, studies, earlier):
+    trials = [each.trials[0] for each in ([studies[earlier[artifact]]] if artifact in earlier else studies) if each]
+    return next(each for each in trials if any(name.startswith(artifact) for name in each.artifact_names()))
 
-    word = re.sub(r"run:RUN_ID/(\S+)", run_of, word)
-    return re.sub(r"\w*RUN_ID", lambda found: studies[earlier.get(found[0], 0)].run_id, word)
+
+def with_run_ids(word, studies, earlier):
+    word = re.sub(
+        r"run:RUN_ID/(\S+)", lambda found: f"run:{trial_with(found[1], studies, earlier).id}/{found[1]}", word
+    )
+    word = re.sub("PARENT_RUN_ID", lambda found: studies[earlier[found[0]]].run_id, word)
+    return re.sub("RUN_ID", lambda _: studies[0].trials[0].run_id, word)
+
+
+def prefer_a(prompt, body):
+    return "verdict: A much better" if "much better" in prompt else "verdict: A"
 
 
 def run_small(job, words, sizes, tracked):
@@ -53,15 +60,22 @@ def run_small(job, words, sizes, tracked):
         return job.run(**settings | {"values": settings["values"] | first}, debug=True, gpus=0)
 
 
-@pytest.mark.slow
-def test_its_commands_and_python_run(name, home, tmp_path, monkeypatch, private_ray):
+@pytest.fixture
+def empty_project(tmp_path, monkeypatch):
     (folder := tmp_path / "work").mkdir()
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
+    yield
+    for script in folder.glob("*.py"):  # several pages have a module of the same name
+        sys.modules.pop(script.stem, None)
+
+
+@pytest.mark.slow
+def test_its_commands_and_python_run(name, home, empty_project, monkeypatch, private_ray):
     monkeypatch.setenv("MY_KEY", KEY)
     private_ray.connect()
     job, studies = load_job(shipped_scripts()[name]), []
-    with serving(lambda prompt, body: "verdict: A") as server, mock.patch.dict(sys.modules):
+    with serving(prefer_a) as server:
         page = getattr(user_files, name)(server)
         for words in typed(name):
             if set(words) & set(page.beyond):
@@ -74,7 +88,6 @@ def test_its_commands_and_python_run(name, home, tmp_path, monkeypatch, private_
 
         for code in blocks(f"docs/methods/{name}.md", "python"):
             for artifact in set(re.findall(r'"path/to/(\w+)"', code)):
-                reference = with_run_ids(f"run:RUN_ID/{artifact}", studies, page.earlier)
-                trial = next(each.trials[0] for each in studies if each and each.trials[0].run_id in reference)
-                code = code.replace(f"path/to/{artifact}", str(Path(trial.artifact(artifact))))
+                folder = trial_with(artifact, studies, page.earlier).artifact(artifact)
+                code = code.replace(f"path/to/{artifact}", str(folder))
             exec(code.partition("import mlflow")[0], page.names)  # tests/jobs load the MLflow models

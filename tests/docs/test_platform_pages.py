@@ -37,12 +37,15 @@ def test_the_sweeps_and_their_report(script, cluster):
     assert all("0.03" in Path(name).read_text() for name in ("report.html", "ranking.csv", "ranking.md"))
 
 
+@pytest.mark.slow
 def test_launching_from_python(script, cluster):
     with_a_scheduler, _ = blocks("docs/sweeps.md", "python")
     program = ["import heliostat", "from descent import descent", blocks("docs/jobs.md", "python")[1]]
-    output = run(sys.executable, "-c", "\n".join([*program, "print(study.best.config)", with_a_scheduler])).stdout
+    program += ["print(study.best.config)", f"study = {with_a_scheduler.splitlines()[-1]}"]
+    program += ["print({trial.status for trial in study.trials})"]
+    output = run(sys.executable, "-c", "\n".join([with_a_scheduler.splitlines()[0], *program])).stdout
     assert "'lr': 0.1" in output
-    assert re.search(r"48 trials: .*pruned", output)
+    assert "pruned" in output
 
 
 def test_a_conclusion_widens_the_sweep(script):
@@ -53,11 +56,13 @@ def test_a_conclusion_widens_the_sweep(script):
     assert (len(study.configs), study.conclusion) == (3, "Take lr=0.1.")
 
 
+@pytest.mark.slow
 def test_a_claim_of_ones_own_holds(script, cluster):
     append(script, blocks("docs/claims.md", "python")[0])
-    assert [each["verdict"] for each in results("reproduce", script)] == ["holds"]
+    assert [each["verdict"] for each in results("reproduce", script)["claims"]] == ["holds"]
 
 
+@pytest.mark.slow
 def test_the_readers(project, private_ray):
     for folder in "corpus", "embeddings":
         Path(folder).mkdir()

@@ -138,7 +138,7 @@ def gflownet(server):
     Path("tours.py").write_text("def log_reward(states):\n    return -states[:, 0] / 2\n")
     Path("my_space.py").write_text(space := blocks("docs/methods/gflownet.md", "python")[1])
     exec(space, names := {})
-    return Page({"steps": 10, "updates_per_iteration": 5, "evaluations": 1, "samples": 50}, names=names)
+    return Page({"steps": 10, "updates_per_iteration": 5, "evaluations": 1, "samples": 50}, {"model": 4}, names)
 
 
 def grokking(server):
