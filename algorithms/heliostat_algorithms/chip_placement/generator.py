@@ -54,6 +54,7 @@ def draw_circuit(config: GeneratorConfig, rng: np.random.Generator) -> Circuit:
         orientations=np.zeros(len(is_object), int),
         die=_DIE,
         grid=fine_grid(np.array([0.5]), _DIE),
+        may_rotate=False,
         **net_arrays(nets),
     )
 

@@ -81,8 +81,8 @@ def _question(record: Mapping[str, Any]) -> Question:
         gold = [str(label) for label in choices["label"]].index(str(record["answerKey"]))
         return ask(f"Question: {stem}\nAnswer:", choices["text"], gold)
     if "question" in record and "choices" in record:
-        gold = str(record["answer"] if "answer" in record else record["label"]).strip().upper()
-        place = ord(gold) - ord("A") if len(gold) == 1 and gold.isalpha() else gold
+        key = str(record["answer"] if "answer" in record else record["label"]).strip().upper()
+        place = ord(key) - ord("A") if len(key) == 1 and key.isalpha() else key
         return ask(f"Question: {record['question']}\nAnswer:", record["choices"], place)
     if "goal" in record:
         return ask(f"Question: {record['goal']}\nAnswer:", [record["sol1"], record["sol2"]], record["label"])
