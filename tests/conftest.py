@@ -20,6 +20,7 @@ for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI", "HE
 SCRATCH = Path(tempfile.mkdtemp(prefix="ht.", dir="/tmp"))  # short, since socket paths are limited to 107 bytes
 os.environ.update(
     PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+    PYTHONPATH=str(Path(__file__).parent / "support" / "startup"),
     RAY_TMPDIR=str(SCRATCH / "own"),
     RAY_AUTH_MODE="token",
     RAY_AUTH_TOKEN=secrets.token_hex(16),

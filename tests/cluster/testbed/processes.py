@@ -21,6 +21,7 @@ PATH = os.pathsep.join([str(Path(sys.executable).parent), str(REPOSITORY / ".too
 # Built from nothing, so that the developer's own cluster, bucket or tokens can never be reached by a test.
 ENVIRONMENT = {
     "PATH": PATH,
+    "PYTHONPATH": str(REPOSITORY / "tests/support/startup"),
     "LANG": "C.UTF-8",
     "COLUMNS": "400",
     "OMP_NUM_THREADS": "1",
