@@ -152,6 +152,8 @@ def test_workers_share_one_actor_and_outlive_it(cluster, llama, tmp_path):
     expected = pytest.approx(ask(llama, tmp_path / "here")[0].logprobs, abs=1e-4)
     source = str(Path(Client.ask.__code__.co_filename).parents[3])
     with ray.init(os.environ["RAY_ADDRESS"], runtime_env={"env_vars": {"PYTHONPATH": source}}):
+        assert ask_in_a_worker(tmp_path / "earlier") == expected
+    with ray.init(os.environ["RAY_ADDRESS"], runtime_env={"env_vars": {"PYTHONPATH": source}}):
         assert ask_in_a_worker(tmp_path / "driver") == expected
         task = ray.remote(ask_in_a_worker)
         assert ray.get([task.remote(tmp_path / name) for name in "ab"]) == [expected] * 2

@@ -16,7 +16,7 @@ from heliostat_algorithms.common.llm.config import ClientConfig
 
 _RESTARTS = 2
 # An actor lives as long as its creator's handle. Kept here, it serves this worker's next trial too.
-_handles: dict[str, Any] = {}
+_handles: dict[tuple[str, ...], Any] = {}
 _engines: WeakSet["SharedEngine"] = WeakSet()
 
 
@@ -81,7 +81,7 @@ class SharedEngine:
                 try:
                     return ray.get(self._actor(name).call.remote(method, argument, threads))
                 except ray.exceptions.RayActorError:  # it went with its node, or with the trial that started it
-                    _handles.pop(name, None)
+                    _handles.pop(_key(name), None)
                     if not restarts_left:
                         raise
         except InputError as error:
@@ -92,17 +92,25 @@ class SharedEngine:
     def _actor(self, name: str) -> Any:
         import ray
 
-        if name not in _handles:
+        if (key := _key(name)) not in _handles:
             _release_unused()
             # No CPU, and outside the trial's placement group: its callers hold their CPUs while they wait for it.
             holder: Any = ray.remote(_Holder)
             placement = {"num_cpus": 0, "num_gpus": self._gpus, "scheduling_strategy": "DEFAULT"}
-            _handles[name] = holder.options(name=name, get_if_exists=True, **placement).remote(*self._arguments)
-        return _handles[name]
+            _handles[key] = holder.options(name=name, get_if_exists=True, **placement).remote(*self._arguments)
+        return _handles[key]
+
+
+def _key(name: str) -> tuple[str, ...]:
+    """A handle is of no use once this process has left its cluster, even if it joins the same one again."""
+    import ray
+
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id(), name
 
 
 def _release_unused() -> None:
     """An earlier trial's model must not keep the GPU that this one needs."""
     gc.collect()
-    for name in _handles.keys() - {name for engine in _engines for name in engine.names}:
-        _handles.pop(name, None)
+    for key in _handles.keys() - {_key(name) for engine in _engines for name in engine.names}:
+        _handles.pop(key, None)
