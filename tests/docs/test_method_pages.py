@@ -1,7 +1,9 @@
 """Each method's page: its commands as typed, then run at small sizes, and its Python."""
 
 import re
+import shutil
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -60,14 +62,21 @@ def run_small(job, words, sizes, tracked):
         return job.run(**settings | {"values": settings["values"] | first}, debug=True, gpus=0)
 
 
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """One for all pages, since Ray's workers import from the folder in which the first page started Ray."""
+    return tmp_path_factory.mktemp("work")
+
+
 @pytest.fixture
-def empty_project(tmp_path, monkeypatch):
-    (folder := tmp_path / "work").mkdir()
+def empty_project(folder, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
     yield
     for script in folder.glob("*.py"):  # several pages have a module of the same name
         sys.modules.pop(script.stem, None)
+    for entry in folder.iterdir():
+        (shutil.rmtree if entry.is_dir() else Path.unlink)(entry)
 
 
 @pytest.mark.slow
