@@ -1,7 +1,6 @@
 """The ELMO job through the command line, on the tiny random encoder."""
 
 import json
-import sys
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,13 +11,10 @@ from heliostat import load_study
 from heliostat.jobs import load_job, shipped_scripts
 from heliostat.storage.home import Home
 from heliostat_algorithms.elmo.tagger import Tagger
-from support.commands import heliostat, results, run
+from support.commands import heliostat, results
+from support.serving import served_answers
 
 JOB = load_job(shipped_scripts()["elmo"])
-SERVE = """
-import json, sys, mlflow
-print(json.dumps(mlflow.pyfunc.load_model(sys.argv[1]).predict(sys.argv[2:], params={"top_k": 2})))
-"""
 FAILS_ON_TWO_WORKERS = """
 def train(config, trial, train=train):
     def log(step, metrics, log=trial.log):
@@ -110,7 +106,7 @@ def test_two_workers_match_one_and_one_continues_what_two_began(rows, cluster, h
 
 
 @pytest.mark.slow
-def test_a_tagger_is_trained_scored_applied_through_ray_data_and_served(rows, cluster, home, tmp_path):
+def test_a_tagger_is_trained_scored_applied_through_ray_data_and_served(rows, cluster, home):
     (trained,) = JOB.run(preset="smoke", values={"data": str(rows)}, debug=True, gpus=0).trials
     tagger, source = Tagger.load(model_of(trained)), f"saved=run:{trained.run_id}/model"
     (applied,) = launch(source, f"data={rows}", f"test_data={rows}", "top_k=3", "--workers", 2, "--cpus", 1)
@@ -125,7 +121,5 @@ def test_a_tagger_is_trained_scored_applied_through_ray_data_and_served(rows, cl
     hits = [row[0][0] in text.split() for row, text in zip(expected, predicted["text"], strict=True)]
     assert applied.metrics["test/precision_at_1"] == pytest.approx(np.mean(hits), abs=0.005)
 
-    tracking = {"MLFLOW_TRACKING_URI": f"sqlite:///{home}/mlflow.db"}
-    served = run(sys.executable, "-c", SERVE, f"runs:/{trained.run_id}/model", "a b c", env=tracking, cwd=tmp_path)
-    (answer,) = json.loads(served.stdout.splitlines()[-1])
+    (answer,) = served_answers(home, trained.run_id, ["a b c"], top_k=2)
     assert [each["label"] for each in json.loads(answer)] == [name for name, _ in tagger.predict(["a b c"], 2)[0]]

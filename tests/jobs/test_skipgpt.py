@@ -1,7 +1,6 @@
 """The SkipGPT job through the command line, on the tiny random model."""
 
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -14,15 +13,12 @@ from heliostat_algorithms.skipgpt.comparison import Comparison
 from heliostat_algorithms.skipgpt.config import SkipGPTConfig
 from heliostat_algorithms.skipgpt.saving import load_text_generator
 from heliostat_algorithms.skipgpt.text import make_windows, reference_text
-from support.commands import heliostat, results, run
+from support.commands import heliostat, results
+from support.serving import served_answers
 
 pytestmark = pytest.mark.slow
 
 PROMPTS = ["The assert statement", "if x"]
-SERVE = """
-import json, sys, mlflow
-print(json.dumps(mlflow.pyfunc.load_model(sys.argv[1]).predict(sys.argv[2:], params={"max_new_tokens": 6})))
-"""
 
 
 def launch(*arguments):
@@ -68,11 +64,9 @@ def test_saved_routers_are_recovered_applied_and_served(home, tmp_path):
     assert not any("/train/" in name for name in third.curves())
     assert third.metrics["skipgpt_lora/perplexity"] == second.metrics["skipgpt_lora/perplexity"]
 
-    tracking = {"MLFLOW_TRACKING_URI": f"sqlite:///{home}/mlflow.db"}
-    served = run(sys.executable, "-c", SERVE, f"runs:/{second.run_id}/model", *PROMPTS, env=tracking, cwd=tmp_path)
     expected = load_text_generator(second.artifact("model/skipgpt.json").parent)(PROMPTS, max_new_tokens=6)
     assert all(expected)
-    assert json.loads(served.stdout.splitlines()[-1]) == expected
+    assert served_answers(home, second.run_id, PROMPTS, max_new_tokens=6) == expected
 
 
 def test_an_unsupported_architecture_is_refused_before_anything_is_stored(home, tmp_path):
