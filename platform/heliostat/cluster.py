@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -190,12 +191,16 @@ def _this_machine() -> Capacity:
 
 def _start_private(settings: dict) -> None:
     import ray
-    from ray._private import ray_constants
+    from ray._private import ray_constants, services
     from ray._private.node import Node
 
+    # A signal to the whole process group, as from `timeout` or a closed terminal, must not end Ray before the study has
+    # stopped, or each call to it waits a minute. The kernel still ends these processes when their parent dies.
+    in_own_session = partial(services.ConsolePopen, start_new_session=True)
     # Even with the dashboard and usage statistics off, Ray starts a process that asks cloud metadata
     # services where it is. A private cluster needs nothing from that process.
     with (
+        mock.patch.object(services, "ConsolePopen", in_own_session),
         mock.patch.object(Node, "start_api_server"),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         environment(LOCAL_ONLY),

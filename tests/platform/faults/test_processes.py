@@ -9,11 +9,11 @@ import pytest
 
 from heliostat import load_study
 from heliostat.storage.home import Home
-from support.commands import heliostat, results, run, started, wait_until
+from support.commands import TIMEOUT_S, heliostat, results, run, started, wait_until
 from support.tracked import all_runs, assert_mirrored, client_for
 from support.walking import assert_unbroken
 
-pytestmark = pytest.mark.usefixtures("home", "project", "cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("home", "project", "cluster")]
 
 
 def is_gone(pid):
@@ -102,6 +102,20 @@ def test_a_signal_ends_runs_as_killed_and_prints_how_to_resume(home, control, ho
     control.release()
     assert results("resume", outcome["study"])["status"] == "finished"  # which needs the CPUs back
     assert_unbroken(assert_mirrored(client_for(home), outcome["study"]))
+
+
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)], ids=["SIGTERM", "SIGKILL"])
+def test_a_signal_to_the_whole_group_ends_a_private_cluster_too(home, control, how, status, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS")
+    control.order("hold", 8)
+    with started("run", "walk.py", control) as launch:
+        workers = launch.wait_until(control.held)
+        daemons = [each.pid for each in psutil.Process(launch.process.pid).children()]
+        os.killpg(launch.process.pid, how)
+        assert launch.process.wait(TIMEOUT_S) == status, launch.output
+    if how == signal.SIGTERM:
+        assert mlflow_statuses(home) == ["KILLED"]
+    wait_until(lambda: all(map(is_gone, [*workers, *daemons])))
 
 
 def test_ray_job_stop_ends_the_run_as_killed(cluster, home, control, monkeypatch):
