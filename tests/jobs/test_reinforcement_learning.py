@@ -35,6 +35,7 @@ def only_trial(job, **options):
     return trial
 
 
+@pytest.mark.slow
 def test_a_stock_algorithm_logs_a_readable_set_and_continues_from_its_checkpoint(tmp_path, monkeypatch):
     (tmp_path / "stock.py").write_text(STOCK_JOB)
     train, calls = Algorithm.train, []
@@ -56,6 +57,7 @@ def test_a_stock_algorithm_logs_a_readable_set_and_continues_from_its_checkpoint
     ("job", "same"),
     [("ppo_scaling", None), ("linear_q", "exact/error_squared"), ("random_horizon", "exact/return")],
 )
+@pytest.mark.slow
 def test_a_saved_agent_is_evaluated_without_training(job, same):
     trained = only_trial(job, preset="smoke")
     folder = str(trained.artifact("model"))
@@ -71,6 +73,7 @@ def test_a_saved_agent_is_evaluated_without_training(job, same):
     assert other.bad_input, other.traceback
 
 
+@pytest.mark.slow
 def test_a_ppo_sweep_over_two_envs_names_the_best_split():
     values = {"env": "CartPole-v1,support.environments:Corridor", "lr": "1e-8,0.01", "max_episode_steps": 200}
     study = Inline().run("ppo_scaling", preset="smoke", values=values, seeds=2)

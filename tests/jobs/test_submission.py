@@ -72,6 +72,7 @@ def reader(config: Config, trial):
 """
 
 
+@pytest.mark.slow
 def test_heliostat_submit_sends_source_inputs_and_odd_arguments(head, tmp_path):
     (tmp_path / "reader.py").write_text(READER)
     (tmp_path / "a.txt").write_text("abc")
@@ -127,11 +128,11 @@ def install(source, copy, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_runs_when_installed_outside_the_checkout(source, copy, tmp_path, home, cluster):
+@pytest.mark.parametrize(("source", "job"), [("wheel", "skipgpt"), ("git", "grokking")])
+def test_it_runs_when_installed_outside_the_checkout(source, job, copy, tmp_path, home, cluster):
     environment = install(source, copy, tmp_path)
     (empty := tmp_path / "empty").mkdir()
-    command = [environment / "bin/heliostat", "run", "skipgpt", "--preset", "smoke", "--json", "out.json"]
+    command = [environment / "bin/heliostat", "run", job, "--preset", "smoke", "--json", "out.json"]
     run(*command, cwd=empty)
     study = json.loads((empty / "out.json").read_text())["study"]
     assert str(environment) in (home / "studies" / study / "study.json").read_text()

@@ -36,6 +36,7 @@ def test_a_sweep_runs_under_tune_and_ends_in_a_table_json_and_mlflow(cluster, ho
     assert "it fits, 2 at once" in preview["output"]
 
 
+@pytest.mark.slow
 def test_the_readmes_job_runs_on_a_private_cluster_that_stays_on_loopback(project, control):
     write_readme_job(project)
     assert "1 trial: 1 finished" in run("./descent.py").stdout
@@ -80,6 +81,7 @@ def test_debug_imports_what_a_worker_would_and_shows_a_ragged_summary(project):
     assert re.search(r"name +remark.*first.*second +42", output, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_debug_starts_a_ray_for_a_job_that_asks_and_ends_it(project, home):
     (project / "tasks.py").write_text(
         "import heliostat, ray\n"
@@ -163,6 +165,7 @@ def test_a_dry_run_shows_the_jobs_estimate_for_each_config(project):
     assert "dollars" in preview["output"]
 
 
+@pytest.mark.slow
 def test_a_time_cap_stops_the_study_and_a_higher_one_continues_it(cluster, control):
     control.order("hold", 5)
     capped = results("run", "walk.py", control, "--max-time", "2s")
@@ -174,6 +177,7 @@ def test_a_time_cap_stops_the_study_and_a_higher_one_continues_it(cluster, contr
 
 
 @pytest.mark.parametrize("scheduler", ["pareto", "pbt"])
+@pytest.mark.slow
 def test_pausing_schedulers_finish_with_fewer_slots_than_the_rung(cluster, home, scheduler):
     goals = ["--objective", "loss:min", "--objective", "cost:min:log"]
     search = ["lr=0.01,0.02,0.05,0.1,9", "fails_above=1", "--scheduler", scheduler, "--rung", 9, "--max-concurrent", 1]
@@ -215,6 +219,7 @@ def spawning(config: heliostat.Config, trial: Trial):
 """
 
 
+@pytest.mark.slow
 def test_a_job_can_start_actors_and_a_reused_worker_starts_clean(cluster, project):
     (project / "spawning.py").write_text(SPAWNING)
     first, second = (trial["metrics"] for trial in results("run", "spawning.py", "--seeds", 2)["trials"])

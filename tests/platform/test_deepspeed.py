@@ -120,6 +120,7 @@ def expected():
 
 @pytest.mark.parametrize(("stage", "precision"), SETTINGS)
 @pytest.mark.parametrize("worker", ["0-of-1", "0-of-2", "1-of-2"])
+@pytest.mark.slow
 def test_trains_as_plain_torch_does_and_resumes_exactly(folder, expected, worker, stage, precision):
     result = torch.load(folder / f"rank-{worker}.pt")[stage, precision]
     tolerance = 1e-5 if precision == "fp32" else 1e-2
@@ -128,10 +129,12 @@ def test_trains_as_plain_torch_does_and_resumes_exactly(folder, expected, worker
     assert result["pinned"] == (stage > 0)
 
 
+@pytest.mark.slow
 def test_stage_zero_resumes_with_another_number_of_workers(folder, expected):
     torch.testing.assert_close(torch.load(folder / "rank-0-of-1.pt")["from two"], expected, atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_nothing_is_compiled(folder):
     assert not (folder / "compiled").exists()
 

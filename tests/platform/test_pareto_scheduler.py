@@ -211,6 +211,7 @@ class Crash(tune.Callback):
             raise InterruptedError
 
 
+@pytest.mark.slow
 def test_tuner_restore_keeps_the_rungs(connected, tmp_path, monkeypatch):
     monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0")
     trainable = make_trainable({})

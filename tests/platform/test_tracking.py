@@ -175,6 +175,7 @@ def test_an_input_can_be_an_earlier_runs_artifact_from_the_home_or_from_mlflow(
         inline.run("consumer.py", values={"start": f"run:{earlier.run_id}/answer"})
 
 
+@pytest.mark.slow
 def test_a_colleague_with_only_mlflow_can_report_and_rerun(inline, project, home, head, tmp_path):
     study = inline.run("walk.py", values={"lr": "0.1,0.2"}, seeds=2, tracked=True)
     heliostat("report", study.id, "-o", tmp_path / "own.html", "--csv", tmp_path / "own.csv")

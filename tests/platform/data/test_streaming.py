@@ -25,6 +25,7 @@ def corpus(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_streamed_table_equals_a_read_one(connected, corpus):
     blocks = stream_table(corpus, ["N"]).iter_batches(batch_size=None, batch_format="pyarrow")
     assert pa.concat_tables(blocks).equals(read_table(corpus, ["N"]))

@@ -4,7 +4,7 @@ import pytest
 
 from support.commands import heliostat, results, started
 
-pytestmark = pytest.mark.usefixtures("home", "cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("home", "cluster")]
 
 SCALED = """
 import pkgutil

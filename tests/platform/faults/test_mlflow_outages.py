@@ -15,7 +15,7 @@ from heliostat.storage.home import Home
 from support.commands import free_port, heliostat, is_listening, results, started, wait_until
 from support.tracked import assert_mirrored
 
-pytestmark = pytest.mark.usefixtures("home", "project", "cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("home", "project", "cluster")]
 
 
 @pytest.fixture(scope="module")
