@@ -42,6 +42,7 @@ def launch(*arguments):
     return trial
 
 
+@pytest.mark.slow
 def test_a_killed_actor_is_replaced_and_the_record_still_replays(connected):
     config = live(steps=100_000, method="plain", lr=0.1)
     with Experiment(config).driver as driver:

@@ -22,6 +22,7 @@ def only_trial(**values):
     return trial
 
 
+@pytest.mark.slow
 def test_no_held_out_row_is_trained_on_and_logs_need_no_simulator(tmp_path):
     generated = only_trial()
     table = parquet.read_table(generated.artifact("logs.parquet"))

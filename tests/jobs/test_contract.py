@@ -53,7 +53,8 @@ def test_it_refuses_bad_input(job, name):
     assert budget in heliostat("run", name, "--preset", "smoke", f"{budget}=-1", status=2).stdout
 
 
-@pytest.mark.parametrize("preset", ["smoke", pytest.param("paper", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["smoke", "paper"])
 def test_it_repeats_under_a_seed_and_resumes_to_the_same_result(job, name, preset, monkeypatch):
     sizes = Path(__file__).parent / "paper_sizes" / f"{name}.yaml" if preset == "paper" else None
     options = {"preset": preset, "config": sizes, "debug": True, "gpus": 0}

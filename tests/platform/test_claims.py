@@ -64,6 +64,7 @@ def test_a_users_claims_are_judged_tracked_and_written_into_a_page(claimed, proj
     assert f"{claims['slow_converges']['measured']['mean']:.4g}" in page
 
 
+@pytest.mark.slow
 def test_a_broken_method_fails_its_claim(claimed, project):
     script = project / "walk.py"
     script.write_text(script.read_text().replace("x -= config.lr", "x += config.lr"))
