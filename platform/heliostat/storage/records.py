@@ -55,7 +55,9 @@ class Resources(Record):
         return "cuda" if self.gpus else "cpu"
 
     def __str__(self) -> str:
-        each = f"{self.cpus:g} CPU" + (f" and {self.gpus:g} GPU" if self.gpus else "")
+        each = f"{self.cpus:g} CPU{'s' * (self.cpus > 1)}"
+        if self.gpus:
+            each += f" and {self.gpus:g} GPU{'s' * (self.gpus > 1)}"
         return each if self.workers == 1 else f"{self.workers} workers of {each}"
 
 
