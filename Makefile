@@ -12,8 +12,11 @@ $(VENV)/.packages: pyproject.toml constraints.txt
 	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,server,cloud,endpoints,minatar,point-clouds,clustering,diffusion,minari,mujoco]"
 	touch $@
 
+# A model that the hub withholds does not fail the set-up: a job downloads what it lacks, and a test skips.
 $(VENV)/.model: $(VENV)/.packages
-	$(VENV)/bin/python -c "from heliostat.hub import fetch; [fetch(name) for name in '$(MODELS)'.split()]"
+	for model in $(MODELS); do \
+		$(VENV)/bin/python -c "from heliostat.hub import fetch; fetch('$$model')" || echo "Going on without $$model."; \
+	done
 	touch $@
 
 run: install

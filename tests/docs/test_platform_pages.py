@@ -16,6 +16,7 @@ from heliostat.jobs import load_job
 from support.commands import results, run
 from support.inline import Inline
 from support.manual import blocks, commands, write_readme_job
+from support.outside_data import CHAT_MODEL, needs_model
 
 
 @pytest.fixture
@@ -94,6 +95,7 @@ def test_rllibs_algorithms(script, private_ray):
 
 @pytest.mark.slow
 def test_asking_a_language_model():
+    needs_model(CHAT_MODEL)
     *program, answers = blocks("docs/language-models.md", "python")[0].splitlines()
     exec("\n".join(program), names := {})
     text, failure, (yes, no), dollars = eval(answers, names)

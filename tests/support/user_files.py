@@ -16,6 +16,7 @@ from pyarrow import csv, parquet
 
 from support.debugged import write_json_lines
 from support.manual import blocks
+from support.outside_data import CHAT_MODEL, needs_model
 from support.pipelines import save_pipeline
 
 RNG = np.random.default_rng
@@ -120,6 +121,7 @@ def elmo(server):
 def exemplar_selection(server):
     from heliostat_algorithms.skipgpt.base_model import Base
 
+    needs_model(CHAT_MODEL)
     rows = [{"text": f"{word} {number}", "label": word[0]} for word in ("cat", "oak") for number in range(30)]
     for name in "tickets.csv", "new.csv":
         csv.write_csv(pa.Table.from_pylist(rows), name)
@@ -185,6 +187,7 @@ def infocons(server):
 
 
 def judge_tuning(server):
+    needs_model(CHAT_MODEL)
     sides = [("right", "wrong", "A"), ("wrong", "right", "B")] * 6
     rows = [
         {"id": number, "prompt": f"task {number}", "response_a": a, "response_b": b, "label": label}
