@@ -1,5 +1,6 @@
 """The GFlowNet claims. Figures are medians over 3 seeds, and exact wherever the states can be listed."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ def permutations(items: int, **values: Any) -> Arm:
 
 
 STABLE = {"loss": "sdb", "scale": "flow", "penalty": 0}
-PENALTIES = arm(penalty="0,0.001,0.01,0.1", max_mean_length=50, metropolis=True)
+PENALTIES = arm(penalty="0,0.001,0.01,0.1", metropolis=True)
+# The stop is far above the claim's 50, which one batch of early walks can pass by chance.
+FROM_ZERO = arm(penalty="0,0.001", log_z_offset=-math.log(7 * 7), max_mean_length=150)
 STABLE_GRID = arm(**STABLE)
 FIXED = arm(backward="fixed", penalty=0, steps=3000)
 LARGE, STABLE_LARGE = (permutations(20, steps=1500, max_episode_steps=100, **each) for each in ({}, STABLE))
@@ -64,15 +67,25 @@ def large_penalty_is_biased(study: StudyResult) -> Finding:
 
 
 @claim(
-    "With no penalty the walks pass 50 steps, where the run is stopped",
-    source="paper",
+    "With no penalty and log Z starting at 0, the walks pass 50 steps",
     gated=True,
+    setting=f"{GRID}, stopped at a length of 150",
+    arms={"study": FROM_ZERO},
+)
+def no_penalty_explodes_from_zero(study: StudyResult) -> Finding:
+    free, penalised = (median(study, "learner/mean_length", penalty=each) for each in (0, 0.001))
+    return Finding.above(free, 50, f"{penalised:.3g} with λ = 0.001")
+
+
+@claim(
+    "They also do from the default start, log N",
     setting=GRID,
     published="Unbounded on the 20⁴ grid, not on this one (second-hand)",
     arms={"study": PENALTIES},
 )
 def no_penalty_explodes(study: StudyResult) -> Finding:
-    return Finding.above(median(study, "learner/mean_length", penalty=0), 50)
+    note = f"log Z error {median(study, 'log_z_error', penalty=0):.2g}"
+    return Finding.above(median(study, "length", penalty=0), 50, note)
 
 
 @claim(

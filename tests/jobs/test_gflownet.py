@@ -1,5 +1,7 @@
 """The GFlowNet job on a user's graph, logs and code."""
 
+import math
+
 import pytest
 from pyarrow import parquet
 
@@ -53,3 +55,8 @@ def test_a_sweep_on_a_users_space_gives_a_front_and_a_wandering_run_diverges():
     assert (lengths[1] < lengths[0], study.artifact_names().count("front.png")) == (True, 1)
     assert study.values("evaluation/error").tolist() == study.values("evaluation/log_weight_std").tolist()
     assert only_trial(backward="fixed", max_mean_length=10).status == "diverged"
+
+
+def test_log_z_starts_at_its_offset_from_the_log_of_the_number_of_states():
+    trial = only_trial(steps=1, updates_per_iteration=1, normalise_reward=False, log_z_offset=-2, log_z_lr=1e-9)
+    assert trial.metrics["evaluation/log_z"] == pytest.approx(math.log(49) - 2)

@@ -23,7 +23,7 @@ class FlowNetwork(nn.Module):
         self._widths = [moves + 1, backward_moves + 1, 1]
         self.first, self.second = nn.Linear(features, hidden), nn.Linear(hidden, hidden)
         self.heads = nn.Linear(hidden, sum(self._widths))
-        # log Z less the log of the number of first states. So log Z starts at log N: from 0, large spaces collapse.
+        # log Z less the log of the number of first states. So log Z can start at log N: from 0, large spaces collapse.
         self.log_start_flow = nn.Parameter(torch.zeros(()))
 
     def forward(self, encoded: Tensor) -> Outputs:

@@ -31,7 +31,9 @@ class GFlowNetModule(TorchRLModule):
         features, actions, entries = (
             self.observation_space[name].shape[0] for name in ("state", "forward_mask", "backward_mask")
         )
-        self.network = FlowNetwork(features, actions - 1, entries, self.model_config["settings"].hidden)
+        settings = self.model_config["settings"]
+        self.network = FlowNetwork(features, actions - 1, entries, settings.hidden)
+        torch.nn.init.constant_(self.network.log_start_flow, settings.log_z_offset)
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
         seen = batch[Columns.OBS]
