@@ -13,11 +13,12 @@ $(VENV)/.packages: pyproject.toml constraints.txt
 	touch $@
 
 # A model that the hub withholds does not fail the set-up: a job downloads what it lacks, and a test skips.
+# The stamp waits for all of them, so the next `make` tries again.
 $(VENV)/.model: $(VENV)/.packages
-	for model in $(MODELS); do \
-		$(VENV)/bin/python -c "from heliostat.hub import fetch; fetch('$$model')" || echo "Going on without $$model."; \
-	done
-	touch $@
+	missing=; for model in $(MODELS); do \
+		$(VENV)/bin/python -c "from heliostat.hub import fetch; fetch('$$model')" || missing="$$missing $$model"; \
+	done; \
+	if [ -n "$$missing" ]; then echo "Going on without:$$missing"; else touch $@; fi
 
 run: install
 	$(VENV)/bin/python jobs/skipgpt.py $(ARGS)
