@@ -3,9 +3,10 @@
 import codecs
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.settings import Settings
 
 Format = Literal["fp32", "bf16", "fp8", "renee"]
 Rounding = Literal["stochastic", "nearest", "bit_trick"]
@@ -14,11 +15,7 @@ Baseline = Literal["fp32", "bf16", "bf16_nearest", "fp8", "fp8_nearest", "fp8_bi
 OBJECTIVE = "validation/precision_at_1"
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class HeadConfig(_Section):
+class HeadConfig(Settings):
     """The labels x width output matrix."""
 
     format: Format = Field("fp8", description="How the weights are stored. renee is the mixed-precision baseline.")
@@ -44,7 +41,7 @@ class HeadConfig(_Section):
         return self.model_copy(update={"format": stored_as, "rounding": rounding or "stochastic", "kahan_share": 0.0})
 
 
-class EncoderConfig(_Section):
+class EncoderConfig(Settings):
     """The transformer that turns texts into features. Numeric features need none."""
 
     train: bool = Field(True, description="Tune it with the head. A frozen one embeds each text once.")
@@ -64,7 +61,7 @@ class EncoderConfig(_Section):
     )
 
 
-class Layout(_Section):
+class Layout(Settings):
     """How files are read."""
 
     text_columns: list[str] = Field(
@@ -89,7 +86,7 @@ class Layout(_Section):
         return encoding
 
 
-class Selection(_Section):
+class Selection(Settings):
     """Which rows and labels are used. Rows with equal inputs are always held out together."""
 
     validation_share: float = Field(0.05, gt=0, le=0.5, description="Held out of data, without validation_data.")
@@ -102,7 +99,7 @@ class Selection(_Section):
     label_rows: bool = Field(False, description="Add each label's name as a training text with that label.")
 
 
-class ElmoConfig(_Section):
+class ElmoConfig(Settings):
     steps: int = Field(1000, ge=1, description="Training steps.")
     batch_size: int = Field(64, ge=1, description="Rows in a step, over all workers.")
     lr: float = Field(0.05, gt=0, description="Peak learning rate of the head, on the summed loss.")

@@ -25,9 +25,7 @@ class GFlowNetSettings(Settings):
     hidden: int = Field(64, ge=1, description="Units in each of the two hidden layers.")
     lr: float = Field(3e-3, gt=0, description="Adam's rate.")
     log_z_lr: float = Field(3e-2, gt=0, description="The rate of log Z.")
-    log_z_offset: float = Field(
-        0.0, allow_inf_nan=False, description="log Z starts this far from the log of the number of first states."
-    )
+    log_z_offset: float = Field(0.0, description="log Z starts this far from the log of the number of first states.")
     decay_steps: int | None = Field(None, ge=1, description="Both rates fall linearly to zero over this many updates.")
     batch_size: int = Field(64, ge=1, description="Trajectories in an update.")
     updates_per_iteration: int = Field(50, ge=1, description="Updates in an RLlib iteration, which logs once.")

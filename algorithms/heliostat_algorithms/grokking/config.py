@@ -2,14 +2,14 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from heliostat_algorithms.common.settings import Settings
 
 MAX_ANALYSED_DIMENSION = 4096
 
 
-class GrokkingConfig(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class GrokkingConfig(Settings):
     points: int = Field(200, ge=2, le=100_000, description="N, the size of the training set.")
     below_edge: int = Field(4, description="The dimension is this far below the sample's first separable one, d*.")
     ratio: float | None = Field(None, gt=0, le=4, description="λ = dimension / points, in place of `below_edge`.")
