@@ -3,7 +3,6 @@
 import functools
 import gzip
 import json
-import os
 from pathlib import Path
 
 import jsonschema
@@ -15,6 +14,7 @@ from cluster.testbed import CLUSTER
 from cluster.testbed.processes import require, run
 from cluster.testbed.schemas import closed
 from cluster.testbed.servers import compose, compose_settings
+from support.outside_data import outside
 
 FOLDERS = ["kuberay/cluster", "kuberay/job", "mlflow"]
 KUBERNETES_VERSION = "1.34"
@@ -31,9 +31,7 @@ def render(folder, kind=None):
 
 
 def kuberay_validator(kind):
-    path = Path(os.environ.get("HELIOSTAT_DATA", ""), "kuberay", f"{kind.lower()}-v1.schema.json.gz")
-    if not path.is_file():
-        pytest.skip(f"KubeRay's schema is not at $HELIOSTAT_DATA/kuberay/{path.name}")
+    path = Path(outside(f"kuberay/{kind.lower()}-v1.schema.json.gz"))
     return jsonschema.Draft4Validator(closed(json.loads(gzip.decompress(path.read_bytes()))))
 
 

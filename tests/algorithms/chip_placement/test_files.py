@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import os
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
@@ -21,6 +20,7 @@ from heliostat_algorithms.chip_placement.reading import read_design
 from heliostat_algorithms.chip_placement.reduction import Reduction
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.named_files import NamedFile, named_files
+from support.outside_data import outside
 
 ROW = "CoreRow Horizontal\n Coordinate : {}\n Height : 10\n Sitespacing : 2\n SubrowOrigin : 0 NumSites : 20\nEnd\n"
 BOOKSHELF = {
@@ -184,9 +184,7 @@ def test_a_damaged_file_is_read_or_refused(kind, data):
 
 @cache
 def archive(name):
-    path = Path(os.environ.get("HELIOSTAT_DATA", "."), "placement", f"{name}.tar.gz")
-    if not path.exists():
-        pytest.skip(f"needs placement/{name}.tar.gz in HELIOSTAT_DATA")
+    path = Path(outside(f"placement/{name}.tar.gz"))
     return named_files(list_files(path))
 
 

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy import sparse
 
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.reading import are_texts
+from support.outside_data import outside
 
 NAMES = ["café", "maths", "only-in-test", "physics"]
 TEXTS = ["Über coffee", "Sets, and\u2028groups", "No labels", '"Quoted" light', "1984", "Last"]
@@ -263,8 +263,6 @@ def test_the_built_in_data(read):
     ],
 )
 def test_public_data_sets_have_their_known_sizes(name, options, sizes, read):
-    folder = Path(os.environ.get("HELIOSTAT_DATA", "/nowhere"), name)
-    if not folder.exists():
-        pytest.skip(f"HELIOSTAT_DATA has no {name}")
+    folder = Path(outside(name))
     data = read(folder, **options)
     assert (len(data.train), len(data.test), len(data.labels.kept)) == sizes

@@ -1,6 +1,5 @@
 """Clouds and meshes, as other programs write them."""
 
-import os
 import shutil
 from pathlib import Path, PurePosixPath
 
@@ -13,6 +12,7 @@ from heliostat.data.sources import list_files
 from heliostat_algorithms.common import named_files as trees
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.infocons.reading import read_clouds
+from support.outside_data import outside
 
 h5py, laspy, plyfile, pypcd4, trimesh = map(pytest.importorskip, ("h5py", "laspy", "plyfile", "pypcd4", "trimesh"))
 POINTS = np.random.default_rng(0).normal(size=(30, 3)).round(2)
@@ -132,8 +132,7 @@ def test_an_archive_beyond_the_limit_is_refused(tmp_path, monkeypatch):
 
 
 def test_the_princeton_benchmark():
-    if not (folder := Path(os.environ.get("HELIOSTAT_DATA", "."), "psb_parts")).is_dir():
-        pytest.skip("$HELIOSTAT_DATA/psb_parts is missing")
+    folder = Path(outside("psb_parts"))
     assert [each.label for each in read(folder / "meshes.tar.gz")] == ["Bearing", "FourLeg", "Octopus"]
     clouds = read(folder / "psb_1024.npz")
     assert (len({each.label for each in clouds}), sum(each.is_test for each in clouds)) == (19, 95)

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +22,7 @@ from heliostat_algorithms.skipgpt.config import TextConfig
 from heliostat_algorithms.skipgpt.gates import DENSE
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.text import make_windows
+from support.outside_data import outside
 
 EVERYTHING = {"test_windows": 10_000, "validation_windows": 10_000}
 
@@ -148,8 +148,6 @@ def test_accuracy_has_wilsons_interval():
 
 @pytest.mark.parametrize(("name", "count", "choices"), [("arc_easy", 2376, 4), ("piqa", 1838, 2)])
 def test_real_benchmarks_are_read_whole(name, count, choices):
-    path = Path(os.environ.get("HELIOSTAT_DATA", "")) / "choice" / f"{name}.jsonl.gz"
-    if not path.exists():
-        pytest.skip(f"HELIOSTAT_DATA has no choice/{name}.jsonl.gz")
+    path = Path(outside(f"choice/{name}.jsonl.gz"))
     questions = read_questions([json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()])
     assert [len(question.options) for question in questions] == [choices] * count

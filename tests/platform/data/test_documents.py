@@ -1,6 +1,5 @@
 import gzip
 import json
-import os
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,6 +8,7 @@ import pytest
 
 from heliostat.data import read_table, read_text, stream_text
 from heliostat.errors import UsageError
+from support.outside_data import outside
 
 DOCUMENTS = ["Café\u2028au lait", "  indented", "007"]
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
@@ -94,9 +94,7 @@ def test_no_documents_is_an_error(tmp_path, read):
 
 
 def test_wikitext_keeps_every_word():
-    path = Path(os.environ.get("HELIOSTAT_DATA", ""), "wikitext2/wiki.test.raw.gz")
-    if not path.exists():
-        pytest.skip("needs wikitext2/wiki.test.raw.gz under HELIOSTAT_DATA")
+    path = Path(outside("wikitext2/wiki.test.raw.gz"))
     documents = read_text(path)
     assert documents[0] == " = Robert Boulter ="
     assert " ".join(documents).split() == gzip.decompress(path.read_bytes()).decode().split()
