@@ -26,6 +26,7 @@ os.environ.update(
     RAY_AUTH_TOKEN=secrets.token_hex(16),
     RAY_USAGE_STATS_ENABLED="0",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_enable_open_telemetry="0",  # as in `Cluster`, for the tests that call `ray.init` themselves
     MLFLOW_DISABLE_TELEMETRY="true",
 )
 
@@ -68,6 +69,7 @@ def head(empty_mlflow):
     folder.mkdir()
     shutil.copy(empty_mlflow, folder)
     port, variables = free_port(), {"RAY_TMPDIR": str(SCRATCH / "up"), "HELIOSTAT_HOME": str(folder)}
+    variables["RAY_enable_open_telemetry"] = "1"  # Ray's default
     for _ in range(3):  # on a busy machine Ray gives up waiting for its own processes
         up = heliostat(
             "up", "--cpus", 2, "--gpus", 0, "--port", port, env=variables, cwd=Path(__file__).parents[1], status=None

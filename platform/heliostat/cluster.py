@@ -22,6 +22,9 @@ _CLIENT = {
     "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # the snapshot replaces a job's --working-dir
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build a second environment
     "RAY_SCHEDULER_EVENTS": "0",
+    # Ray stops its OpenTelemetry exporter only once in a process. Those of later connections keep running, and crash
+    # the process if they wake while it exits. The OpenCensus exporter, which takes its place, stops every time.
+    "RAY_enable_open_telemetry": "0",
 }
 _START_TRIES = 3
 
