@@ -1,5 +1,6 @@
 import math
 import random
+import signal
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -198,8 +199,12 @@ def test_tune_finishes_in_waves_under_max_concurrent_trials(connected, tmp_path)
     assert ends[best] > 2
 
 
-class Crash(tune.Callback):
-    """Ends the driver, once, while a trial waits at the second rung."""
+class ControlC(tune.Callback):
+    """Interrupts the driver, once, while a trial waits at the second rung.
+
+    Tune then takes a last snapshot and waits for it. After a crash there may be none to restore: Tune rewrites
+    the file in place while a thread copies it.
+    """
 
     def __init__(self, marker):
         self.marker = marker
@@ -208,15 +213,15 @@ class Crash(tune.Callback):
         waiting = [trial for trial in trials if trial.status == "PAUSED" and trial.last_result["step"] == 6]
         if waiting and not self.marker.exists():
             self.marker.touch()
-            raise InterruptedError
+            signal.raise_signal(signal.SIGINT)
 
 
 @pytest.mark.slow
-def test_tuner_restore_keeps_the_rungs(connected, tmp_path, monkeypatch):
-    monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0")
-    trainable = make_trainable({})
-    with pytest.raises(InterruptedError):
-        tuner(trainable, tmp_path, 10, [Crash(tmp_path / "crashed")]).fit()
+def test_tuner_restore_keeps_the_rungs(connected, tmp_path):
+    # One trial at a time, so that none is caught between its result at a rung and its checkpoint.
+    trainable = tune.with_resources(make_trainable({}), {"cpu": 2})
+    interrupted = tuner(trainable, tmp_path, 10, [ControlC(tmp_path / "interrupted")]).fit()
+    assert sorted(ends_of(interrupted).values()) == [2] * 9 + [6]
     ends = ends_of(tune.Tuner.restore(str(tmp_path / "halving"), trainable).fit())
     # Tune restarts every paused trial, so one that was waiting takes another step before it pauses again.
     assert {index: 6 if end == 7 else end for index, end in ends.items()} == halving(range(10), [2, 6], 18)
