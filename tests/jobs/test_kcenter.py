@@ -46,6 +46,16 @@ def test_a_selection_is_made_extended_and_applied(launch):
     assert column(applied, "assignments", "centre") == column(first, "assignments", "centre")[100:500]
 
 
+@pytest.mark.parametrize(
+    ("header", "spelling", "kept"),
+    [("id,x", "{},{}", "{}.0"), ("id,x", "{}.0,{}", "{}"), ("x,y", "{},{}", "{}.0"), ("id,x", "v{}.0,{}", "v{}.0")],
+)
+def test_kept_ids_that_are_numbers_match_by_value(launch, tmp_path, header, spelling, kept):
+    (tmp_path / "rows.csv").write_text("\n".join([header, *(spelling.format(row, row**2) for row in range(20))]))
+    (tmp_path / "kept.csv").write_text("\n".join(["id", kept.format(11), kept.format(5)]))
+    assert column(launch(data="rows.csv", keep="kept.csv"), "selection", "row")[:2] == [11, 5]
+
+
 def test_places_are_measured_in_kilometres(launch, tmp_path):
     (tmp_path / "places.csv").write_text("Name;Lon;LAT\na;179,5;0\nb;-179,5;0\nc;0;90\n")
     trial = launch(data="places.csv", k=2, id_column="name")

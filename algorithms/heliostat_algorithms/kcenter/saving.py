@@ -64,19 +64,27 @@ class Centres:
 
 def find_rows(points: Points, names: list[object]) -> Block:
     """The rows with these ids, in this order. Without an id column, an id is a position from 0."""
-    wanted = list(dict.fromkeys(map(str, names)))
-    texts = np.array(wanted)
+    given = np.array(names)
 
     def candidates(block: Block) -> Block:
         """A block does not know its offset, so without ids all its rows are."""
-        return block if block.ids is None else block[np.isin(block.ids.astype(str), texts)]
+        return block if block.ids is None else block[np.isin(*_comparable(block.ids, given))]
 
     blocks = (block.moved(offset) for offset, block in points.scan(candidates))
-    found = Block.join([block[np.isin(block.names.astype(str), texts)] for block in blocks])
-    places: dict[str, int] = {}
-    for place, name in enumerate(found.names.astype(str).tolist()):
+    found = Block.join([block[np.isin(*_comparable(block.names, given))] for block in blocks])
+    present, asked = _comparable(found.names, given)
+    wanted = list(dict.fromkeys(asked.tolist()))
+    places: dict[object, int] = {}
+    for place, name in enumerate(present.tolist()):
         if places.setdefault(name, place) != place:
-            raise InputError(f"keep: several rows have the id {name!r}.")
+            raise InputError(f"keep: several rows have the id '{name}'.")
     if missing := [name for name in wanted if name not in places]:
-        raise InputError(f"keep: no row has the id {missing[0]!r} ({len(missing):,} are missing).")
+        raise InputError(f"keep: no row has the id '{missing[0]}' ({len(missing):,} are missing).")
     return found[np.array([places[name] for name in wanted])]
+
+
+def _comparable(ids: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers are compared by value, since pandas may save 5 as 5.0, and anything else as text."""
+    if np.issubdtype(ids.dtype, np.number) and np.issubdtype(others.dtype, np.number):
+        return ids, others
+    return ids.astype(str, copy=False), others.astype(str, copy=False)
