@@ -7,6 +7,7 @@ and the stream's peak memory grows by less than a quarter of what the rows thems
 
 import argparse
 import contextlib
+import logging
 import os
 import statistics
 import sys
@@ -88,6 +89,7 @@ def scaling(scratch: Path) -> bool:
         print(f"In memory, {rows:,} rows: {seconds[rows]:.3f} s")
     del values
     peaks, same = {}, True
+    logging.disable(logging.WARNING)  # Ray Data narrates every pass
     with Cluster(ignore_running=True) as cluster:
         cluster.connect()
         streamed(scratch / str(SIZES[0]))  # starts the workers
