@@ -77,9 +77,9 @@ def find_rows(points: Points, names: list[object]) -> Block:
     places: dict[object, int] = {}
     for place, name in enumerate(present.tolist()):
         if places.setdefault(name, place) != place:
-            raise InputError(f"keep: several rows have the id '{name}'.")
+            raise InputError(f"keep: several rows have the id {str(name)!r}.")
     if missing := [name for name in wanted if name not in places]:
-        raise InputError(f"keep: no row has the id '{missing[0]}' ({len(missing):,} are missing).")
+        raise InputError(f"keep: no row has the id {str(missing[0])!r} ({len(missing):,} are missing).")
     return found[np.array([places[name] for name in wanted])]
 
 
