@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pyarrow as pa
+import ray.data
 from heliostat_jobs import kcenter
 from pyarrow import parquet
 
@@ -89,7 +90,7 @@ def scaling(scratch: Path) -> bool:
         print(f"In memory, {rows:,} rows: {seconds[rows]:.3f} s")
     del values
     peaks, same = {}, True
-    logging.disable(logging.WARNING)  # Ray Data narrates every pass
+    logging.getLogger(ray.data.__name__).setLevel(logging.ERROR)  # it narrates every pass
     with Cluster(ignore_running=True) as cluster:
         cluster.connect()
         streamed(scratch / str(SIZES[0]))  # starts the workers
