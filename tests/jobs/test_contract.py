@@ -14,6 +14,7 @@ from heliostat.jobs import load_job, shipped_scripts
 from heliostat.storage.home import Home
 from heliostat.trial.handle import Trial
 from support.commands import heliostat, run
+from support.smoke import VALUES, assert_as_stored, curves
 
 pytestmark = pytest.mark.parametrize("name", shipped_scripts())
 
@@ -22,11 +23,6 @@ pytestmark = pytest.mark.parametrize("name", shipped_scripts())
 def job(name, home, monkeypatch, private_ray):
     monkeypatch.setattr("heliostat.study.launch.BackgroundWriter", mock.MagicMock())
     return load_job(shipped_scripts()[name])
-
-
-def curves(trial):
-    """Without timings, which no seed fixes."""
-    return {name: curve.values.tolist() for name, curve in trial.curves().items() if "second" not in name}
 
 
 def test_it_is_an_executable_with_presets_descriptions_claims_and_a_page(job, name):
@@ -58,9 +54,12 @@ def test_it_refuses_bad_input(job, name):
 def test_it_repeats_under_a_seed_and_resumes_to_the_same_result(job, name, preset, monkeypatch):
     sizes = Path(__file__).parent / "paper_sizes" / f"{name}.yaml" if preset == "paper" else None
     options = {"preset": preset, "config": sizes, "debug": True, "gpus": 0}
+    options["values"] = VALUES.get(name, {}) if preset == "smoke" else {}
     (whole,) = job.run(**options).trials
     assert whole.status == "finished", whole.traceback
     assert all(math.isfinite(whole.metrics[objective.name]) for objective in job.objectives)
+    if preset == "smoke":
+        assert_as_stored(name, whole)
 
     log = Trial.log
 
