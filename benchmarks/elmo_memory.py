@@ -9,6 +9,7 @@ scale: the same at 3 million labels, with a prediction from the saved tagger.
 import argparse
 import importlib
 import multiprocessing
+import os
 import re
 import statistics
 import sys
@@ -99,7 +100,7 @@ def measure_job(values: dict[str, Any]) -> tuple[int, int, int]:
 
     from heliostat import hub
     from heliostat.config import build_config
-    from heliostat.trial.ranks import group_of_one
+    from heliostat.trial.group import join_group
     from heliostat_algorithms.elmo.tagger import Tagger
 
     modules = ["heliostat.data", "heliostat_algorithms.elmo.training", "heliostat_algorithms.elmo.results"]
@@ -107,7 +108,9 @@ def measure_job(values: dict[str, Any]) -> tuple[int, int, int]:
         modules += ["heliostat_algorithms.elmo.encoder", "transformers.models.bert.modeling_bert", "deepspeed"]
     for module in modules:
         importlib.import_module(module)
-    with tempfile.TemporaryDirectory() as scratch, group_of_one("cpu"):
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
+    join_group(0, 1, None)
+    with tempfile.TemporaryDirectory() as scratch:
         folder, model = Path(scratch), elmo.Config().model
         inputs = (
             {"model": str(hub.download(model, hub.pin_commit(model)))}

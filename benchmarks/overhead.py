@@ -21,10 +21,11 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from workloads import METRICS, metrics_at
 
-TRIALS, STEPS, STOCK_TRIALS = 32, 200, 2
+TRIALS, STEPS, STOCK_TRIALS, ATTEMPTS = 32, 200, 2, 100
 
 
 def delivered(folder: Path) -> int:
@@ -137,24 +138,45 @@ def log_microseconds(folder: Path) -> float:
         "        trial.log(step, {'a': 0.1, 'b': 0.2, 'c': 0.3, 'd': 0.4, 'e': 0.5})\n"
         "    trial.log(0, {'microseconds': (time.perf_counter() - began) / 500_000 * 1e6})\n"
     )
-    from unittest import mock
-
     from heliostat.jobs import load_job
 
     with mock.patch("heliostat.study.launch.BackgroundWriter"):  # MLflow would need minutes for these values
         return load_job(script).run(home=folder / "home").trials[0].metrics["microseconds"]
 
 
+def attempt_milliseconds(folder: Path) -> tuple[float, float]:
+    """What a warm worker spends on an attempt that imports torch, up to its stored files, and on its first."""
+    script = folder / "torch_job.py"
+    script.write_text(
+        "import heliostat, torch\n"
+        "class Config(heliostat.Config):\n"
+        "    lr: float = 0.1\n"
+        "@heliostat.job(objective='loss')\n"
+        "def torch_job(config: Config, trial):\n"
+        "    trial.log(0, {'loss': torch.rand(8).sum()})\n"
+    )
+    from heliostat.jobs import load_job
+
+    with mock.patch("heliostat.study.launch.BackgroundWriter"):  # the driver's work, which the sweep above times
+        first, _, *warm = load_job(script).run(seeds=ATTEMPTS, max_concurrent=1, home=folder / "home").trials
+    return 1000 * statistics.median(trial.seconds for trial in warm), 1000 * first.seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="of Heliostat and Optuna, in turns")
-    parser.add_argument("--only", choices=("baselines", "scaling", "optuna"))
+    parser.add_argument("--only", choices=("baselines", "scaling", "optuna", "attempt"))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="hb.", dir="/tmp") as scratch:
         os.environ.update(RAY_TMPDIR=scratch, RAY_AUTH_MODE="token", MLFLOW_DISABLE_TELEMETRY="true")
         heliostat = [sys.executable, "-m", "heliostat"]
         subprocess.run([*heliostat, "up"], check=True, stdout=subprocess.DEVNULL)
         try:
+            if arguments.only in (None, "attempt"):
+                warm, first = attempt_milliseconds(Path(scratch))
+                print(f"An attempt that imports torch: {warm:.0f} ms on a warm worker, {first:.0f} ms as its first")
+            if arguments.only == "attempt":
+                return
             open_mlflow(template := Path(scratch, "mlflow.db"))
             pairs = [
                 (measure(with_heliostat, template), measure(with_optuna, template)) for _ in range(arguments.repeats)

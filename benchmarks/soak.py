@@ -1,4 +1,4 @@
-"""Kill workers and drivers at random during one grid sweep, and compare its results with an unbroken one's."""
+"""Kill attempts, workers and drivers at random during one grid sweep, and compare it with an unbroken one."""
 
 import argparse
 import json
@@ -18,7 +18,7 @@ import psutil
 from heliostat import load_study
 from heliostat.storage.home import Home
 
-JOB = """
+BY_HAND = """
 import os, pickle, random, time
 from pathlib import Path
 import heliostat
@@ -48,9 +48,57 @@ def soaked(config: Config, trial):
                     time.sleep(3 * pace * victims.exists())
                     file.write(state[100:])
 """
+ORDINARY = """
+import os, random, time
+from pathlib import Path
+import numpy as np, torch
+import heliostat
+
+class Config(heliostat.Config):
+    lr: float = 0.1
+    steps: int = 40
+
+class Noisy(torch.utils.data.Dataset):
+    def __init__(self):
+        self.rows = torch.tensor(np.loadtxt("data/rows.csv", delimiter=","), dtype=torch.float32)
+        self.rows = self.rows[np.random.permutation(len(self.rows))[:24]]
+    def __len__(self):
+        return len(self.rows)
+    def __getitem__(self, index):
+        return self.rows[index] + 0.1 * (random.random() + np.random.randn() + torch.randn(()))
+
+@heliostat.job(objective="loss")
+def soaked(config: Config, trial):
+    victims = Path(VICTIMS)
+    if victims.exists():
+        (victims / str(os.getpid())).touch()
+    loader = torch.utils.data.DataLoader(Noisy(), batch_size=8, shuffle=True, num_workers=2)
+    model = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Dropout(0.1), torch.nn.Linear(8, 1))
+    optimizer = torch.optim.Adam(model.parameters(), config.lr)
+    for epoch in trial.steps(config.steps, checkpoint_every=3, model=model, optimizer=optimizer):
+        time.sleep(0.1 * victims.exists())
+        for rows in loader:
+            optimizer.zero_grad()
+            loss = (model(rows[:, :3]) - rows[:, 3:] * np.random.uniform(0.9, 1.1)).square().mean()
+            loss.backward()
+            optimizer.step()
+        with open("losses.txt", "a") as file:
+            print(loss.item(), file=file)
+        losses = np.loadtxt("losses.txt", ndmin=1)
+        if losses[-1] == losses.min():
+            torch.save(model.state_dict(), "best.pt")
+        trial.log(epoch, {"loss": loss, "mean": losses.mean(), "best": torch.load("best.pt")["2.bias"]})
+"""
+JOBS = {"ordinary": ORDINARY, "by-hand": BY_HAND}
 HELIOSTAT = [sys.executable, "-m", "heliostat"]
 SWEEP = ["run", "soaked.py", "lr=0.01,0.03,0.1,0.3", "--seeds", "4", "--json", "results.json"]
-KILLS = {"worker, SIGKILL": 6, "worker, SIGTERM": 1, "driver, SIGKILL": 2, "driver, SIGTERM": 1}  # weights
+KILLS = {  # weights
+    "attempt, SIGKILL": 4,
+    "attempt, SIGTERM": 2,
+    "worker, SIGKILL": 2,
+    "driver, SIGKILL": 2,
+    "driver, SIGTERM": 1,
+}
 
 
 def launch(home: Path) -> subprocess.Popen:
@@ -60,7 +108,7 @@ def launch(home: Path) -> subprocess.Popen:
 
 
 def working_processes(victims: Path) -> list[psutil.Process]:
-    """The workers that have begun a trial, all of which this benchmark's own cluster started."""
+    """The attempts that have begun, all of which this benchmark's own cluster started."""
     found = []
     for file in sorted(victims.iterdir()):
         with suppress(psutil.NoSuchProcess):
@@ -68,6 +116,15 @@ def working_processes(victims: Path) -> list[psutil.Process]:
             if process.status() != psutil.STATUS_ZOMBIE and process.create_time() <= file.stat().st_mtime + 1:
                 found.append(process)
     return found
+
+
+def supervisor_of(attempt: psutil.Process) -> psutil.Process:
+    """The Ray worker that has the attempt's channel open."""
+    channel = Path(attempt.cwd()).with_suffix(".claim").read_text().partition("\n")[0]
+    for process in psutil.process_iter(["cmdline"]):
+        if "ray::" in str(process.info["cmdline"]) and any(channel in file.path for file in process.open_files()):
+            return process
+    raise psutil.NoSuchProcess(attempt.pid)
 
 
 def soak(home: Path, victims: Path, kills: int, rng: random.Random) -> Counter[str]:
@@ -82,9 +139,10 @@ def soak(home: Path, victims: Path, kills: int, rng: random.Random) -> Counter[s
         time.sleep(rng.uniform(0.2, 1.5))
         (kind,) = rng.choices(list(KILLS), list(KILLS.values()))
         number = signal.Signals[kind.partition(", ")[2]]
-        with suppress(psutil.NoSuchProcess):
-            if kind.startswith("worker"):
-                (victim := rng.choice(workers)).send_signal(number)
+        with suppress(psutil.NoSuchProcess, FileNotFoundError):
+            if not kind.startswith("driver"):
+                victim = rng.choice(workers)
+                (victim if kind.startswith("attempt") else supervisor_of(victim)).send_signal(number)
                 (victims / str(victim.pid)).unlink()
             else:
                 driver.send_signal(number)
@@ -125,13 +183,16 @@ def compare(soaked: Path, unbroken: Path) -> dict[str, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--job", choices=JOBS, default="ordinary")
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="hs.", dir="/tmp") as scratch:
         os.chdir(folder := Path(scratch))
         os.environ.update(RAY_TMPDIR=scratch, RAY_AUTH_MODE="token", MLFLOW_DISABLE_TELEMETRY="true")
-        Path("soaked.py").write_text(JOB.replace("VICTIMS", repr(str(folder / "victims"))))
+        Path("soaked.py").write_text(JOBS[arguments.job].replace("VICTIMS", repr(str(folder / "victims"))))
+        Path("data").mkdir()
+        Path("data/rows.csv").write_text("".join(f"{x / 32},{x % 2},{x % 3},{x / 16 - x % 2}\n" for x in range(32)))
         subprocess.run([*HELIOSTAT, "up"], check=True, stdout=subprocess.DEVNULL)
         try:
             assert launch(folder / "unbroken").wait() == 0

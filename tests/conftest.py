@@ -35,6 +35,21 @@ def pytest_unconfigure():
     shutil.rmtree(SCRATCH, ignore_errors=True)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_launchers():
+    """For the attempts that the tests' own process supervises. Commands that they start use the real thing."""
+    from heliostat.trial import launcher, supervisor
+    from support import crashes
+    from support.launchers import SharedLaunchers
+
+    arming = f"scope = {{}}; exec(open({crashes.__file__!r}).read(), scope); scope['arm'](); "
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(supervisor, "Launcher", SharedLaunchers)
+        patch.setattr(launcher, "_SERVE", arming + launcher._SERVE)
+        yield
+    SharedLaunchers.close_all()
+
+
 @pytest.fixture(scope="session")
 def empty_mlflow(tmp_path_factory):
     """Creating MLflow's tables takes seconds, so most tests start from a copy."""
@@ -83,13 +98,11 @@ def head(empty_mlflow):
 
 @pytest.fixture(scope="module")
 def private_ray():
-    """One Ray for a module's in-process trials, started when the first asks for it."""
+    """One Ray for a module's tests. Once it is connected, the attempts that they supervise join it."""
     from heliostat.cluster import Cluster
-    from heliostat.trial.handle import Trial
 
     with pytest.MonkeyPatch.context() as patch, Cluster(ignore_running=True) as private:
         patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
-        patch.setattr(Trial, "connect_ray", lambda _: private.connect())
         yield private
 
 

@@ -5,7 +5,7 @@ import math
 import os
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,11 +14,11 @@ from typing import Any
 from unittest import mock
 
 from heliostat.errors import UsageError
-from heliostat.snapshot import Snapshot
+from heliostat.sources.snapshot import Snapshot
 from heliostat.storage.records import Resources
 
 LOCAL_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-_CLIENT = {
+CLIENT_SETTINGS = {
     "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # the snapshot replaces a job's --working-dir
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build a second environment
     "RAY_SCHEDULER_EVENTS": "0",
@@ -151,7 +151,7 @@ class Cluster(ExitStack):
             folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="heliostat-source-")))
             import_path = os.pathsep.join([*self.snapshot.unpack_for_workers(folder), "${PYTHONPATH}"])
             runtime_env = {"working_dir": str(folder), "env_vars": {"PYTHONPATH": import_path}}
-        self.enter_context(environment(_CLIENT))
+        self.enter_context(environment(CLIENT_SETTINGS))
         self.callback(ray.shutdown)
         settings: dict[str, Any] = {"runtime_env": runtime_env, "log_to_driver": False, "logging_level": logging.ERROR}
         if self.address:
@@ -160,7 +160,7 @@ class Cluster(ExitStack):
             except (ray.exceptions.AuthenticationError, ConnectionError, RuntimeError) as error:
                 raise UsageError(f"Cannot use the Ray cluster at {self.address}: {error}") from None
         else:
-            _start_private(settings)
+            start_private(ray.init, settings)
         self._connected = True
 
     def capacity(self) -> Capacity:
@@ -192,7 +192,8 @@ def _this_machine() -> Capacity:
     return Capacity([NodeType(get_num_cpus(), gpus if visible is None else min(gpus, len(visible)))])
 
 
-def _start_private(settings: dict) -> None:
+def start_private(init: Callable[..., Any], settings: dict) -> Any:
+    """`init` is `ray.init`, which an attempt has replaced."""
     import ray
     from ray._private import ray_constants, services
     from ray._private.node import Node
@@ -210,9 +211,9 @@ def _start_private(settings: dict) -> None:
     ):
         for tries_left in reversed(range(_START_TRIES)):
             try:
-                ray.init("local", include_dashboard=False, **settings)
-                return
+                return init("local", include_dashboard=False, **settings)
             except Exception:  # on a busy machine, Ray gives up waiting for its own processes
                 ray.shutdown()
                 if not tries_left:
                     raise
+    return None

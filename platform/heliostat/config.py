@@ -4,7 +4,7 @@ import copy
 import enum
 import json
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 from types import NoneType, UnionType
@@ -158,7 +158,7 @@ def _explain(model: type[BaseModel], error: ValidationError) -> str:
     return " ".join(lines)
 
 
-def dump_config(config: BaseModel) -> tuple[dict[str, Any], dict[str, str]]:
+def dump_config(config: BaseModel, ordinary: Container[str] = ()) -> tuple[dict[str, Any], dict[str, str]]:
     """The config as JSON data with its secrets masked, and those secrets by dotted name."""
 
     def plain(path: str, leaf: Any) -> Any:
@@ -170,7 +170,7 @@ def dump_config(config: BaseModel) -> tuple[dict[str, Any], dict[str, str]]:
             return leaves(config.model_dump(mode="json", by_alias=False))[path]
 
     try:
-        masked, secrets = split_secrets(map_leaves(_python_tree(config), plain))
+        masked, secrets = split_secrets(map_leaves(_python_tree(config), plain), ordinary)
         return to_jsonable_python(masked, inf_nan_mode="constants"), secrets
     except PydanticSerializationError as error:
         raise UsageError(f"A config travels as JSON, and this one cannot: {error}.") from None

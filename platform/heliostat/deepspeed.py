@@ -88,6 +88,11 @@ class Engine:
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate
 
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        """The optimizer's, where the learning rates are."""
+        return self._engine.optimizer.param_groups
+
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self._engine(*inputs, **options)
 
@@ -103,7 +108,7 @@ class Engine:
             return {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}
 
     def save(self, folder: Path) -> None:
-        """Write the trainable parameters and the optimizer. Call it inside `trial.checkpoint`."""
+        """Write the trainable parameters and the optimizer, inside `trial.checkpoint`. `trial.steps` calls it too."""
         (folder / _TAG).mkdir(parents=True, exist_ok=True)  # DeepSpeed makes it on rank 0 alone
         self._engine.save_checkpoint(str(folder), _TAG, save_latest=False, exclude_frozen_parameters=True)
         if self._settings.zero_stage > 0:

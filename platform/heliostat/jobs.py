@@ -149,12 +149,13 @@ def _config_class(function: Callable[..., None]) -> type[BaseModel]:
     return annotation
 
 
-def import_script(script: Path, kind: str = "job") -> ModuleType:
-    """Run a file as a module with a private name, so that a job called `random.py` hides nothing.
+def private_name(script: Path, kind: str = "job") -> str:
+    return f"_heliostat_{kind}_{script.stem}"
 
-    The name does not depend on the folder, since a pickle in a checkpoint may refer to it.
-    """
-    spec = importlib.util.spec_from_file_location(f"_heliostat_{kind}_{script.stem}", script)
+
+def import_script(script: Path, kind: str = "job") -> ModuleType:
+    """Run a file as a module with a private name, so that a job called `random.py` hides nothing."""
+    spec = importlib.util.spec_from_file_location(private_name(script, kind), script)
     if spec is None or spec.loader is None:
         raise UsageError(f"{script} is not a Python file.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -163,7 +164,12 @@ def import_script(script: Path, kind: str = "job") -> ModuleType:
 
 
 def load_job(script: Path, name: str | None = None) -> Job:
-    jobs = {each.name: each for each in vars(import_script(script)).values() if isinstance(each, Job)}
+    return job_in(import_script(script), name)
+
+
+def job_in(module: ModuleType, name: str | None) -> Job:
+    script = Path(str(module.__file__))
+    jobs = {each.name: each for each in vars(module).values() if isinstance(each, Job)}
     if name is None and len(jobs) == 1:
         return next(iter(jobs.values()))
     if not jobs:

@@ -1,10 +1,14 @@
 """What a study optimises."""
 
+import difflib
 import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from heliostat.errors import UsageError
+
+_MOST_NAMES = 30
 
 Mode = Literal["min", "max"]
 
@@ -31,3 +35,15 @@ class Objective:
         if value is None or not math.isfinite(value):
             return math.inf
         return value if self.mode == "min" else -value
+
+
+def missing_objective(objectives: Iterable[Objective], logged: Collection[str]) -> str | None:
+    """What to tell a user whose job has ended with only the metrics `logged`, if an objective is not among them."""
+    missing = next((each.name for each in objectives if each.name not in logged), None)
+    if missing is None:
+        return None
+    nearest = difflib.get_close_matches(missing, logged, n=1)
+    names = sorted(logged, key=lambda name: (name not in nearest, name))
+    listed = ", ".join(names[:_MOST_NAMES]) + ", …" * (len(names) > _MOST_NAMES)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"The job never logged its objective {missing!r}.{hint} It logged {listed or 'nothing'}."

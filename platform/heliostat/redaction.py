@@ -1,10 +1,10 @@
-"""Find secrets in configs, URIs and the environment, and keep them out of whatever is stored or shown."""
+"""Find secrets in configs, URIs, files and the environment, and keep them out of whatever is stored or shown."""
 
 import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from heliostat.trees import map_leaves
@@ -12,16 +12,36 @@ from heliostat.trees import map_leaves
 MASK = "***"
 FROM_ENVIRONMENT = "env:"
 
-# A bare "token" must not match `eos_token` or `max_tokens`, which are ordinary settings.
+_SERVICES = (
+    "hf|hub|huggingface|github|gitlab|slack|discord|telegram|openai|openrouter|anthropic|claude|gemini|google|gcp|azure"
+    "|aws|mistral|cohere|groq|together|deepseek|xai|replicate|wandb|comet|neptune|kaggle|databricks|mlflow|pinecone"
+)
+# A bare "token" or "key" must not match `eos_token`, `max_tokens` or `label_key`, which are ordinary settings.
+_KINDS = f"api|access|secret|private|auth|bearer|session|refresh|license|subscription|{_SERVICES}"
 _SECRET_FIELD = re.compile(
-    r"(^|[._-])(password|passwd|secret|authorization|(api|access|secret|private)[_-]?key"
-    r"|(hf|hub|api|auth|access|bearer|session|refresh|github|gitlab|slack)[_-]?token|(openai|anthropic|wandb)[_-]?key)$"
+    r"(^|[._-])(\w*password|passwd|passphrase|secret|authorization|secret[_-]?key[_-]?base"
+    rf"|({_KINDS})[_-]?(key|token))(\.\d+)?$"
+    rf"|(^|[._-])(passwords|secrets|({_KINDS})[_-]?keys|(api|access|auth|hf)[_-]?tokens)($|\.)"
     r"|(^|\.)token$",
     re.IGNORECASE,
 )
-_SECRET_VARIABLE = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$")
+# Any other key or token is a secret if its value looks random.
+_POSSIBLY_SECRET_FIELD = re.compile(r"(key|token|credential)s?(\.\d+)?$", re.IGNORECASE)
+_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z\d]{12})[\w+/=.-]{16,}")
+_ISSUED_TOKEN = re.compile(
+    r"\b(sk-[\w-]{20,}|hf_[A-Za-z\d]{30,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|xox[abpr]-[\w-]{20,}"
+    r"|AIza[\w-]{30,}|A[KS]IA[A-Z\d]{16})\b"
+)
+_SECRET_VARIABLE = re.compile(
+    r"PASSWORD|PASSWD|PASSPHRASE|_(PASS|PWD)$|(^|_)(SECRETS?|CREDENTIALS?)(_|$)|(TOKEN|[_-]KEYS?|(API|ACCESS)KEYS?)(_?\d+)?$"
+)
 _URI_PASSWORD = re.compile(r"(://[^\s/:@]*:)([^\s/]+)(?=@)")
+# On the web a token often takes the user's place. Elsewhere, as in ssh://git@host, that place holds a name.
+_URI_TOKEN = re.compile(r"(https?://)([^\s/:@]+(?=:?@)|[^\s/:@]{16,}(?=:[^\s/]*@))")
 _URI_QUERY = re.compile(r"([?&][\w-]*(?:token|key|secret|password|sig|signature|credential)=)([^\s&'\"]+)", re.I)
+_IN_URIS = (_URI_PASSWORD, _URI_TOKEN, _URI_QUERY)
+# `name = value` in a settings file: YAML, JSON, TOML, INI or a shell's.
+_SETTING = re.compile(r"""(?<![\w.-])([\w.-]{1,64})["']?[ \t]*[:=][ \t]*\[?["']?([^\s"',\]}]+)""")
 # Replacing every "1" or "true" in a log would destroy it and protect nothing.
 _SHORTEST_SCRUBBED = 6
 
@@ -30,10 +50,42 @@ def is_secret_field(path: str) -> bool:
     return bool(_SECRET_FIELD.search(path))
 
 
+def _is_secret(path: str, text: str) -> bool:
+    looks_random = _POSSIBLY_SECRET_FIELD.search(path) and _RANDOM_TEXT.fullmatch(text)
+    return is_secret_field(path) or bool(looks_random or _ISSUED_TOKEN.fullmatch(text))
+
+
 @functools.cache
-def _environment_secrets() -> set[str]:
-    named = (value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name.upper()))
-    return {value for value in named if len(value) >= _SHORTEST_SCRUBBED}
+def _is_secret_variable(name: str) -> bool:
+    return bool(_SECRET_VARIABLE.search(name.upper()))
+
+
+def _uri_secrets(text: str) -> set[str]:
+    return {match[2] for pattern in _IN_URIS for match in pattern.finditer(text)} if "://" in text else set()
+
+
+def _long_enough(secrets: Iterable[str]) -> set[str]:
+    return {each for each in secrets if len(each) >= _SHORTEST_SCRUBBED}
+
+
+def secrets_in_variables(variables: Mapping[str, str]) -> set[str]:
+    found: set[str] = set()
+    for name, value in variables.items():
+        found |= _uri_secrets(value)
+        names_a_file = _is_secret_variable(name) and value.startswith("/") and os.path.exists(value)  # noqa: PTH110
+        if _is_secret_variable(name) and not names_a_file:
+            found |= {value, *value.split(",")}
+    return _long_enough(found)
+
+
+def secrets_in_text(text: str) -> set[str]:
+    """The values in a settings file that their name or their form shows to be secrets."""
+    found = _uri_secrets(text) | set(_ISSUED_TOKEN.findall(text))
+    for name, value in _SETTING.findall(text):
+        is_reference = value.startswith((FROM_ENVIRONMENT, "$", "<", "{", MASK)) or value.isdigit()
+        if not is_reference and (_is_secret(name, value) or (name.isupper() and _is_secret_variable(name))):
+            found.add(value)
+    return _long_enough(found)
 
 
 @functools.cache
@@ -43,19 +95,25 @@ def slow_digest(secret: str) -> str:
 
 
 def mask_uris(text: str) -> str:
-    return _URI_QUERY.sub(rf"\1{MASK}", _URI_PASSWORD.sub(rf"\1{MASK}", text))
+    for pattern in _IN_URIS:
+        text = pattern.sub(rf"\1{MASK}", text)
+    return text
 
 
-def split_secrets(config: Any) -> tuple[Any, dict[str, str]]:
-    """The config with its secrets masked, and the true text of each masked field."""
+def split_secrets(config: Any, ordinary: Container[str] = ()) -> tuple[Any, dict[str, str]]:
+    """The config with its secrets masked, and the true text of each masked field.
+
+    A value that equals a secret of the environment is one too, unless it is among the `ordinary` ones.
+    """
     secrets: dict[str, str] = {}
+    of_environment = secrets_in_variables({name: os.environ[name] for name in os.environ if _is_secret_variable(name)})
 
     def mask(path: str, value: Any) -> Any:
         declared = hasattr(value, "get_secret_value")
         text = value.get_secret_value() if declared else value
         if not isinstance(text, str) or not text:
             return text
-        is_secret = declared or is_secret_field(path) or text in _environment_secrets()
+        is_secret = declared or _is_secret(path, text) or (text in of_environment and text not in ordinary)
         masked = MASK if is_secret and not text.startswith(FROM_ENVIRONMENT) else mask_uris(text)
         if is_secret or masked != text:
             secrets[path] = text
@@ -65,17 +123,39 @@ def split_secrets(config: Any) -> tuple[Any, dict[str, str]]:
 
 
 class Scrubber:
-    """Masks the given secrets, those in this process's environment, and passwords in URIs."""
+    """Masks the given secrets, those in this process's environment, issued tokens, and passwords in URIs."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        known = set(_environment_secrets())
-        given = list(secrets)
-        for text in (*given, *os.environ.values()):
-            known.update(match[2] for pattern in (_URI_PASSWORD, _URI_QUERY) for match in pattern.finditer(text))
-        known.update(text for text in given if mask_uris(text) == text)
-        self._secrets = sorted((each for each in known if len(each) >= _SHORTEST_SCRUBBED), key=len, reverse=True)
+        self.secrets: list[str] = []
+        self.add([*secrets, *secrets_in_variables(os.environ)])
+
+    def add(self, secrets: Iterable[str]) -> None:
+        """`env:NAME` stands for that variable's value. Of a URI, only the credentials are secret."""
+        known = set(self.secrets)
+        for secret in secrets:
+            is_reference = secret.startswith(FROM_ENVIRONMENT)
+            text = os.environ.get(secret.removeprefix(FROM_ENVIRONMENT), "") if is_reference else secret
+            known |= _uri_secrets(text) or {text}
+        self.secrets = sorted(_long_enough(known), key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        for secret in self._secrets:
+        for secret in self.secrets:
             text = text.replace(secret, MASK)
-        return mask_uris(text)
+        return mask_uris(_ISSUED_TOKEN.sub(MASK, text))
+
+    def tree(self, tree: Any) -> Any:
+        """JSON-like data with its secrets masked: in its keys, in its text, and under names such as `api_key`."""
+
+        def scrubbed(node: Any) -> Any:
+            if isinstance(node, dict):
+                return {self(name): scrubbed(value) for name, value in node.items()}
+            if isinstance(node, list):
+                return [scrubbed(value) for value in node]
+            return self(node) if isinstance(node, str) else node
+
+        def mask(path: str, leaf: Any) -> Any:
+            # In a table of results, a column called `token` holds words.
+            is_secret = isinstance(leaf, str) and leaf and _is_secret(re.sub(r"(^|\.)token$", r"\1key", path), leaf)
+            return MASK if is_secret else leaf
+
+        return scrubbed(map_leaves(tree, mask))

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 # A launch returns no `running` or `paused` trial; they appear when a live study is read.
 TrialStatus = Literal["finished", "pruned", "diverged", "failed", "interrupted", "running", "paused"]
 StudyStatus = Literal["finished", "failed", "interrupted", "capped", "running"]
+Verdict = Literal["ahead", "behind", "not separated"]
+
+IDENTICAL_SEEDS = (
+    "The seeds gave identical curves, so they are no evidence, and there is no interval or verdict. Usually the job "
+    "sets a fixed seed of its own, or draws nothing at random. Seed it from trial.seed."
+)
+_NEARLY_ALL = 0.9
+_BROKEN = ("failed", "diverged")
 
 
 class Curve(NamedTuple):
@@ -50,10 +58,14 @@ class TrialResult:
     error: str | None = None
     traceback: str | None = None
     bad_input: bool = False  # it failed on its config or data, and not on a fault of the job
+    budget: int | None = None  # the steps that its config asks for
     # Curves and artifacts can be large, so they are read from storage when asked for.
     curves: Callable[[], dict[str, Curve]] = field(default=dict, repr=False, compare=False)
     artifact_names: Callable[[], list[str]] = field(default=list, repr=False, compare=False)
     artifact: Callable[[str], Path] = field(default=Path, repr=False, compare=False)
+    # What it wrote by relative paths.
+    file_names: Callable[[], list[str]] = field(default=list, repr=False, compare=False)
+    file: Callable[[str], Path] = field(default=Path, repr=False, compare=False)
 
     def summary(self) -> list[dict[str, Any]]:
         """The rows that the job gave to `trial.summarize`."""
@@ -92,7 +104,29 @@ class ConfigResult:
         return sum(self.samples(metric)) / len(self.trials)
 
     def interval(self, metric: str) -> Interval:
-        return mean_interval(self.samples(metric))
+        """It has no bounds if the seeds were identical."""
+        interval = mean_interval(self.samples(metric))
+        return replace(interval, low=None, high=None) if self.has_identical_seeds(metric) else interval
+
+    def has_identical_seeds(self, metric: str) -> bool:
+        """Whether several seeds all gave one curve, so that together they say no more than one of them."""
+        if metric not in self._identical:
+            first, *others = self.samples(metric)
+            is_identical = bool(others) and math.isfinite(first) and all(each == first for each in others)
+            if is_identical:
+                one, *curves = (trial.curves().get(metric) for trial in self.trials)
+                is_identical = all(np.array_equal(each or (), one or (), equal_nan=True) for each in curves)
+            self._identical[metric] = is_identical
+        return self._identical[metric]
+
+    @cached_property
+    def _identical(self) -> dict[str, bool]:
+        return {}
+
+    @property
+    def last_step(self) -> int | None:
+        """That of its shortest trial."""
+        return min((trial.step for trial in self.trials if trial.step is not None), default=None)
 
 
 @dataclass(frozen=True)
@@ -101,14 +135,7 @@ class Comparison:
 
     rival: ConfigResult
     lead: Interval
-
-    @property
-    def verdict(self) -> Literal["ahead", "behind", "not separated"]:
-        if self.lead.low is not None and self.lead.low > 0:
-            return "ahead"
-        if self.lead.high is not None and self.lead.high < 0:
-            return "behind"
-        return "not separated"
+    verdict: Verdict | None  # None if the seeds were identical, or both configs broke
 
 
 @dataclass(frozen=True)
@@ -119,12 +146,12 @@ class Confirmation:
     comparisons: list[Comparison]
 
     @property
-    def verdict(self) -> Literal["ahead", "behind", "not separated"]:
+    def verdict(self) -> Verdict | None:
         # "Ahead" needs every comparison to say so, which is why they need no joint correction.
         verdicts = {comparison.verdict for comparison in self.comparisons}
         if "behind" in verdicts:
             return "behind"
-        return "ahead" if verdicts == {"ahead"} else "not separated"
+        return None if None in verdicts else "ahead" if verdicts == {"ahead"} else "not separated"
 
 
 @dataclass(frozen=True)
@@ -162,10 +189,24 @@ class StudyResult:
         return [trial for config in (*self.configs, *self.leaders) for trial in config.trials]
 
     def is_complete(self, config: ConfigResult) -> bool:
-        """Whether every seed finished with finite objectives."""
-        return config.status == "finished" and all(
+        """Whether every seed finished with finite objectives, the fresh seeds of `--confirm` included."""
+        return self.status_of(config) == "finished" and all(
             math.isfinite(config.mean(objective.name)) for objective in self.objectives
         )
+
+    def status_of(self, config: ConfigResult) -> TrialStatus:
+        """Its own status, unless it broke on fresh seeds."""
+        reruns = (each.status for each in self.leaders if each.config == config.config and each.status in _BROKEN)
+        return next(reruns, config.status)
+
+    @cached_property
+    def has_short_trials(self) -> bool:
+        """Whether one ended well short of its budget, in which case rankings show every config's last step."""
+        return any(each.step is not None and each.step + 1 < _NEARLY_ALL * (each.budget or 0) for each in self.trials)
+
+    @cached_property
+    def has_identical_seeds(self) -> bool:
+        return any(each.has_identical_seeds(self.objectives[0].name) for each in (*self.configs, *self.leaders))
 
     @cached_property
     def ranking(self) -> list[ConfigResult]:
@@ -175,7 +216,7 @@ class StudyResult:
 
         def rank_incomplete(config: ConfigResult) -> tuple[bool, int, float]:
             reached = min(trial.step or 0 for trial in config.trials)
-            broken = config.status in ("failed", "diverged", "finished")
+            broken = self.status_of(config) in (*_BROKEN, "finished")
             return broken, -reached, primary.loss(config.mean(primary.name))
 
         rest = sorted((config for config in self.configs if not self.is_complete(config)), key=rank_incomplete)
@@ -191,7 +232,11 @@ class StudyResult:
     def confirmation(self) -> Confirmation | None:
         if len(self.leaders) < 2:
             return None
-        (winner, *rivals), objective = self.leaders, self.objectives[0]
+        winner, *rivals = self.leaders
+        return Confirmation(winner, [self._compare(winner, rival) for rival in rivals])
+
+    def _compare(self, leader: ConfigResult, rival: ConfigResult) -> Comparison:
+        objective = self.objectives[0]
 
         def losses(config: ConfigResult) -> list[float]:
             # The last value of a trial that did not finish is no result.
@@ -200,14 +245,24 @@ class StudyResult:
                 for trial in config.trials
             ]
 
-        leads = [Comparison(rival, paired_interval(losses(rival), losses(winner))) for rival in rivals]
-        return Confirmation(winner, leads)
+        lead = paired_interval(losses(rival), losses(leader))
+        leader_broke, rival_broke = leader.status in _BROKEN, rival.status in _BROKEN
+        if leader_broke or rival_broke:
+            return Comparison(
+                rival, lead, None if leader_broke == rival_broke else "behind" if leader_broke else "ahead"
+            )
+        if any(each.has_identical_seeds(objective.name) for each in (leader, rival)):
+            return Comparison(rival, replace(lead, low=None, high=None), None)
+        if lead.low is not None and lead.low > 0:
+            return Comparison(rival, lead, "ahead")
+        return Comparison(rival, lead, "behind" if lead.high is not None and lead.high < 0 else "not separated")
 
     @cached_property
     def best(self) -> ConfigResult | None:
         """The top complete config, unless fresh seeds showed a rival to be better."""
-        if self.confirmation and self.confirmation.verdict == "behind":
-            beaten_by = [each for each in self.confirmation.comparisons if each.verdict == "behind"]
+        sound = [each for each in self.leaders if each.status not in _BROKEN]
+        comparisons = [self._compare(sound[0], rival) for rival in sound[1:]]
+        if beaten_by := [each for each in comparisons if each.verdict == "behind"]:
             rival = min(beaten_by, key=lambda each: each.lead.mean).rival
             return next(config for config in self.configs if config.config == rival.config)
         return next((config for config in self.ranking if self.is_complete(config)), None)
@@ -249,6 +304,8 @@ class StudyResult:
                 "values": config.values,
                 "objectives": scores,
                 "run_ids": run_ids,
+                "identical_seeds": config.has_identical_seeds(self.objectives[0].name),
+                "last_step": config.last_step,
             }
 
         document: dict[str, Any] = {

@@ -147,8 +147,9 @@ def _entries(model: type[BaseModel], layer: Mapping[str, Any], prefix: str = "")
         # A mapping field whose own keys hold dots can only be set whole.
         if tree and (declared is None or not any("." in each for each in tree)):
             yield from _entries(model, tree, f"{key}.")
-        elif isinstance(given, str) and holds_secret(key, declared):
-            yield key, given
+        elif isinstance(given, str) and holds_secret(key, declared):  # never a sweep, but perhaps a list of keys
+            is_whole = given.startswith(("[", "{")) and not (declared and takes_only_text(declared))
+            yield key, _parse_value(key, given, declared) if is_whole else given
         elif isinstance(given, str):
             parsed = _parse_setting(key, given, declared)
             # A mapping is laid over the default entry by entry, as it is in a file.

@@ -11,16 +11,15 @@ import pytest
 from heliostat.claims.running import claims_of
 from heliostat.config import leaf_fields
 from heliostat.jobs import load_job, shipped_scripts
-from heliostat.storage.home import Home
-from heliostat.trial.handle import Trial
 from support.commands import heliostat, run
+from support.crashes import plan_crash
 from support.smoke import VALUES, assert_as_stored, curves
 
 pytestmark = pytest.mark.parametrize("name", shipped_scripts())
 
 
 @pytest.fixture
-def job(name, home, monkeypatch, private_ray):
+def job(name, home, monkeypatch):
     monkeypatch.setattr("heliostat.study.launch.BackgroundWriter", mock.MagicMock())
     return load_job(shipped_scripts()[name])
 
@@ -51,7 +50,8 @@ def test_it_refuses_bad_input(job, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["smoke", "paper"])
-def test_it_repeats_under_a_seed_and_resumes_to_the_same_result(job, name, preset, monkeypatch):
+def test_it_repeats_under_a_seed_and_resumes_to_the_same_result(job, name, preset, monkeypatch, tmp_path, private_ray):
+    private_ray.connect()
     sizes = Path(__file__).parent / "paper_sizes" / f"{name}.yaml" if preset == "paper" else None
     options = {"preset": preset, "config": sizes, "debug": True, "gpus": 0}
     options["values"] = VALUES.get(name, {}) if preset == "smoke" else {}
@@ -61,14 +61,7 @@ def test_it_repeats_under_a_seed_and_resumes_to_the_same_result(job, name, prese
     if preset == "smoke":
         assert_as_stored(name, whole)
 
-    log = Trial.log
-
-    def crash_after_the_first_checkpoint(trial, step, metrics):
-        if not trial.last_checkpoint() and Home.open().trial(trial.id).newest_checkpoint():
-            raise RuntimeError("a planned crash")
-        log(trial, step, metrics)
-
-    monkeypatch.setattr(Trial, "log", crash_after_the_first_checkpoint)
+    plan_crash(monkeypatch, tmp_path)
     (resumed,) = job.run(**options, fresh=True, retries=1).trials
     assert (resumed.status, resumed.attempts) == ("finished", 2), resumed.traceback
     assert curves(resumed) == curves(whole)

@@ -25,6 +25,24 @@ def train(config, trial, train=train):
     trial.log = log
     train(config, trial)
 """
+LISTS_TYPES = """
+def tensors_in(state):
+    if isinstance(state, dict | list | tuple):
+        for part in state.values() if isinstance(state, dict) else state:
+            yield from tensors_in(part)
+    elif hasattr(state, "is_floating_point") and state.is_floating_point() and state.dim():
+        yield state
+
+def start_deepspeed(*arguments, start=start_deepspeed):
+    def close():
+        tensors = tensors_in([engine._engine.optimizer.state_dict(), engine._model.state_dict()])
+        Path("types.txt").write_text(" ".join(str(each.dtype) for each in tensors))
+        type(engine).close(engine)
+
+    engine = start(*arguments)
+    engine.close = close
+    return engine
+"""
 
 
 @pytest.fixture
@@ -45,31 +63,16 @@ def model_of(trial):
     return trial.artifact("model/elmo.json").parent
 
 
-def tensors_in(state):
-    if isinstance(state, dict | list | tuple):
-        for part in state.values() if isinstance(state, dict) else state:
-            yield from tensors_in(part)
-    elif torch.is_tensor(state) and state.is_floating_point() and state.dim():
-        yield state
-
-
 @pytest.mark.parametrize(
     ("settings", "has_masters"), [({}, False), ({"encoder.precision": "mixed", "zero_stage": 2}, True)]
 )
-def test_deepspeed_keeps_fp32_copies_only_in_its_mixed_mode(settings, has_masters, rows, home, monkeypatch):
-    from heliostat.deepspeed import Engine
-
-    types, close = set(), Engine.close
-
-    def inspect(engine):
-        optimizer = engine._engine.optimizer
-        types.update(each.dtype for each in tensors_in([optimizer.state_dict(), engine._model.state_dict()]))
-        close(engine)
-
-    monkeypatch.setattr(Engine, "close", inspect)
-    (trial,) = JOB.run(preset="smoke", values={"data": str(rows), **settings}, debug=True, gpus=0).trials
+def test_deepspeed_keeps_fp32_copies_only_in_its_mixed_mode(settings, has_masters, rows, home, tmp_path):
+    source = JOB.script.read_text().replace('if __name__ == "__main__":', f'{LISTS_TYPES}\nif __name__ == "__main__":')
+    (tmp_path / "inspected.py").write_text(source)
+    job = load_job(tmp_path / "inspected.py")
+    (trial,) = job.run(preset="smoke", values={"data": str(rows), **settings}, debug=True, gpus=0).trials
     assert trial.status == "finished", trial.traceback
-    assert types == {torch.bfloat16, *[torch.float32] * has_masters}
+    assert set(trial.file("types.txt").read_text().split()) == {"torch.bfloat16", *["torch.float32"] * has_masters}
     assert len(Tagger.load(model_of(trial)).predict(["a b"])[0]) == 5
 
 

@@ -1,13 +1,12 @@
 """The exemplar selection job against a loopback endpoint."""
 
 import re
-from unittest import mock
 
 import pytest
 
-from heliostat import Trial
 from heliostat.jobs import find_job
 from heliostat_algorithms.exemplar_selection.prompt import FewShotPrompt
+from support.crashes import plan_crash
 from support.debugged import debugged, json_lines, write_json_lines
 from support.llm_server import KEY, serving
 
@@ -38,16 +37,9 @@ def values(server, tmp_path):
     return {"data": data, "endpoint": server.settings(), "embedder": "builtin:tfidf", **sizes}
 
 
-def test_the_best_prompt_is_found_despite_a_crash_and_then_applied(server, values, tmp_path):
-    log, crashes = Trial.log, [RuntimeError("a planned crash")]
-
-    def crash_once(trial, step, metrics):
-        if step > 80 and crashes:
-            raise crashes.pop()
-        log(trial, step, metrics)
-
-    with mock.patch.object(Trial, "log", crash_once):
-        trial = debugged("exemplar_selection", tmp_path / "home", values, retries=1)
+def test_the_best_prompt_is_found_despite_a_crash_and_then_applied(server, values, tmp_path, monkeypatch):
+    plan_crash(monkeypatch, tmp_path, from_step=81)
+    trial = debugged("exemplar_selection", tmp_path / "home", values, retries=1)
     assert (trial.status, trial.attempts) == ("finished", 2), trial.traceback
     metrics = trial.metrics
     assert (metrics["selected/test/score"], metrics["zero_shot/test/score"]) == (1, 0)

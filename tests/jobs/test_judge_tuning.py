@@ -2,12 +2,12 @@
 
 import json
 import re
-from unittest import mock
 
 import pytest
 
-from heliostat import Trial, UsageError
+from heliostat import UsageError
 from support.commands import results
+from support.crashes import plan_crash
 from support.debugged import debugged, json_lines, write_json_lines
 from support.llm_server import KEY, serving
 
@@ -56,19 +56,12 @@ def test_a_tuned_judge_is_saved_without_its_key_and_applied_to_new_pairs(server,
     assert (applied.metrics["verdicts/failed"], applied.metrics["verdicts/tie"]) == (1, 0)
 
 
-def test_a_crash_a_cap_and_a_rerun_pay_for_no_call_twice(server, values, tmp_path):
+def test_a_crash_a_cap_and_a_rerun_pay_for_no_call_twice(server, values, tmp_path, monkeypatch):
     capped = debugged("judge_tuning", tmp_path / "home", values | {"llm.max_dollars": 0.01})
     assert capped.bad_input and "llm.max_dollars" in capped.error and server.requests
 
-    log, crashes = Trial.log, [RuntimeError("a planned crash")]
-
-    def crash_once(trial, step, metrics):
-        if step == 2 and crashes:
-            raise crashes.pop()
-        log(trial, step, metrics)
-
-    with mock.patch.object(Trial, "log", crash_once):
-        trial = debugged("judge_tuning", tmp_path / "home", values, retries=1)
+    plan_crash(monkeypatch, tmp_path, from_step=2)
+    trial = debugged("judge_tuning", tmp_path / "home", values, retries=1)
     assert (trial.status, trial.attempts, server.repeats) == ("finished", 2, 0)
     assert trial.metrics["llm/calls"] == len(server.requests)
 

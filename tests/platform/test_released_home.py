@@ -1,6 +1,8 @@
 """What users stored with a released version opens whole."""
 
+import json
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +71,20 @@ def test_an_interrupted_trial_continues_from_its_pickled_checkpoint_and_a_finish
     assert (study.trials[0].step, Home.open().trial(study.trials[0].id).last_attempt().start.parent.step) == (26, 6)
     assert_curves(study)
     assert "Every last value is identical" in heliostat("rerun", load_study("grid").trials[0].run_id).stdout
+
+
+def test_its_results_are_not_reused_by_a_new_launch(inline, source, home):
+    study = inline.run(str(source / "fit.py"), values={"lr": 0.1})
+    assert (study.trials[0].reused, len(inline.legs)) == (False, 1)
+    assert json.loads((home / "format.json").read_text()) == {"version": 2}
+    assert_curves(load_study("grid"))
+
+
+def test_sync_gives_its_models_their_own_code(home):
+    heliostat("sync", "grid")
+    (best,) = load_study("grid").best.trials
+    assert (
+        "heliostat" not in Path(client_for(home).download_artifacts(best.run_id, "model/requirements.txt")).read_text()
+    )
+    assert served_answers(home, best.run_id, ["x"], digits=2) == [f"x: {best.summary()[0]['x']:.2f}"]
+    assert_mirrored(client_for(home), load_study("grid").id)

@@ -70,8 +70,8 @@ def test_an_objective_that_is_never_logged_lists_the_nearest_names(inline):
     with pytest.raises(UsageError, match=r"never logged its objective 'los'\. Did you mean 'loss'"):
         inline.run("walk.py", values=GRID, objectives=[Objective("los")])
     assert len(inline.legs) < len(RATES)
-    with pytest.raises(UsageError, match="never logged"):
-        inline.run("walk.py", objectives=[Objective("los")])
+    (alone,) = inline.run("walk.py", objectives=[Objective("los")]).trials
+    assert (alone.status, alone.bad_input, "never logged" in alone.error) == ("failed", True, True)
 
 
 def test_asha_decides_on_means_over_seeds(inline):

@@ -1,7 +1,9 @@
 import pytest
 
-from heliostat import UsageError, snapshot
-from heliostat.snapshot import Snapshot, take_snapshot
+from heliostat import UsageError
+from heliostat.sources import snapshot
+from heliostat.sources.selection import Mentions
+from heliostat.sources.snapshot import Snapshot, take_snapshot
 from heliostat.study.provenance import library_versions
 
 
@@ -53,7 +55,10 @@ def test_a_loose_script_takes_only_what_it_reaches(tmp_path):
         "my_env.py": "",
     }
     write(tmp_path, reached | {"other.py": "", "downloads/setup.py": ""})
-    assert take_snapshot(tmp_path / "job.py", ["my_env"]).files.keys() - {"_snapshot.json"} == reached.keys()
+    assert (
+        take_snapshot(tmp_path / "job.py", Mentions(modules=["my_env"])).files.keys() - {"_snapshot.json"}
+        == reached.keys()
+    )
 
 
 def test_an_editable_library_counts_by_its_source(tmp_path, monkeypatch):

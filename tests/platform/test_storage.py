@@ -123,7 +123,7 @@ def test_a_launch_on_another_machine_lives_by_its_heartbeat(tmp_path):
             assert launch.try_lease("trial") != alive
 
 
-def test_gc_shows_first_then_keeps_the_best_and_what_a_resume_needs(inline, control):
+def test_gc_shows_first_then_keeps_the_best_and_the_last(inline, control):
     finished = inline.run("walk.py", values={"lr": 1.1}).trials[0]  # its loss grows, so the earliest are the best
     control.order("raise", 20)
     values = {"lr": 1.1, "control": str(control.folder)}
@@ -132,10 +132,10 @@ def test_gc_shows_first_then_keeps_the_best_and_what_a_resume_needs(inline, cont
     def steps(trial):
         return sorted(checkpoint.step for checkpoint in Home.open().trial(trial.id).checkpoints())
 
-    assert "11 checkpoints" in heliostat("gc", "--keep", 2).stdout
+    assert "10 checkpoints" in heliostat("gc", "--keep", 2).stdout
     assert len(steps(finished)) == 9
     heliostat("gc", "--keep", 2, "--yes")
-    assert (steps(finished), steps(unfinished)) == ([0, 3], [0, 3, 18])
+    assert (steps(finished), steps(unfinished)) == ([0, 3, 24], [0, 3, 18])
     assert_unbroken(inline.run("walk.py", values=values))
     assert inline.legs[0].resume_from.step == 18
 
@@ -166,6 +166,6 @@ def test_a_version_1_home_opens_whole(version_1, home, cluster):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "format.json").write_text(json.dumps({"version": 2}))
-    with pytest.raises(UsageError, match=r"format version 2.*up to version 1.*Upgrade"):
+    (tmp_path / "format.json").write_text(json.dumps({"version": 3}))
+    with pytest.raises(UsageError, match=r"format version 3.*up to version 2.*Upgrade"):
         Home.open(tmp_path)

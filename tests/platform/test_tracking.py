@@ -117,7 +117,7 @@ def changing(config: heliostat.Config, trial):
 """
 
 
-def test_a_step_keeps_its_first_value_and_a_tag_marks_what_a_restart_changed(inline, project, home):
+def test_a_step_that_a_restart_changed_has_both_values_and_a_tag(inline, project, home):
     (project / "changing.py").write_text(CHANGING)
     client = client_for(home)
     run_id = inline.run("changing.py", tracked=True).trials[0].run_id
@@ -126,7 +126,7 @@ def test_a_step_keeps_its_first_value_and_a_tag_marks_what_a_restart_changed(inl
     assert "assert again" in failed.data.tags["mlflow.note.content"]
     assert inline.run("changing.py", tracked=True).trials[0].run_id == run_id
     run = client.get_run(run_id)
-    assert history(client, run_id, "a") == [(0, 0), (1, 1), (2, 2), (3, 3), (4, 14)]
+    assert history(client, run_id, "a") == [(0, 0), (1, 1), (2, 2), (2, 12), (3, 3), (3, 13), (4, 14)]
     assert run.data.tags["heliostat.changed_by_restart"].startswith("steps 2 to 3")
     assert (run.info.status, "heliostat.error" in run.data.tags) == ("FINISHED", False)
 

@@ -1,12 +1,12 @@
-"""Run a study's legs in the test's own process, in a seeded order. All but Tune's placement is the real thing."""
+"""Supervise a study's legs from the test's own process, in a seeded order. All but Tune's placement is real."""
 
 import random
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from unittest import mock
 
 from heliostat.cluster import Capacity, Cluster, NodeType
 from heliostat.jobs import find_job
-from heliostat.trial.runner import run_leg
+from heliostat.trial.supervisor import Supervisor
 
 
 class Inline:
@@ -19,7 +19,7 @@ class Inline:
         job, rng, self.legs = find_job(script), random.Random(order), []
 
         def run_legs(context, source):
-            running = []
+            running, supervisor = [], patches.enter_context(closing(Supervisor(context)))
             while not source.done:
                 source.poll()
                 running += iter(source.next_leg, None)
@@ -27,7 +27,7 @@ class Inline:
                     raise KeyboardInterrupt
                 if running:
                     self.legs.append(leg := running.pop(rng.randrange(len(running))))
-                    source.finish_leg(leg, run_leg(context, leg, live_job=job))
+                    source.finish_leg(leg, supervisor.run(leg))
 
         with ExitStack() as patches:
             patches.enter_context(mock.patch("heliostat.tuning.runner.run_legs", run_legs))

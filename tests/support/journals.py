@@ -15,6 +15,11 @@ class FolderJournal:
         assert not self.rows.keys() & {(step, name) for name in metrics}
         self.rows |= {(step, name): value for name, value in metrics.items()}
 
+    def steps(self, steps, **state):
+        """Resuming through `steps` is the platform's work, and is tested with the jobs."""
+        assert self.resume_from is None
+        return iter(steps)
+
     @contextmanager
     def checkpoint(self, step):
         shutil.rmtree(self.folder / str(step), ignore_errors=True)

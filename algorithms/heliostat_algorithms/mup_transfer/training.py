@@ -102,14 +102,12 @@ def train(trainer: Trainer, config: MupConfig, journal: Journal) -> Scales | Non
         journal.log(trainer.step, metrics := metrics | trainer.movement())
         history.append((trainer.step, metrics[VALIDATION_LOSS], metrics["drift"]))
 
-    if saved := journal.last_checkpoint():
-        state = torch.load(saved.path / "trainer.pt", map_location="cpu", weights_only=True)
-        trainer.load_state_dict(state)
-        history += state["history"]
-    else:
-        record({VALIDATION_LOSS: trainer.validation_loss()})
-    interval, losses = max(1, config.steps // config.evaluations), []
-    while trainer.step < config.last_step:
+    record({VALIDATION_LOSS: trainer.validation_loss()})
+    interval, losses = max(1, config.steps // config.evaluations), list[float]()
+    state = {"trainer": trainer, "history": history, "losses": losses}
+    for _ in journal.steps(
+        range(1, config.last_step + 1), checkpoint_every=interval * config.checkpoint_every, **state
+    ):
         losses.append(trainer.descend(rate_share(config, trainer.step)))
         if trainer.step % interval and trainer.step < config.last_step and math.isfinite(losses[-1]):
             continue
@@ -118,7 +116,4 @@ def train(trainer: Trainer, config: MupConfig, journal: Journal) -> Scales | Non
             return None
         record({VALIDATION_LOSS: loss, "train/loss": sum(losses) / len(losses)})
         losses.clear()
-        if trainer.step % (interval * config.checkpoint_every) == 0 and trainer.step < config.last_step:
-            with journal.checkpoint(trainer.step) as folder:
-                torch.save(trainer.state_dict() | {"history": history}, folder / "trainer.pt")
     return Scales.of(*np.array(history).T)

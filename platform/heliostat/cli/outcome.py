@@ -12,13 +12,14 @@ from heliostat.cluster import Cluster
 from heliostat.config import restore_config
 from heliostat.errors import UsageError
 from heliostat.jobs import Job
-from heliostat.results import ConfigResult, Confirmation, StudyResult
+from heliostat.results import IDENTICAL_SEEDS, ConfigResult, Confirmation, StudyResult
 from heliostat.study.director import reusable_trial
 from heliostat.study.launch import known_trials, launch, newest_study
 from heliostat.study.options import Options
 from heliostat.study.plan import Plan, Stored, make_plan
 from heliostat.trees import to_json
 from heliostat.trial.inputs import locate
+from heliostat.trial.leg import unmasked
 
 _SHOWN_ROWS = 20
 _EXIT_STATUS = {"finished": 0, "capped": 0, "failed": 1, "interrupted": 130}
@@ -63,12 +64,16 @@ def show_result(result: StudyResult) -> None:
         metrics = [{"metric": name, "last value": value} for name, value in trials[0].metrics.items()]
         if rows := trials[0].summary() or metrics[: 2 * _SHOWN_ROWS]:
             show_table(rows)
+        if result.has_short_trials and trials[0].status == "finished":
+            say(f"It ended at step {trials[0].step} of {trials[0].budget}.", "yellow")
     elif trials:
         show_table([_ranking_row(result, rank, each) for rank, each in enumerate(result.ranking[:_SHOWN_ROWS], 1)])
         if len(result.ranking) > _SHOWN_ROWS:
             say(f"and {count(len(result.ranking) - _SHOWN_ROWS, 'more config')}")
     if result.confirmation:
-        _show_confirmation(result.confirmation, result.objectives[0].name)
+        _show_confirmation(result, result.confirmation)
+    if result.has_identical_seeds:
+        say(f"\n{IDENTICAL_SEEDS}", "yellow")
     failed = [trial for trial in trials if trial.status == "failed"]
     if failed:
         say(f"\n{failed[0].name} failed:", "red")
@@ -102,13 +107,17 @@ def _ranking_row(result: StudyResult, rank: int, config: ConfigResult) -> dict[s
         row[objective.name] = interval.mean
         if len(config.trials) > 1:
             bounds = f"{cell(interval.low)} to {cell(interval.high)}" if interval.low is not None else None
+            bounds = "identical" if config.has_identical_seeds(objective.name) else bounds
             row[f"{objective.name}: 95% interval" if len(result.objectives) > 1 else "95% interval"] = bounds
     on_front = len(result.objectives) > 1 and any(config is each for each in result.front)
-    return row | {"status": "on the front" if on_front else config.status}
+    if result.has_short_trials:
+        row["last step"] = config.last_step
+    status = result.status_of(config)
+    return row | {"status": "on the front" if on_front else status + " on fresh seeds" * (status != config.status)}
 
 
-def _show_confirmation(confirmation: Confirmation, objective: str) -> None:
-    winner = confirmation.winner
+def _show_confirmation(result: StudyResult, confirmation: Confirmation) -> None:
+    winner, objective = confirmation.winner, result.objectives[0].name
     say(f"\nThe lead of {winner.name} in {objective} on {len(winner.trials)} fresh seeds (paired, 95%):")
     show_table(
         [
@@ -116,12 +125,16 @@ def _show_confirmation(confirmation: Confirmation, objective: str) -> None:
             for each in confirmation.comparisons
         ]
     )
+    take = f"Take {result.best.name}." if result.best else "No config is left to take."
     conclusions = {
         "ahead": "The winner is really ahead.",
-        "behind": "The search's winner is really behind: take the config that beat it.",
+        "behind": f"The search's winner is really behind. {take}",
         "not separated": "These seeds do not show that the winner is ahead.",
     }
-    say(conclusions[confirmation.verdict], "bold")
+    if winner.status in ("failed", "diverged"):
+        say(f"The search's winner {winner.status} on fresh seeds. {take}", "bold")
+    elif confirmation.verdict:
+        say(conclusions[confirmation.verdict], "bold")
 
 
 def _preview(job: Job, options: Options, json_file: Path | None, stored: Stored | None) -> int:
@@ -130,7 +143,7 @@ def _preview(job: Job, options: Options, json_file: Path | None, stored: Stored 
         plan = make_plan(job, options, cluster, stored, missing)
     if job.gpus == "auto" and options.gpus is None and not plan.resources.gpus:
         missing.append("GPUs: the job would use one for each worker, and this cluster has none.")
-    known = [] if options.fresh else known_trials(plan, newest_study(plan))
+    known = [] if options.starts_anew else known_trials(plan, newest_study(plan))
     done, slots = sum(trial.is_finished() for trial in known), plan.capacity.slots(plan.resources)
     trials = _planned_trials(plan, {trial.id.partition("-")[0] for trial in known})
     if trials:
@@ -177,7 +190,8 @@ def _add_estimates(plan: Plan, trials: list[dict[str, Any]]) -> None:
             for path, each in point.inputs.items()
             if each.kind in ("files", "run")
         }
-        config = restore_config(plan.job.config_class, point.config, plan.resolver.secrets | on_disk)
+        secrets = unmasked(point.config, plan.resolver.all_secrets)
+        config = restore_config(plan.job.config_class, point.config, secrets | on_disk)
         try:
             estimate = dict(plan.job.estimate(config, plan.resources.workers))
         except ValueError as error:

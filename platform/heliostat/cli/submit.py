@@ -93,16 +93,18 @@ def _client(address: str | None) -> "JobSubmissionClient":
 def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) -> list[str]:
     """Check what can be checked here, and lay out the upload. Returns its import roots."""
     from heliostat.config import build_config, dump_config, find_inputs
-    from heliostat.snapshot import check_upload_size, take_snapshot
+    from heliostat.sources.snapshot import check_upload_size, take_snapshot
+    from heliostat.study.concealing import Concealed
     from heliostat.study.plan import parse_space, search_settings
-    from heliostat.study.provenance import describe_code, named_modules
+    from heliostat.study.provenance import describe_code, mentions_of
     from heliostat.trees import flatten, leaves, map_leaves
 
     space = parse_space(job, options)
     samples = search_settings(job, options, space).samples
     configs = [build_config(job.config_class, {**space.fixed, **values}) for values in space.random_points(samples)]
-    for path, secret in dump_config(configs[0])[1].items():
-        if not secret.startswith(FROM_ENVIRONMENT) and path in leaves(space.fixed):
+    concealed = Concealed.of(space)
+    for path, secret in (each for config in configs for each in dump_config(config, concealed.ordinary)[1].items()):
+        if not secret.startswith(FROM_ENVIRONMENT) and (path in leaves(space.fixed) or concealed.stand_in(secret)):
             raise UsageError(
                 f"{path} holds a secret, and anyone with the cluster's token can read a submitted job. "
                 f"Set it in the nodes' environment and pass {path}=env:VARIABLE."
@@ -121,8 +123,9 @@ def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) 
         for key, value in flatten(dump_config(configs[0])[0]).items()
         if key not in space.swept and (relocated := relocate(key, value)) != value
     }
-    modules = set(named_modules(space, [dump_config(config)[0] for config in configs]))
-    snapshot = take_snapshot(job.script, modules)
+    sources = {path: {source for place, (_, source) in inputs if place == path} for path in fields}
+    mentions = mentions_of(space, [dump_config(config)[0] for config in configs], sources, ())
+    snapshot, modules = take_snapshot(job.script, mentions), mentions.modules
     parcel = extras | {
         "fixed": space.fixed | defaults,
         "grid": {key: relocate(key, grid.options) for key, grid in space.grid.items()},
@@ -132,7 +135,7 @@ def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) 
         "modules": sorted(modules),
     }
     (folder / _PARCEL).write_text(json.dumps(parcel))
-    (folder / _SOURCE).write_bytes(snapshot.to_zip())
+    (folder / _SOURCE).write_bytes(snapshot.to_zip(with_private=True))
     import_path = snapshot.unpack_for_workers(folder)
     sizes = {str(path.relative_to(folder)): path.stat().st_size for path in folder.rglob("*") if path.is_file()}
     check_upload_size(sizes, Path.cwd(), "Put large inputs in a bucket.")
@@ -142,7 +145,7 @@ def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) 
 def _pack_inputs(sources: set[str], folder: Path) -> dict[str, str]:
     """A relative path means a file here, and travels. An absolute one means a file on the cluster."""
     from heliostat.data.sources import list_files
-    from heliostat.snapshot import check_upload_size
+    from heliostat.sources.snapshot import check_upload_size
 
     relative = (each for each in sorted(sources) if ":" not in each and not Path(each).expanduser().is_absolute())
     listed = {each: list_files(each) for each in relative if Path(each).exists() or not _may_be_hub_name(each)}
@@ -180,7 +183,7 @@ async def _follow(client: "JobSubmissionClient", job_id: str, json_file: Path | 
 def _run_submitted() -> int:
     from heliostat.cli.outcome import run_or_preview
     from heliostat.jobs import load_job
-    from heliostat.snapshot import Snapshot
+    from heliostat.sources.snapshot import Snapshot
     from heliostat.space import Space
     from heliostat.storage.records import Code
     from heliostat.study.options import Options

@@ -1,9 +1,7 @@
 """Progress and tables: live on a terminal, and as plain lines in a log."""
 
-import pdb
 import sys
 import time
-import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +13,6 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from heliostat.redaction import Scrubber
 from heliostat.report.tables import columns_of, is_number
 from heliostat.study.display import Display, Pulse, RunningTrial
 from heliostat.study.plan import Plan
@@ -106,11 +103,6 @@ class TerminalDisplay(Display):
 
     def tracked(self, where: str) -> None:
         self.where = where
-
-    def crashed(self, error: BaseException) -> None:
-        print(Scrubber()("".join(traceback.format_exception(error))), file=sys.stderr)
-        if sys.stdin.isatty():
-            pdb.post_mortem(error.__traceback__)
 
     def _line(self, trial: RunningTrial) -> str:
         progress = trial.progress

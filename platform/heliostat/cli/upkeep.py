@@ -2,12 +2,13 @@
 
 import socket
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
 
 from heliostat.cli.arguments import Parser
 from heliostat.errors import UsageError
 from heliostat.redaction import mask_uris
+
+_SHOWN_STEPS = 10
 
 
 def ui(arguments: Sequence[str]) -> int:
@@ -47,10 +48,10 @@ def sync(arguments: Sequence[str]) -> int:
 
 
 def gc(arguments: Sequence[str]) -> int:
-    parser = Parser("heliostat gc", "Delete checkpoints, except each trial's best and whatever a resume needs.")
+    parser = Parser("heliostat gc", "Delete checkpoints, except each trial's last and its best for each study.")
     parser.add_argument("studies", nargs="*", metavar="STUDY", help="default: all")
     parser.add_argument(
-        "--keep", type=int, default=1, metavar="K", help="best checkpoints to keep for each trial (default 1)"
+        "--keep", type=int, default=1, metavar="K", help="best checkpoints to keep for each objective (default 1)"
     )
     parser.add_argument("--yes", action="store_true", help="delete without asking")
     parsed = parser.read(arguments)
@@ -59,44 +60,43 @@ def gc(arguments: Sequence[str]) -> int:
     from rich.filesize import decimal
 
     from heliostat.cli.terminal import count, say, show_table
-    from heliostat.storage.cleanup import Spare, spare_checkpoints
+    from heliostat.storage.cleanup import find_spares
     from heliostat.storage.home import Home
-    from heliostat.storage.leases import Launch
     from heliostat.storage.studies import Roster
+    from heliostat.trial.abandoned import put_away_abandoned
 
     home = Home.open()
     entries = [entry for each in parsed.studies for entry in Roster(home.require_study(each)).update()]
     ids = sorted({member.trial for entry in entries for member in entry.members})
     trials = [home.trial(each) for each in ids] if parsed.studies else home.trials()
-    by_trial: dict[str, list[Spare]] = defaultdict(list)
-    if trials:
-        with Launch(home) as launch:
-            for spare in spare_checkpoints(launch, trials, parsed.keep):
-                by_trial[spare.trial.id].append(spare)
-            spares = [spare for group in by_trial.values() for spare in group]
-            if spares:
-                show_table(
-                    [
-                        {"job": first.trial.spec.job, "trial": first.trial.spec.name, "id": first.trial.id}
-                        | {
-                            "checkpoints": 1 + len(rest),
-                            "size": decimal(sum(each.size for each in (first, *rest))),
-                        }
-                        for first, *rest in by_trial.values()
-                    ]
-                )
-                total = f"{count(len(spares), 'checkpoint')} ({decimal(sum(each.size for each in spares))})"
-                if not (
-                    parsed.yes or (sys.stdin.isatty() and input(f"Delete {total}? [y/N] ").lower() in ("y", "yes"))
-                ):
-                    say(f"Nothing was deleted. With --yes, {total} would be.")
-                    return 0
-                for spare in spares:
-                    spare.delete()
-                say(f"Deleted {total}.")
-    if not by_trial:
+    put_away_abandoned(home)
+    spares = list(find_spares(home, trials, parsed.keep))
+    if not spares:
         say("Nothing to delete.")
+        return 0
+    show_table(
+        [
+            {"job": each.trial.spec.job, "trial": each.trial.spec.name, "id": each.trial.id}
+            | {"deletes steps": _steps(each.steps), "keeps steps": _steps(each.kept_steps), "size": decimal(each.size)}
+            for each in spares
+        ]
+    )
+    total = count(sum(len(each.checkpoints) for each in spares), "checkpoint")
+    if files := sum(len(each.files) for each in spares):
+        total += f" and {count(files, 'superseded file')}"
+    total += f" ({decimal(sum(each.size for each in spares))})"
+    if not (parsed.yes or (sys.stdin.isatty() and input(f"Delete {total}? [y/N] ").lower() in ("y", "yes"))):
+        say(f"Nothing was deleted. With --yes, {total} would be.")
+        return 0
+    for spare in spares:
+        spare.delete()
+    say(f"Deleted {total}.")
     return 0
+
+
+def _steps(steps: Sequence[int]) -> str:
+    shown = steps if len(steps) <= _SHOWN_STEPS else [*steps[: _SHOWN_STEPS - 2], "…", steps[-1]]
+    return ", ".join(map(str, shown))
 
 
 def doctor(arguments: Sequence[str]) -> int:

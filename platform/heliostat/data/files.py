@@ -112,7 +112,8 @@ def read_lines(file: SourceFile, encoding: str = "utf-8-sig") -> Iterator[str]:
 
 def is_worth_reading_ahead(files: Sequence[SourceFile]) -> bool:
     ray = sys.modules.get("ray")
-    return bool(ray and ray.is_initialized()) and sum(file.size for file in files) >= RAY_DATA_FROM_BYTES
+    has_cluster = "RAY_RAYLET_PID" in os.environ or bool(ray and ray.is_initialized())  # a trial connects on first use
+    return has_cluster and sum(file.size for file in files) >= RAY_DATA_FROM_BYTES
 
 
 def batched(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:

@@ -12,7 +12,7 @@ import jinja2
 from heliostat.errors import UsageError
 from heliostat.report import analysis, sections
 from heliostat.report.tables import cell_text, columns_of, is_number
-from heliostat.results import StudyResult
+from heliostat.results import IDENTICAL_SEEDS, StudyResult
 from heliostat.trees import flatten
 
 
@@ -30,6 +30,7 @@ def render_html(studies: Sequence[StudyResult]) -> str:
         views=[_view(study) for study in studies],
         compared=_compared(titles, studies) if len(studies) > 1 else None,
         headline=sections.headline,
+        identical_seeds=IDENTICAL_SEEDS,
         max_rows=sections.MAX_ROWS,
     )
 

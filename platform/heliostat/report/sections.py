@@ -114,7 +114,7 @@ def parameters(study: StudyResult) -> tuple[list[Plot], list[tuple[str, str, lis
     plots, tables = [], []
     complete = [config for config in leaders(study) if study.is_complete(config)]
     stopped = _stopped(study)
-    broken = [config for config in study.configs if config.status in ("failed", "diverged")]
+    broken = [config for config in study.configs if study.status_of(config) in ("failed", "diverged")]
     if len(study.configs) < 2 or not (complete or stopped):
         return [], []
     pairs = [(objective, name) for objective in study.objectives for name in study.swept][: 2 * MAX_PLOTS]

@@ -19,9 +19,13 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")  # an under
 def ranking_rows(study: StudyResult) -> list[dict[str, Any]]:
     """A row for each config, best first, with each objective's mean over seeds and its 95% interval."""
     front = {id(config) for config in study.front} if len(study.objectives) > 1 else None
-    rows = []
+    rows, has_short = [], study.has_short_trials
     for rank, config in enumerate(study.ranking, 1):
-        row = {"rank": rank, **_swept(config.values), "status": config.status, "seeds": len(config.trials)}
+        row = {"rank": rank, **_swept(config.values), "status": study.status_of(config), "seeds": len(config.trials)}
+        if has_short:
+            row["last step"] = config.last_step
+        if study.has_identical_seeds:
+            row["identical seeds"] = config.has_identical_seeds(study.objectives[0].name)
         if front is not None:
             row["front"] = id(config) in front
         scores: dict[str, float | None] = {}

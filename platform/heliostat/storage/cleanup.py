@@ -1,55 +1,110 @@
-"""Which checkpoints are no longer worth their space."""
+"""Find the checkpoints and saved files that `gc` may delete.
 
-from collections.abc import Iterable, Iterator
+Nothing here writes, so it works on a full disk. It needs no lease: a trial that starts meanwhile continues from its
+newest checkpoint, which is always kept.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from heliostat.objective import Objective
+from heliostat.results import Curve
 from heliostat.storage.home import Home
-from heliostat.storage.leases import Launch
-from heliostat.storage.records import Admitted
+from heliostat.storage.leases import is_alive
+from heliostat.storage.records import Admitted, Checkpoint
+from heliostat.storage.studies import Roster
 from heliostat.storage.trials import TrialStore
 
 
 @dataclass(frozen=True)
 class Spare:
+    """What one trial no longer needs. Steps are those of whole checkpoints."""
+
     trial: TrialStore
-    attempt: int
-    number: int
+    checkpoints: list[tuple[int, int]]  # attempt and number; torn and superseded ones too
+    files: list[str]  # of its working folder: versions that no kept checkpoint or last attempt has
     size: int
+    steps: list[int]
+    kept_steps: list[int]
 
     def delete(self) -> None:
-        folder = self.trial.attempt_folder(self.attempt) / "checkpoints"
-        folder.remove(f"{self.number}.json")  # the marker first: half a checkpoint must not look whole
-        folder.remove(str(self.number))
+        for attempt, number in self.checkpoints:
+            self.trial.delete_checkpoint(attempt, number)
+        for name in self.files:
+            self.trial.folder.remove(name)
 
 
-def spare_checkpoints(launch: Launch, trials: Iterable[TrialStore], keep: int) -> Iterator[Spare]:
-    """All but each trial's best `keep` and those that a resume needs. Torn and superseded ones are spare.
-
-    Running trials are passed over. The others stay leased to `launch`, so none starts before the deletion.
-    """
-    donated = _awaited_donations(launch.home)
+def find_spares(home: Home, trials: Iterable[TrialStore], keep: int) -> Iterator[Spare]:
+    """All but each trial's last checkpoint, its best `keep` for each objective, and those that PBT has promised."""
+    donated, objectives = _awaited_donations(home), _objectives_by_trial(home)
     for trial in trials:
-        if not launch.try_lease(trial.id):
+        last = trial.last_attempt()
+        if last is None or (last.end is None and is_alive(home, last.start.launch)):
             continue
-        whole, objective = list(trial.checkpoints()), trial.spec.objectives[0]
-        kept = sorted(whole, key=lambda each: objective.loss(each.metrics.get(objective.name)))[:keep]
-        if not trial.is_finished():
-            kept += whole[:1]
-        needed = donated | {each.name for each in kept}
-        for attempt in trial.attempts():
-            for number in (trial.attempt_folder(attempt.number) / "checkpoints").numbers():
-                if f"{trial.id}/{attempt.number}/{number}" not in needed:
-                    size = sum(trial.checkpoint_folder(attempt.number, number).files().values())
-                    yield Spare(trial, attempt.number, number, size)
+        stored = {
+            (attempt.number, number)
+            for attempt in trial.attempts()
+            for number in (trial.attempt_folder(attempt.number) / "checkpoints").numbers()
+        }
+        whole, curves = list(trial.checkpoints()), trial.curves() if stored else {}
+        resumable = [each for each in (trial.newest_checkpoint(), *donated[trial.id]) if each]
+        kept = [*resumable, *whole[:1]]
+        for objective in {*trial.spec.objectives, *objectives[trial.id]}:
+            kept += _best(whole, objective, curves.get(objective.name), keep)
+        spare = sorted(stored - {(each.attempt, each.number) for each in kept})
+        files = _spare_files(trial, last.number, resumable)
+        if (spare or files) and trial.last_attempt() == last:  # or else it has started meanwhile
+            size = sum(files.values()) + sum(sum(trial.checkpoint_folder(*each).files().values()) for each in spare)
+            steps = sorted(each.step for each in whole if each not in kept)
+            yield Spare(trial, spare, list(files), size, steps, sorted({each.step for each in kept}))
 
 
-def _awaited_donations(home: Home) -> set[str]:
-    """PBT checkpoints that another trial has been told to continue from, and has not got past."""
-    awaited = set()
+def _best(checkpoints: Sequence[Checkpoint], objective: Objective, curve: Curve | None, keep: int) -> list[Checkpoint]:
+    """Among those that were evaluated. `checkpoints` come newest first."""
+    if curve is None:
+        return []
+    values = dict(zip(curve.steps.tolist(), curve.values.tolist(), strict=True))
+    oldest_first = list(reversed(checkpoints))
+    at_its_step = [each for each in oldest_first if each.step in values]
+    best = sorted(at_its_step, key=lambda each: objective.loss(values[each.step]))[:keep]
+    if len(at_its_step) >= min(len(checkpoints), len(values)):
+        return best
+    # The two do not share their steps, as when one counts epochs: a value goes with the first checkpoint after it.
+    scored = [each for each in oldest_first if objective.name in each.metrics]
+    first_after = {each.metrics[objective.name]: each for each in reversed(scored)}
+    return best + [first_after[value] for value in sorted(first_after, key=objective.loss)[:keep]]
+
+
+def _spare_files(trial: TrialStore, last_attempt: int, resumable: Sequence[Checkpoint]) -> dict[str, int]:
+    states = [state.folder for each in resumable for state in trial.rank_states(each) or () if state.folder]
+    needed = {f"{kept.place}/{name}" for state in states for name, kept in state.files.items()}
+    needed |= {file.path for file in trial.kept_files().values()}
+    stored = {
+        f"attempts/{attempt}/{place}/{name}": size
+        for attempt in range(1, last_attempt + 1)
+        for place in trial.attempt_folder(attempt).names()
+        if place.startswith(("saved", "files")) and not place.endswith(".json")
+        for name, size in (trial.attempt_folder(attempt) / place).files().items()
+    }
+    return {path: size for path, size in stored.items() if path not in needed}
+
+
+def _objectives_by_trial(home: Home) -> dict[str, set[Objective]]:
+    objectives: dict[str, set[Objective]] = defaultdict(set)
+    for study in home.studies():
+        for member in (member for entry in Roster(study).update() for member in entry.members):
+            objectives[member.trial] |= set(study.spec.search.objectives)
+    return objectives
+
+
+def _awaited_donations(home: Home) -> dict[str, list[Checkpoint]]:
+    """By their trial: PBT checkpoints that another has been told to continue from, and has not got past."""
+    awaited = defaultdict(list)
     for study in (each for each in home.studies() if each.spec.search.scheduler == "pbt"):
         decisions = (each for event in study.events() if not isinstance(event, Admitted) for each in event.decisions)
         for trial_id, (replaced, donor) in (each for decision in decisions for each in decision.handover.items()):
             trial = home.trial(trial_id)
             if not trial.is_finished() and (newest := trial.newest_checkpoint()) and newest.name == replaced:
-                awaited.add(donor.name)
+                awaited[donor.trial].append(donor)
     return awaited

@@ -36,6 +36,9 @@ class Folder:
     def has(self, name: str) -> bool:
         return self.filesystem.get_file_info(f"{self.path}/{name}").type != pafs.FileType.NotFound
 
+    def size(self, name: str) -> int | None:
+        return self.filesystem.get_file_info(f"{self.path}/{name}").size
+
     def names(self) -> list[str]:
         """The direct children, without writes in progress."""
         # On GCS, pyarrow's shallow listing leaves out any folder that has no marker object.

@@ -65,9 +65,15 @@ class Home:
         place, mark, options = self.location.partition("?") if "://" in self.location else (self.location, "", "")
         return f"{place.rstrip('/')}/cache{mark}{options}"
 
+    def locate(self, folder: Folder) -> str:
+        """A folder of the home as a path or URI that a user can open."""
+        place = self.location.partition("?")[0] if "://" in self.location else self.location
+        return mask_uris(place.rstrip("/")) + folder.path.removeprefix(self.root.path)
+
     def create(self) -> None:
         try:
-            if not self.root.has("format.json"):
+            # Version 2 only adds to version 1, so the number is all that there is to migrate.
+            if self.root.load("format.json", Format) != Format(version=FORMAT_VERSION):
                 self.root.save("format.json", Format(version=FORMAT_VERSION))
         except OSError as error:
             raise UsageError(f"Cannot write to the home {self}: {mask_uris(str(error))}") from None
@@ -97,7 +103,9 @@ class Home:
         linked = self._linked(wanted, "study")
         candidates = self.studies(linked or wanted)
         exact = [study for study in candidates if study.id == (linked or wanted)]
-        named = [] if exact else [study for study in self.studies() if study.spec.name == wanted]
+        named = (
+            [] if exact else [study for study in self.studies() if wanted in (study.spec.name, *study.spec.other_names)]
+        )
         if exact or named:
             return (exact or named)[-1]
         if len(candidates) > 1:

@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 
 from heliostat.results import Curve
 from heliostat.storage.folder import Folder
+from heliostat.storage.records import SYSTEM_PREFIX
 
-SYSTEM_PREFIX = "system/"
+ADAPTED_PREFIX = f"{SYSTEM_PREFIX}adapted/"  # of the metrics that a job gave to another tool, such as MLflow
 _SCHEMA = pa.schema([("name", pa.string()), ("step", pa.int64()), ("value", pa.float64()), ("time_ms", pa.int64())])
 
 Row = tuple[str, int, float, int]  # as in the schema
@@ -45,7 +46,14 @@ def read_rows(trial: Folder, segments: Iterable[Segment]) -> Iterator[Row]:
 
 
 def read_curves(trial: Folder, segments: Iterable[Segment]) -> dict[str, Curve]:
-    """The job's own metrics."""
+    """The job's metrics. Where it gave one name to both `trial.log` and another tool, the former counts."""
+    series = read_series(trial, segments)
+    adapted_first = sorted(series, key=lambda name: not name.startswith(ADAPTED_PREFIX))
+    return {name.removeprefix(ADAPTED_PREFIX): series[name] for name in adapted_first}
+
+
+def read_series(trial: Folder, segments: Iterable[Segment]) -> dict[str, Curve]:
+    """The job's metrics by their stored names. Of several values at one step, the last counts."""
     tables = [_read_table(trial, segment) for segment in segments]
     if not tables:
         return {}
@@ -53,9 +61,10 @@ def read_curves(trial: Folder, segments: Iterable[Segment]) -> dict[str, Curve]:
     names = table["name"].combine_chunks().dictionary_encode()
     codes, steps, values = names.indices.to_numpy(), table["step"].to_numpy(), table["value"].to_numpy()
     order = np.lexsort((steps, codes))
-    groups = np.split(order, np.cumsum(np.bincount(codes))[:-1])
+    order = order[np.append((np.diff(codes[order]) != 0) | (np.diff(steps[order]) != 0), True)]
+    groups = np.split(order, np.cumsum(np.bincount(codes[order]))[:-1])
     return {
         name: Curve(steps[rows], values[rows])
         for name, rows in zip(names.dictionary.to_pylist(), groups, strict=True)
-        if not name.startswith(SYSTEM_PREFIX)
+        if name.startswith(ADAPTED_PREFIX) or not name.startswith(SYSTEM_PREFIX)
     }

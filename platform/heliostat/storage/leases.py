@@ -27,14 +27,16 @@ def is_alive(home: Home, launch_id: str) -> bool:
     beat = (home.root / "launches").load(f"{launch_id}.json", Heartbeat)
     if beat is None:
         return False
-    lock = machine_folder("launches") / launch_id
-    if not lock.with_suffix(".here").exists():
-        return time.time() - beat.beat_at < SILENCE_LIMIT_S
     try:
-        with FileLock(lock, timeout=0):
-            return False
+        lock = machine_folder("launches") / launch_id
+        if lock.with_suffix(".here").exists():
+            with FileLock(lock, timeout=0):
+                return False
     except Timeout:
         return True
+    except OSError:  # this machine's disk is full
+        pass
+    return time.time() - beat.beat_at < SILENCE_LIMIT_S
 
 
 class Launch:

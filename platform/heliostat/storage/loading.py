@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 from heliostat.errors import UsageError, did_you_mean
+from heliostat.objective import missing_objective
 from heliostat.results import ConfigResult, StudyResult, TrialResult, TrialStatus
 from heliostat.space import Space
 from heliostat.storage.home import Home, machine_folder, run_ids
@@ -11,7 +12,7 @@ from heliostat.storage.leases import is_alive
 from heliostat.storage.records import Member, StudySpec, StudyState
 from heliostat.storage.studies import Entry, Roster, StudyStore
 from heliostat.storage.trials import Attempt, TrialStore
-from heliostat.trees import label
+from heliostat.trees import flatten, label
 
 
 def space_of(spec: StudySpec) -> Space:
@@ -49,7 +50,7 @@ def _status(ended: str | None, diverged: bool, stopped: bool, state: StudyState)
 
 
 def load_trial(home: Home, member: Member, entry: Entry, spec: StudySpec, state: StudyState) -> TrialResult:
-    """A trial as one study sees it: `pruned`, `diverged` and `reused` are that study's opinions."""
+    """A trial as one study sees it. `pruned`, `diverged`, `reused` and a missing objective are its opinions."""
     trial = home.trial(member.trial)
     attempts = list(trial.attempts())
     last = next(iter(attempts), None)
@@ -57,11 +58,14 @@ def load_trial(home: Home, member: Member, entry: Entry, spec: StudySpec, state:
     live = bool(last and end is None and is_alive(home, last.start.launch))
     step, metrics = _last_values(trial, last, live)
     diverged = any(not math.isfinite(metrics.get(objective.name, 0.0)) for objective in spec.search.objectives)
+    status = "running" if live else _status(end.status if end else None, diverged, entry.stopped, state)
+    omission = missing_objective(spec.search.objectives, metrics) if end and end.status == "finished" else None
+    budget = flatten(entry.config).get(spec.budget)
     return TrialResult(
         id=trial.id,
         config=entry.config,
         seed=member.seed,
-        status="running" if live else _status(end.status if end else None, diverged, entry.stopped, state),
+        status="failed" if omission else status,
         metrics=metrics,
         name=label({**entry.values, "seed": member.seed}),
         reused=bool(last and end and end.status == "finished" and last.start.launch != state.launch),
@@ -69,12 +73,15 @@ def load_trial(home: Home, member: Member, entry: Entry, spec: StudySpec, state:
         step=step,
         seconds=sum(each.end.seconds for each in attempts if each.end),
         attempts=len(attempts),
-        error=end.error if end else None,
+        error=omission or (end.error if end else None),
         traceback=end.traceback if end else None,
-        bad_input=bool(end and end.bad_input),
+        bad_input=bool(omission or (end and end.bad_input)),
+        budget=budget if type(budget) is int else None,
         curves=trial.curves,
         artifact_names=lambda: list(trial.artifacts.files()),
         artifact=lambda name: _artifact(trial, name),
+        file_names=lambda: list(trial.kept_files()),
+        file=lambda name: _written_file(trial, name),
     )
 
 
@@ -88,6 +95,21 @@ def _artifact(owner: TrialStore | StudyStore, name: str) -> Path:
     copy = machine_folder("artifacts") / owner.spec.uid
     for each in wanted:
         owner.artifacts.download(each, copy / each)
+    return copy / name
+
+
+def _written_file(trial: TrialStore, name: str) -> Path:
+    kept = trial.kept_files()
+    wanted = {each: file for each, file in kept.items() if f"{each}/".startswith(f"{name.rstrip('/')}/")}
+    if not wanted:
+        raise UsageError(f"{trial.id} wrote no file {name!r}.{did_you_mean(name, kept)}")
+    if trial.folder.local:
+        each, file = next(iter(wanted.items()))
+        depth = each.count("/") - name.rstrip("/").count("/")
+        return [path := trial.folder.local / file.path, *path.parents][depth]
+    copy = machine_folder("files") / trial.spec.uid
+    for each, file in wanted.items():
+        trial.folder.download(file.path, copy / each)
     return copy / name
 
 

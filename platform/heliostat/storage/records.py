@@ -6,7 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 from heliostat.objective import Objective
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SYSTEM_PREFIX = "system/"  # of the metrics that a job cannot log itself
 
 
 class Record(BaseModel):
@@ -86,10 +87,48 @@ class Checkpoint(Record):
     files: dict[str, int]
     metrics: dict[str, float]
     workers: int | None = None  # set if only this many workers can load it
+    ranks: int = 0  # how many `RankState` records belong to it; none in format version 1
+    automatic: bool = False  # made by `trial.steps`, which keeps only the best and the newest
+    evaluated: bool = False  # automatic, and the objective was logged during its step
 
     @property
     def name(self) -> str:
         return f"{self.trial}/{self.attempt}/{self.number}"
+
+
+class KeptFile(Record):
+    """One version of a file that an attempt wrote in its working folder."""
+
+    place: str  # the folder of the trial that holds it, under its own relative name
+    size: int
+    modified_ns: int
+    mode: int
+    shown: bool = False  # small and free of secrets, so MLflow gets a copy
+
+
+class FolderState(Record):
+    """How a working folder differs from the snapshot."""
+
+    files: dict[str, KeptFile]
+    links: dict[str, str]
+    folders: list[str]
+    removed: list[str]
+
+
+class RankState(Record):
+    """What a checkpoint carries for one rank besides the job's own files. One rank on each node has the folder."""
+
+    generators: dict[str, Any]
+    node: int
+    folder: FolderState | None
+
+
+class Described(Record):
+    """What a job's own MLflow calls said of its run."""
+
+    params: dict[str, str] = {}
+    tags: dict[str, str] = {}
+    datasets: dict[str, str] = {}  # MLflow's JSON, by digest
 
 
 class AttemptStart(Record):
@@ -103,7 +142,7 @@ class AttemptStart(Record):
 
 
 class AttemptEnd(Record):
-    """`paused`: stopped for a scheduler. `lost`: its worker or node died. `interrupted`: its launch ended."""
+    """`paused`: stopped for a scheduler. `lost`: preempted or killed. `interrupted`: its launch ended."""
 
     status: Literal["finished", "failed", "paused", "lost", "interrupted"]
     ended_at: float
@@ -113,6 +152,7 @@ class AttemptEnd(Record):
     error: str | None = None
     traceback: str | None = None
     bad_input: bool = False
+    notices: list[str] = []  # for the terminal, such as a child's crash
 
 
 class Progress(Record):
@@ -124,6 +164,7 @@ class Progress(Record):
     step: int | None
     metrics: dict[str, float]
     stack: str | None = None  # where the job is, once it has been silent for long
+    notices: list[str] = []
 
     @property
     def seconds(self) -> float:
@@ -160,6 +201,8 @@ class StudySpec(Record):
     fresh: bool
     planned_trials: int
     created_at: float
+    other_names: list[str] = []  # from later launches
+    budget: str = "steps"  # the field that holds the number of steps
 
 
 class StudyState(Record):

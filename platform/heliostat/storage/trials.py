@@ -8,9 +8,37 @@ from functools import cached_property
 from heliostat.results import Curve
 from heliostat.storage.folder import Folder
 from heliostat.storage.journal import Segment, read_curves
-from heliostat.storage.records import AttemptEnd, AttemptStart, Checkpoint, Progress, TrialSpec
+from heliostat.storage.records import (
+    AttemptEnd,
+    AttemptStart,
+    Checkpoint,
+    Described,
+    FolderState,
+    Progress,
+    RankState,
+    TrialSpec,
+)
 
 OUTPUT_LOG = "output.log"
+
+
+def files_place(attempt: int, node: int) -> str:
+    """Where, in a trial, the working folder lies that an attempt left on one node."""
+    return f"attempts/{attempt}/files" + f"-node-{node}" * (node > 0)
+
+
+def saved_place(attempt: int, node: int, checkpoint: int) -> str:
+    """Where a checkpoint puts the files of the working folder that have changed since the one before."""
+    return f"attempts/{attempt}/saved/{checkpoint}-{node}"
+
+
+@dataclass(frozen=True)
+class WrittenFile:
+    """A file that a trial wrote by a relative path."""
+
+    path: str  # in the trial's folder
+    size: int
+    shown: bool
 
 
 @dataclass(frozen=True)
@@ -123,4 +151,46 @@ class TrialStore:
                     yield marker
 
     def newest_checkpoint(self) -> Checkpoint | None:
-        return next(self.checkpoints(), None)
+        """The one to resume from: the working folder that it had must be whole too."""
+        return next((each for each in self.checkpoints() if self._has_folder_of(each)), None)
+
+    def rank_states(self, checkpoint: Checkpoint) -> list[RankState] | None:
+        """None if one is missing."""
+        folder = self.attempt_folder(checkpoint.attempt) / "checkpoints"
+        states = [folder.load(f"{checkpoint.number}.rank-{rank}.json", RankState) for rank in range(checkpoint.ranks)]
+        return [state for state in states if state] if all(states) else None
+
+    def _has_folder_of(self, checkpoint: Checkpoint) -> bool:
+        states = self.rank_states(checkpoint)
+        files = [each for state in states or () if state.folder for each in state.folder.files.items()]
+        sizes = {place: (self.folder / place).files() for place in {kept.place for _, kept in files}}
+        return states is not None and all(sizes[kept.place].get(name) == kept.size for name, kept in files)
+
+    def delete_checkpoint(self, attempt: int, number: int) -> None:
+        folder = self.attempt_folder(attempt) / "checkpoints"
+        folder.remove(f"{number}.json")  # the marker first: half a checkpoint must not look whole
+        for name in folder.names():
+            if name.partition(".")[0] == str(number):
+                folder.remove(name)
+
+    def kept_files(self) -> dict[str, WrittenFile]:
+        """What the last attempt left in its working folder. Another node's files go by `node-N/NAME`."""
+        last, kept = max((self.folder / "attempts").numbers(), default=0), dict[str, WrittenFile]()
+        entries = self.attempt_folder(last).names()
+        for entry in {each.removesuffix(".json") for each in entries if each.startswith("files")}:
+            place, node = f"attempts/{last}/{entry}", entry.removeprefix("files").lstrip("-")
+            if state := self.folder.load(f"{place}.json", FolderState):
+                files = {name: WrittenFile(f"{e.place}/{name}", e.size, e.shown) for name, e in state.files.items()}
+            else:  # it was killed, and its files were only moved here
+                sizes = (self.folder / place).files()
+                files = {name: WrittenFile(f"{place}/{name}", size, False) for name, size in sizes.items()}
+            kept |= {f"{node}/{name}" if node else name: file for name, file in files.items()}
+        return dict(sorted(kept.items()))
+
+    def described(self) -> Described:
+        """What the job's own MLflow calls said, over the attempts that the result descends from."""
+        records = (self.attempt_folder(attempt).load("described.json", Described) for attempt, _ in self._lineage())
+        merged: dict[str, dict[str, str]] = {}
+        for record in filter(None, records):
+            merged = {kind: values | merged.get(kind, {}) for kind, values in record}
+        return Described(**merged)

@@ -1,9 +1,11 @@
 """Let a job say what a whole study shows, and what to run next."""
 
 import dataclasses
+import sys
 import tempfile
 from pathlib import Path
 
+from heliostat.redaction import Scrubber
 from heliostat.results import Conclusion
 from heliostat.storage.loading import load_result
 from heliostat.storage.studies import StudyStore
@@ -16,11 +18,18 @@ def draw_conclusion(plan: Plan, study: StudyStore) -> Conclusion | None:
     if plan.job.conclude is None:
         return None
     result = dataclasses.replace(load_result(plan.home, study), status="finished")
+    # In an attempt the job's file is the main module, and so it is named in the pickles among the artifacts.
+    main, own = sys.modules["__main__"], sys.modules.get(plan.job.function.__module__)
     with tempfile.TemporaryDirectory() as scratch:
-        conclusion = plan.job.conclude(result, Path(scratch))
+        sys.modules["__main__"] = own or main
+        try:
+            conclusion = plan.job.conclude(result, Path(scratch))
+        finally:
+            sys.modules["__main__"] = main
         for file in filter(Path.is_file, Path(scratch).rglob("*")):
             study.artifacts.write(file.relative_to(scratch).as_posix(), file.read_bytes())
-    return conclusion
+    scrub = Scrubber(plan.resolver.all_secrets.values())
+    return conclusion and dataclasses.replace(conclusion, text=scrub(conclusion.text))
 
 
 def follow_up(options: Options, conclusion: Conclusion | None) -> Options | None:

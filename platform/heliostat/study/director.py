@@ -54,6 +54,10 @@ class Task:
     candidate: Candidate
     member: Member
 
+    @property
+    def name(self) -> str:
+        return label({**self.candidate.values, "seed": self.member.seed})
+
 
 def _strategy(plan: Plan) -> tuple[Suggester, Scheduler]:
     search, suggester, scheduler = plan.search, Suggester([values for values, _ in plan.points]), Scheduler()
@@ -62,7 +66,7 @@ def _strategy(plan: Plan) -> tuple[Suggester, Scheduler]:
 
         suggester = TuneSuggester(plan.options.search, plan.space, search.samples, search.objectives)
     if plan.budget:
-        rung = search.rung or max(1, plan.budget // 9)
+        rung = plan.first_rung
         if search.scheduler == "pbt":
             return suggester, PopulationBasedTraining(plan.space, search.objectives[0], rung, plan.budget)
         from heliostat.tuning.schedulers import TuneScheduler
@@ -234,7 +238,7 @@ class Director:
             job=plan.job.name,
             name=label({**values, "seed": seed}),
             config=point.config,
-            secrets=sorted(plan.resolver.secrets),
+            secrets=sorted({*plan.resolver.secrets, *point.guessed_secrets}),
             seed=seed,
             device=plan.resources.device,
             inputs=point.inputs,

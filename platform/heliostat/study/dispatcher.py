@@ -5,24 +5,25 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from heliostat.cluster import Cluster
-from heliostat.errors import UsageError, did_you_mean
+from heliostat.errors import UsageError
+from heliostat.objective import missing_objective
 from heliostat.redaction import mask_uris
+from heliostat.search.scales import ScaleCheck
 from heliostat.storage.leases import Launch
 from heliostat.storage.records import AttemptEnd, AttemptStart, Checkpoint, Progress, StudyState
 from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import TrialStore
 from heliostat.strategy import Means
-from heliostat.study.director import Director, Task
+from heliostat.study.director import Director, Task, reusable_trial
 from heliostat.study.display import Display, Pulse, RunningTrial
 from heliostat.study.options import RUNNING_OPTIONS
 from heliostat.study.plan import Plan
-from heliostat.trees import label
 from heliostat.trial.leg import Leg
 from heliostat.trial.monitor import longest_tick_s
 
@@ -40,6 +41,7 @@ class _Running:
     progress: Progress | None = None
     changed_at: float = math.inf  # by the driver's clock, which the worker's may differ from
     began_at: float = math.inf
+    shown_notices: int = 0
 
     @property
     def seconds(self) -> float:
@@ -83,7 +85,8 @@ class Dispatcher:
         self._deaths: Counter[tuple[str, str | None]] = Counter()
         self._given_up: set[str] = set()
         self._logged: set[str] = set()
-        self._finished = 0
+        self._finished: set[str] = set()
+        self._scales = plan.budget and ScaleCheck(plan.budget_field, plan.budget, plan.first_rung, plan.planned_trials)
         self._earlier, self._is_closed = study.state(), False
         self._began_at, self._worker_seconds = time.monotonic(), 0.0
         self._poll_at = self._survey_at = 0.0
@@ -111,6 +114,7 @@ class Dispatcher:
         own = trial.newest_checkpoint()
         replaced, donor = candidate.handover.get(trial.id, (None, None))
         donor = donor if own and own.name == replaced else None
+        donor = donor or (self._checkpoint_to_debug(task) if plan.options.debug and not own else None)
         check_worker_count(donor or own, plan.resources.workers)
         point = plan.resolver.resolve(candidate.values)
         start = AttemptStart(
@@ -147,7 +151,8 @@ class Dispatcher:
         elif end.status == "failed":
             self._failures[trial.id] += 1
         self._end_attempt(running, end)
-        name = label({**running.task.candidate.values, "seed": leg.seed})
+        self._show_notices(running, end.notices)
+        name = running.task.name
         if end.status == "lost" or (
             end.status == "failed" and not end.bad_input and 0 < self._failures[trial.id] <= self._plan.options.retries
         ):
@@ -156,8 +161,7 @@ class Dispatcher:
             return
         self._launch.release(trial.id)
         if end.status == "failed":
-            self._given_up.add(trial.id)
-            self._display.notice(f"{name} failed. {end.error}")
+            self._give_up(running.task, str(end.error))
         self._offer(running.task)
 
     def poll(self) -> list[Leg]:
@@ -245,38 +249,61 @@ class Dispatcher:
         if values is None:
             return self._ready.append(task)
         self._launch.release(trial.id)
+        if omission := missing_objective(self._plan.search.objectives, values):
+            self._give_up(task, omission)  # for this study alone: another may rank it by what it did log
+            self._check_objectives()
+            return self._director.arrive(task, None)
         return self._director.arrive(task, values)
 
+    def _give_up(self, task: Task, reason: str) -> None:
+        self._given_up.add(task.member.trial)
+        self._display.notice(f"{task.name} failed. {reason}")
+
+    def _show_notices(self, running: _Running, notices: list[str]) -> None:
+        for notice in notices[running.shown_notices :]:
+            self._display.notice(f"{running.task.name}: {notice}")
+        running.shown_notices = max(running.shown_notices, len(notices))
+
+    def _checkpoint_to_debug(self, task: Task) -> Checkpoint | None:
+        """Where an ordinary launch left this trial unfinished, so that a late failure is reached at once."""
+        ordinary = replace(self._plan, options=self._plan.options.model_copy(update={"debug": False}))
+        key = ordinary.trial_key(ordinary.resolver.resolve(task.candidate.values), task.member.seed)
+        trial = None if self._plan.options.fresh else reusable_trial(ordinary, key)
+        checkpoint = trial.newest_checkpoint() if trial and not trial.is_finished() else None
+        if checkpoint:
+            self._display.notice(f"Starting at step {checkpoint.step}, from the unfinished trial {checkpoint.trial}.")
+        return checkpoint
+
     def _arrival(self, trial: TrialStore, rung: int | None) -> Means | None:
-        """The objectives at the first step from `rung` on, or at the end. None if the trial is not there yet."""
+        """The objectives at the first step from `rung` on, or all last values. None if the trial is not there yet."""
         last, names = trial.last_attempt(), [objective.name for objective in self._plan.search.objectives]
         end = last.end if last else None
-        final = None
-        if end and end.status == "finished":
-            self._note_logged(end.metrics)
-            final = {name: end.metrics.get(name, math.nan) for name in names}
         # Rows after the last checkpoint of a broken attempt may yet be superseded, so they are no evidence.
-        if rung is None or end is None or end.status not in ("finished", "paused"):
+        if end is None or end.status not in ("finished", "paused"):
+            return None
+        final = end.metrics if end.status == "finished" else None
+        if final is not None:
+            self._logged |= final.keys()
+            self._finished.add(trial.id)
+        if not self._scales:
             return final
         curves = trial.curves()
+        if (curve := curves.get(names[0])) and math.isfinite(curve.values[-1]):
+            self._scales.check(trial.id, names[0], curve.steps.tolist(), None if final is None else end.step)
         reached = {
             name: float(curve.values[position])
             for name in names
-            if (curve := curves.get(name)) and (position := np.searchsorted(curve.steps, rung)) < len(curve.steps)
+            if rung is not None
+            and (curve := curves.get(name))
+            and (position := np.searchsorted(curve.steps, rung)) < len(curve.steps)
         }
         return reached if len(reached) == len(names) else final
 
-    def _note_logged(self, metrics: Means) -> None:
-        self._logged |= metrics.keys()
-        self._finished += 1
-        if self._finished == _FINISHED_BEFORE_COMPLAINT:  # not at the first: some configs may return early
-            self.check_objectives()
-
-    def check_objectives(self) -> None:
-        for objective in self._plan.search.objectives if self._finished else ():
-            if objective.name not in self._logged:
-                hint = did_you_mean(objective.name, self._logged)
-                raise UsageError(f"The job never logged its objective {objective.name!r}.{hint}")
+    def _check_objectives(self) -> None:
+        """End a study whose trials all lack an objective. Not at the first: some configs may return early."""
+        omission = missing_objective(self._plan.search.objectives, self._logged)
+        if omission and len(self._finished) >= _FINISHED_BEFORE_COMPLAINT:
+            raise UsageError(omission)
 
     def _end_attempt(self, running: _Running, end: AttemptEnd) -> None:
         del self._running[running.leg.trial]
@@ -285,13 +312,13 @@ class Dispatcher:
         self._on_change(running.leg.trial)
 
     def _judge_loss(self, running: _Running, trial: TrialStore, end: AttemptEnd) -> AttemptEnd:
-        update: dict = {"seconds": running.seconds}
+        update: dict = {"seconds": end.seconds or running.seconds}
         checkpoint = trial.newest_checkpoint()
         self._deaths[place := (trial.id, checkpoint.name if checkpoint else None)] += 1
         self._survey()
         if self._deaths[place] >= DEATHS_WITHOUT_PROGRESS:
             self._failures[trial.id] = 0  # retries are for errors, and these were retries already
-            error = f"Its worker died {DEATHS_WITHOUT_PROGRESS} times in a row: a crash, or too little memory."
+            error = f"It died {DEATHS_WITHOUT_PROGRESS} times with no new checkpoint. {end.error}"
             update |= {"status": "failed", "error": error}
         return end.model_copy(update=update)
 
@@ -303,6 +330,7 @@ class Dispatcher:
         if progress and (running.progress is None or progress.active_at != running.progress.active_at):
             running.changed_at, running.began_at = now, min(running.began_at, now)
         running.progress = progress or running.progress
+        self._show_notices(running, progress.notices if progress else [])
         timeout = self._plan.options.stall_timeout
         if not (progress and timeout and now - running.changed_at > timeout + longest_tick_s(timeout)):
             return False
@@ -349,10 +377,7 @@ class Dispatcher:
         self.save_state("running")
 
     def _pulse(self) -> Pulse:
-        running = [
-            RunningTrial(label({**each.task.candidate.values, "seed": each.leg.seed}), each.progress)
-            for each in self._running.values()
-        ]
+        running = [RunningTrial(each.task.name, each.progress) for each in self._running.values()]
         done = sum(
             len(each.members) if each.state in ("ended", "pruned") else len(each.arrivals) * (each.until is None)
             for each in self._director.candidates

@@ -40,6 +40,3 @@ class Display:
 
     def tracked(self, where: str) -> None:
         """Every value is in MLflow, and `where` says how to see it."""
-
-    def crashed(self, error: BaseException) -> None:
-        """The job raised under `--debug`."""

@@ -2,19 +2,18 @@
 
 import os
 import signal
-import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from heliostat.cluster import Cluster
 from heliostat.errors import StorageError, UsageError
 from heliostat.jobs import Job
 from heliostat.redaction import mask_uris, split_secrets
 from heliostat.results import Conclusion, StudyResult
-from heliostat.snapshot import import_roots
 from heliostat.storage.leases import Launch, pause_before_retry
 from heliostat.storage.loading import load_result, true_state
 from heliostat.storage.studies import Roster, StudyStore
@@ -30,6 +29,8 @@ from heliostat.study.preflight import check_workers
 from heliostat.study.spec import spec_of
 from heliostat.tracking.writer import BackgroundWriter
 from heliostat.trees import flatten
+from heliostat.trial.abandoned import put_away_abandoned
+from heliostat.trial.channel import VARIABLE as ATTEMPT_VARIABLE
 from heliostat.trial.leg import Context
 
 
@@ -42,6 +43,8 @@ def launch(
     stored: Stored | None = None,
 ) -> StudyResult:
     """Runs the study, and those that its conclusion leads to. Returns the last."""
+    if ATTEMPT_VARIABLE in os.environ:
+        raise UsageError('A trial cannot launch a study. Put the launch under `if __name__ == "__main__":`.')
     display = display or Display()
     with Cluster(ignore_running=options.debug) as cluster:
         while True:
@@ -60,7 +63,8 @@ def _launch_one(
     study_id = stored.study_id if stored else None
     if stored:
         _compare_with_stored(plan, stored, display)
-    known = [] if options.fresh else known_trials(plan, plan.home.study(study_id) if study_id else newest_study(plan))
+    earlier = plan.home.study(study_id) if study_id else newest_study(plan)
+    known = [] if options.starts_anew else known_trials(plan, earlier)
     unfinished = [trial for trial in known if not trial.is_finished()]
     for trial in unfinished:
         check_worker_count(trial.newest_checkpoint(), plan.resources.workers)
@@ -73,6 +77,7 @@ def _launch_one(
             display.notice(f"Copying {pinned.source} to the home, for workers that cannot see it.")
             stage(plan.home, pinned)
         with Launch(plan.home) as presence:
+            put_away_abandoned(plan.home)
             study = _open_study(plan, presence, display, study_id, command)
             display.started(plan, study.id)
             conclusion = _run(plan, study, presence, cluster, display)
@@ -124,10 +129,13 @@ def _compare_with_stored(plan: Plan, stored: Stored, display: Display) -> None:
 
 
 def _warn_of_undeclared_inputs(plan: Plan, display: Display) -> None:
+    def is_shipped(name: str) -> bool:
+        return os.path.normpath(name) in plan.snapshot.files
+
     point = plan.points[0][1]
     for key, value in flatten(point.config).items():
         with suppress(OSError, ValueError):
-            if isinstance(value, str) and key not in point.inputs and Path(value).is_file():
+            if isinstance(value, str) and key not in point.inputs and Path(value).is_file() and not is_shipped(value):
                 display.notice(
                     f"{key} names a file but is a plain string, so a change to the file will go unnoticed. "
                     "If the job reads it, declare the field as heliostat.Data."
@@ -142,7 +150,7 @@ def _open_study(
         (home.root / "snapshots").write(f"{plan.snapshot.id}.zip", plan.snapshot.to_zip())
     with presence.holding("new-studies"):
         study = home.study(study_id) if study_id else newest_study(plan)
-        if study is None or plan.options.fresh:
+        if study is None or plan.options.starts_anew:
             _point_out_unfinished(plan, display)
             generation = len(home.studies(plan.key)) + 1
             study = home.study(plan.key if generation == 1 else f"{plan.key}-{generation}")
@@ -163,7 +171,10 @@ def _relabelled(plan: Plan, study: StudyStore, display: Display) -> StudyStore:
     spec, options = study.spec, plan.options
     if options.experiment not in (None, spec.experiment):
         display.notice(f"This study's runs stay in the experiment {spec.experiment}; --fresh would start new ones.")
-    labels = {"name": options.name or spec.name, "tags": spec.tags | split_secrets(options.tags)[0]}
+    name, *other_names = list(dict.fromkeys(filter(None, (spec.name, *spec.other_names, options.name)))) or [""]
+    if other_names != spec.other_names:
+        display.notice(f"This study keeps its name {name!r}, and answers to {options.name!r} too.")
+    labels = {"name": name, "other_names": other_names, "tags": spec.tags | split_secrets(options.tags)[0]}
     if spec.model_copy(update=labels) != spec:
         study.folder.save("study.json", spec.model_copy(update=labels))
     return plan.home.study(study.id)
@@ -171,7 +182,8 @@ def _relabelled(plan: Plan, study: StudyStore, display: Display) -> StudyStore:
 
 def _point_out_unfinished(plan: Plan, display: Display) -> None:
     earlier = next(reversed(plan.home.studies(plan.family)), None)
-    if earlier and not plan.options.fresh and true_state(plan.home, earlier).status in ("interrupted", "capped"):
+    is_comparable = earlier and not (plan.options.starts_anew or earlier.spec.fresh)
+    if earlier and is_comparable and true_state(plan.home, earlier).status in ("interrupted", "capped"):
         display.notice(
             f"The same command left the study {earlier.id} unfinished, but its code, data or device has changed since, "
             f"so this is a new study. To continue the old one instead: heliostat resume {earlier.id}"
@@ -179,24 +191,32 @@ def _point_out_unfinished(plan: Plan, display: Display) -> None:
 
 
 @contextmanager
+def _handling(handlers: Mapping[signal.Signals, Callable[[int, object], None]]) -> Iterator[dict[int, Any]]:
+    """Yields the usual handlers, which it restores."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    usual: dict[int, Any] = {each: signal.getsignal(each) for each in handlers if on_main_thread}
+    for each, handler in handlers.items():
+        if on_main_thread and (each != signal.SIGHUP or usual[each] != signal.SIG_IGN):  # nohup
+            signal.signal(each, handler)
+    try:
+        yield usual
+    finally:
+        for number, earlier in usual.items():
+            signal.signal(number, earlier)
+
+
+@contextmanager
 def _halting_on_signals(halt: Halt) -> Iterator[None]:
     """The first signal asks for an orderly stop. A second one acts as usual."""
+    usual: dict[int, Any] = {}
 
     def handle(number: int, _: object) -> None:
-        signal.signal(number, usual[signal.Signals(number)])
+        signal.signal(number, usual.get(number, signal.SIG_DFL))
         halt.set("interrupted", f"Stopped by {signal.Signals(number).name}.")
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    wanted = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if on_main_thread else ()
-    usual = {each: signal.getsignal(each) for each in wanted}
-    for each in wanted:
-        if each != signal.SIGHUP or usual[each] != signal.SIG_IGN:  # nohup
-            signal.signal(each, handle)
-    try:
+    with _handling(dict.fromkeys((signal.SIGINT, signal.SIGTERM, signal.SIGHUP), handle)) as replaced:
+        usual |= replaced
         yield
-    finally:
-        for each, handler in usual.items():
-            signal.signal(each, handler)
 
 
 def _run(plan: Plan, study: StudyStore, presence: Launch, cluster: Cluster, display: Display) -> Conclusion | None:
@@ -206,24 +226,21 @@ def _run(plan: Plan, study: StudyStore, presence: Launch, cluster: Cluster, disp
     dispatcher = Dispatcher(plan, study, presence, cluster, display, halt, writer.touch)
     dispatcher.save_state("running")
     try:
-        with ExitStack() as signals:
-            signals.enter_context(_halting_on_signals(halt))
+        with _halting_on_signals(halt):
             while not dispatcher.done:
                 dispatcher.poll()
                 if not dispatcher.has_work():
                     pause_before_retry()
                 elif plan.options.debug:
-                    signals.close()  # Ctrl-C belongs to the debugger
                     writer.start()
-                    _run_here(plan, dispatcher, display)
+                    _run_here(_context(plan, presence), dispatcher)
                 else:
                     from heliostat.tuning.runner import run_legs
 
                     writer.start()  # after Tune's imports, which are not safe beside MLflow's
                     cluster.connect()
                     with _halting_on_signals(halt):  # again, because ray.init takes SIGTERM
-                        run_legs(_context(plan), dispatcher)
-        dispatcher.check_objectives()
+                        run_legs(_context(plan, presence), dispatcher)
         if dispatcher.has_succeeded:
             conclusion = draw_conclusion(plan, study)
     except (KeyboardInterrupt, SystemExit):
@@ -240,30 +257,33 @@ def _run(plan: Plan, study: StudyStore, presence: Launch, cluster: Cluster, disp
     return conclusion
 
 
-def _context(plan: Plan) -> Context:
+def _context(plan: Plan, presence: Launch) -> Context:
     return Context(
         home=plan.home,
-        script=plan.code.script,
+        launch=presence.id,
+        snapshot=plan.snapshot,
         attribute=plan.code.attribute,
         resources=plan.resources,
         distributed=plan.job.distributed,
-        objectives=[objective.name for objective in plan.search.objectives],
+        objectives=plan.search.objectives,
         stall_timeout_s=plan.options.stall_timeout,
-        secrets=plan.resolver.secrets,
+        debug=plan.options.debug,
+        secrets=plan.resolver.all_secrets,
     )
 
 
-def _run_here(plan: Plan, dispatcher: Dispatcher, display: Display) -> None:
-    from heliostat.trial.ranks import group_of_one
-    from heliostat.trial.runner import run_leg
+def _run_here(context: Context, dispatcher: Dispatcher) -> None:
+    """Supervise an attempt from this process, whose terminal it gets."""
+    from heliostat.trial.supervisor import Supervisor
 
-    if os.environ.get("PYTHONBREAKPOINT", "").startswith("ray."):  # left behind by an earlier ray.init
-        del os.environ["PYTHONBREAKPOINT"]
-    with ExitStack() as stack:
-        for folder in map(str, import_roots(plan.job.script)):
-            sys.path.append(folder)
-            stack.callback(sys.path.remove, folder)
-        if plan.job.distributed:
-            stack.enter_context(group_of_one(plan.resources.device))
+    def leave(*_: object) -> None:
+        raise KeyboardInterrupt
+
+    # Ctrl-C reaches the attempt too, and belongs to its debugger.
+    handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: leave, signal.SIGHUP: leave}
+    with _handling(handlers), closing(Supervisor(context)) as supervisor:
         if leg := dispatcher.next_leg():
-            dispatcher.finish_leg(leg, run_leg(_context(plan), leg, live_job=plan.job, on_error=display.crashed))
+            end = supervisor.run(leg)
+            if end.status == "interrupted":
+                raise KeyboardInterrupt
+            dispatcher.finish_leg(leg, end)

@@ -54,8 +54,13 @@ class Options(BaseModel):
     )
     tags: dict[str, str] = Field({}, description="a tag for the study's MLflow runs")
     fresh: bool = Field(False, description="compute again even what is finished; the old results are kept")
-    debug: bool = Field(False, description="run the one trial in this process, so that pdb works")
+    debug: bool = Field(False, description="run the one trial here, on this terminal, so that pdb works")
     home: str | Path | None = None
+
+    @property
+    def starts_anew(self) -> bool:
+        """Whether stored results are passed over. Under a debugger, the point is to run the code."""
+        return self.fresh or self.debug
 
     @classmethod
     def checked(cls, **options: Any) -> "Options":

@@ -13,17 +13,20 @@ from heliostat.cluster import Capacity, Cluster
 from heliostat.config import InputRole, build_config, check_round_trip, dump_config, find_inputs, leaves_of_type
 from heliostat.errors import InputMissing, NeverFits, UsageError, did_you_mean
 from heliostat.jobs import Job
-from heliostat.redaction import slow_digest
-from heliostat.snapshot import Snapshot, take_snapshot
+from heliostat.redaction import FROM_ENVIRONMENT, slow_digest
+from heliostat.sources.snapshot import Snapshot, take_snapshot
 from heliostat.space import Space, read_config_file
 from heliostat.storage.home import Home
 from heliostat.storage.records import Code, Input, Resources, Search
+from heliostat.study.concealing import Concealed
 from heliostat.study.options import DEFAULT_SAMPLES, MAX_TRIALS, Options
 from heliostat.study.pinning import BUILTIN, check_builtin, pin
-from heliostat.study.provenance import describe_code, named_modules
+from heliostat.study.provenance import describe_code, mentions_of
 from heliostat.trees import digest, flatten, label, replace_leaves
 
 _SCHEDULERS = ("asha", "pbt", "pareto")
+# Part of every key. Raise it when the way that attempts run changes what they compute, or is found to have been wrong.
+_WAY_OF_RUNNING = 2
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,13 @@ class Resolver:
     pinned: dict[tuple[InputRole, str], Input] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.concealed = Concealed.of(self.space)
+        self.space = self.concealed.space
+
     def resolve(self, values: Mapping[str, Any]) -> Point:
         try:
-            config = build_config(self.job.config_class, {**self.space.fixed, **values})
+            config = build_config(self.job.config_class, {**self.space.fixed, **self.concealed.reveal(values)})
             declared = find_inputs(config).items()
             for path, (_, source) in declared:
                 if source.startswith(BUILTIN):
@@ -66,13 +73,29 @@ class Resolver:
                 self.job.check(config)
         except ValueError as error:
             raise UsageError(f"With {label(values)}: {error}" if values else str(error)) from None
-        dumped, secrets = dump_config(config)
+        dumped, secrets = dump_config(config, self.concealed.ordinary)
         check_round_trip(config, dumped, secrets)
-        self.secrets |= secrets
+        stand_ins = {path: name for path, text in secrets.items() if (name := self.concealed.stand_in(text))}
+        for path in secrets.keys() - stand_ins.keys():
+            self._note_secret(path, secrets[path])
         inputs = {path: self._pin(config, path, *each) for path, each in declared if not each[1].startswith(BUILTIN)}
         typed = leaves_of_type(config, lambda leaf: hasattr(leaf, "get_secret_value")) if secrets else set()
         guessed = {path: slow_digest(text) for path, text in secrets.items() if path not in typed}
-        return Point(replace_leaves(dumped, {path: each.source for path, each in inputs.items()}), inputs, guessed)
+        sources = {path: each.source for path, each in inputs.items()}
+        return Point(replace_leaves(dumped, stand_ins | sources), inputs, guessed)
+
+    @property
+    def all_secrets(self) -> dict[str, str]:
+        """By dotted name, and those that are swept by their stand-ins."""
+        return self.secrets | self.concealed.secrets
+
+    def _note_secret(self, path: str, text: str) -> None:
+        """All configs share one mask, so a place can hold only one secret. A variable's name stays in its config."""
+        known = self.secrets.setdefault(path, text)
+        if known.startswith(FROM_ENVIRONMENT):
+            self.secrets[path] = text
+        elif text != known and not text.startswith(FROM_ENVIRONMENT):
+            raise UsageError(f"{path} holds a secret that differs between configs. Give each as env:VARIABLE.")
 
     def _pin(self, config: BaseModel, path: str, role: InputRole, source: str) -> Input:
         if (role, source) not in self.pinned:
@@ -121,9 +144,19 @@ class Plan:
     def planned_trials(self) -> int:
         return len(self.points) * len(self.search.seeds)
 
+    @property
+    def budget_field(self) -> str:
+        return self.job.budget or "steps"
+
+    @property
+    def first_rung(self) -> int:
+        return self.search.rung or max(1, (self.budget or 0) // 9)
+
     @cached_property
     def _code_identity(self) -> str:
-        return digest([self.job.name, self.code.snapshot, self.code.libraries, self.resources.device])
+        """A debugger can change a result, so what ran under one has keys that no other launch asks for."""
+        how = [_WAY_OF_RUNNING, self.options.debug, self.resources.device]
+        return digest([self.job.name, self.code.snapshot, self.code.libraries, how])
 
     def trial_key(self, point: Point, seed: int, history: str = "") -> str:
         """`history` sets apart a trial whose result depends on other trials, as in PBT."""
@@ -158,15 +191,19 @@ def make_plan(
     space = stored.space if stored else parse_space(job, options)
     search = search_settings(job, options, space)
     resolver = Resolver(job, space, home, missing)
+    space = resolver.space
     if stored:  # a hub's main branch may have moved on
         resolver.pinned |= {(each.role, each.source): each for each in stored.inputs if each.kind == "hub"}
     points = [(values, resolver.resolve(values)) for values in space.random_points(search.samples)]
     if search.searcher == "random" and search.scheduler != "pbt":
         points = list({point.identity: (values, point) for values, point in points}.values())
     budget = _budget(job, search, points)
-    modules = set(named_modules(space, [point.config for _, point in points]))
-    snapshot = (stored and stored.snapshot) or take_snapshot(job.script, modules, home.root.local)
-    code = stored.code if stored and stored.snapshot else describe_code(job, snapshot, modules)
+    inputs: dict[str, set[str]] = {}
+    for path, pinned in (each for _, point in points for each in point.inputs.items()):
+        inputs.setdefault(path, set()).add(pinned.source)
+    mentions = mentions_of(space, [point.config for _, point in points], inputs, resolver.all_secrets.values())
+    snapshot = (stored and stored.snapshot) or take_snapshot(job.script, mentions, home.root.local)
+    code = stored.code if stored and stored.snapshot else describe_code(job, snapshot, mentions.modules)
     cluster.snapshot = snapshot
     capacity = cluster.capacity()
     resources = _resources(job, options, capacity)

@@ -4,16 +4,18 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import re
-import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from heliostat.jobs import Job
-from heliostat.snapshot import Snapshot, imported_names, project_root, python_sources
+from heliostat.redaction import Scrubber
+from heliostat.sources.ignoring import git
+from heliostat.sources.selection import Mentions, imported_names
+from heliostat.sources.snapshot import Snapshot, project_root, python_sources
 from heliostat.space import Space
 from heliostat.storage.records import Code
 from heliostat.trees import digest, leaves
@@ -22,17 +24,23 @@ _NAMED_CODE = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 _MAIN_LIBRARIES = ("heliostat", "ray", "numpy", "scipy", "torch", "transformers", "peft", "deepspeed", "gymnasium")
 
 
-def named_modules(space: Space, configs: list[dict[str, Any]]) -> Iterator[str]:
-    """The modules of values that are spelt `module:attribute`."""
-    for tree in (*configs, [each.arguments for each in space.sampled.values()]):
-        for value in leaves(tree).values():
-            if isinstance(value, str) and (named := _NAMED_CODE.fullmatch(value)):
-                yield named[1]
+def mentions_of(
+    space: Space, configs: Sequence[dict[str, Any]], inputs: Mapping[str, Iterable[str]], secrets: Iterable[str]
+) -> Mentions:
+    """`inputs` has the sources of each declared input, by its dotted name."""
+    trees = (*configs, {key: each.arguments for key, each in space.sampled.items()})
+    values = {(path, leaf) for tree in trees for path, leaf in leaves(tree).items() if isinstance(leaf, str)}
+    return Mentions(
+        modules={named[1] for _, value in values if (named := _NAMED_CODE.fullmatch(value))},
+        texts={value for path, value in values if path not in inputs},
+        inputs={source for sources in inputs.values() for source in sources if source and "://" not in source},
+        secrets=Scrubber(secrets).secrets,
+    )
 
 
-def describe_code(job: Job, snapshot: Snapshot, modules: set[str]) -> Code:
+def describe_code(job: Job, snapshot: Snapshot, modules: Iterable[str]) -> Code:
     root = project_root(job.script)
-    commit = _git(root, "rev-parse", "HEAD")
+    commit = git(root, "rev-parse", "HEAD")
     return Code(
         snapshot=snapshot.id,
         script=snapshot.script,
@@ -40,18 +48,8 @@ def describe_code(job: Job, snapshot: Snapshot, modules: set[str]) -> Code:
         libraries=library_versions(snapshot, modules),
         origin=str(job.script),
         git_commit=commit,
-        git_dirty=bool(commit and _git(root, "status", "--porcelain")),
+        git_dirty=bool(commit and git(root, "status", "--porcelain")),
     )
-
-
-def _git(root: Path | None, *arguments: str) -> str | None:
-    with suppress(OSError, subprocess.SubprocessError):
-        if root:
-            command = ["git", "--no-optional-locks", *arguments]
-            return subprocess.run(
-                command, cwd=root, capture_output=True, text=True, timeout=10, check=True
-            ).stdout.strip()
-    return None
 
 
 def library_versions(snapshot: Snapshot, named_modules: Iterable[str] = ()) -> dict[str, str]:

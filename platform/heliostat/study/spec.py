@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Sequence
 
-from heliostat.redaction import FROM_ENVIRONMENT, MASK, is_secret_field, mask_uris, split_secrets
+from heliostat.redaction import FROM_ENVIRONMENT, MASK, mask_uris, split_secrets
 from heliostat.storage.records import StudySpec
 from heliostat.study.plan import Plan
 from heliostat.trees import flatten, leaves, replace_leaves
@@ -15,6 +15,11 @@ def spec_of(plan: Plan, command: Sequence[str]) -> StudySpec:
     space, options, resolver = plan.space, plan.options, plan.resolver
     pinned = {source: each.source for (_, source), each in resolver.pinned.items()}
     first = plan.points[0][1]
+
+    def scrub(argument: str) -> str:
+        for stand_in, secret in resolver.concealed.secrets.items():
+            argument = argument.replace(secret, stand_in)
+        return argument
 
     def absolute(key: str, value: object) -> object:
         """A stored space must mean the same from any folder."""
@@ -37,24 +42,25 @@ def spec_of(plan: Plan, command: Sequence[str]) -> StudySpec:
         name=options.name,
         experiment=options.experiment or plan.job.name,
         tags=split_secrets(options.tags)[0],
-        command=shlex.join(_without_secrets(each, resolver.secrets) for each in command),
+        command=shlex.join(scrub(_without_secrets(each, resolver.secrets)) for each in command),
         fixed=replace_leaves(fixed | defaults, masked),
         grid={key: [absolute(key, each) for each in grid.options] for key, grid in space.grid.items()},
         sampled={
             key: (each.kind, [absolute(key, one) for one in each.arguments]) for key, each in space.sampled.items()
         },
-        secrets=sorted(resolver.secrets),
+        secrets=sorted(resolver.all_secrets),
         search=plan.search,
         resources=plan.resources,
         inputs=list(resolver.pinned.values()),
         code=plan.code,
-        fresh=options.fresh,
+        fresh=options.starts_anew,
         planned_trials=plan.planned_trials,
         created_at=time.time(),
+        budget=plan.budget_field,
     )
 
 
 def _without_secrets(argument: str, secrets: dict[str, str]) -> str:
     key, equals, value = argument.partition("=")
-    holds_one = is_secret_field(key) or any(f"{path}.".startswith(f"{key}.") for path in secrets)
+    holds_one = split_secrets({key: value})[0][key] == MASK or any(f"{path}.".startswith(f"{key}.") for path in secrets)
     return f"{key}={MASK}" if equals and holds_one and not value.startswith(FROM_ENVIRONMENT) else mask_uris(argument)

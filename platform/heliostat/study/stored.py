@@ -12,7 +12,7 @@ from heliostat.errors import UsageError
 from heliostat.jobs import Job, load_job
 from heliostat.redaction import MASK
 from heliostat.results import StudyResult
-from heliostat.snapshot import Snapshot
+from heliostat.sources.snapshot import Snapshot
 from heliostat.space import Space
 from heliostat.storage.home import Home
 from heliostat.storage.loading import space_of
@@ -44,7 +44,11 @@ def _snapshot(home: Home, code: Code, display: Display) -> tuple[Snapshot, Code]
     content = (home.root / "snapshots").read(f"{code.snapshot}.zip")
     if content is None:
         raise UsageError(f"The source snapshot {code.snapshot} is missing from the home {home}.")
-    snapshot = Snapshot.from_zip(content)
+    snapshot = Snapshot.from_zip(content).with_private_from(Path(code.origin))
+    if lacking := ", ".join(sorted(snapshot.private.keys() - snapshot.files.keys())):
+        display.notice(
+            f"Not stored, since they hold credentials, and no longer as they were in the project: {lacking}."
+        )
     now = library_versions(snapshot, code.libraries.keys() - {"python"})
     changes = [
         f"{name} {old[:16]} is now {now.get(name, 'absent')[:16]}"
@@ -72,6 +76,10 @@ def resume(home: Home, wanted: str, overrides: dict[str, Any], display: Display,
     spec, search, state = study.spec, study.spec.search, study.state()
     if "(" in search.searcher + (search.scheduler or ""):
         raise UsageError(f"{study.id} uses a searcher or scheduler from Python. Run that program again to continue it.")
+    if any(each.startswith(MASK) for each in spec.secrets):
+        raise UsageError(
+            f"{study.id} sweeps over secrets, which were not stored. Run its command again to continue it."
+        )
     options = Options.checked(
         **{"gpus": spec.resources.gpus, **(state.options if state else {}), **overrides},
         seeds=len(search.seeds),

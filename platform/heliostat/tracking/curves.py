@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from heliostat.storage.journal import SYSTEM_PREFIX
+from heliostat.storage.records import SYSTEM_PREFIX
 from heliostat.trees import label
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """Bring MLflow up to date with one stored study. A live launch and `heliostat sync` run this same code."""
 
+import os
 import tempfile
 import uuid
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ from heliostat.report.tables import ranking_rows, to_csv, to_markdown, trial_row
 from heliostat.results import StudyResult, TrialResult
 from heliostat.storage.leases import Launch
 from heliostat.storage.loading import load_result, load_trial, space_of, true_state
-from heliostat.storage.records import Member, StudyState
+from heliostat.storage.records import FORMAT_VERSION, Member, StudyState
 from heliostat.storage.studies import Entry, Roster, StudyStore
 from heliostat.storage.trials import OUTPUT_LOG, TrialStore
 from heliostat.tracking import runs
@@ -25,7 +26,7 @@ from heliostat.tracking.bundles import TRIAL_BUNDLE, study_bundle, trial_bundle
 from heliostat.tracking.metrics import MetricStream
 from heliostat.tracking.models import write_model_files
 from heliostat.tracking.names import mlflow_name
-from heliostat.tracking.runs import DELIVERED_TAG, RECORDS, SOURCE_TAG, STATUS_TAG, STUDY_TAG, TrackedRun
+from heliostat.tracking.runs import DELIVERED_TAG, FILES_TAG, RECORDS, SOURCE_TAG, STATUS_TAG, STUDY_TAG, TrackedRun
 from heliostat.tracking.server import artifact_root, describe_run
 from heliostat.trees import flatten, to_json
 
@@ -140,18 +141,19 @@ class StudyMirror:
         if not self._launch.try_lease(lease):
             return False
         followed = self._followed[trial.id] = self._followed.get(trial.id) or self._follow(trial, view)
-        run, version = followed.run, f"attempt {view.attempts}: {view.status}"
+        run, version = followed.run, f"attempt {view.attempts}: {view.status}, format {FORMAT_VERSION}"
         if not run.is_deleted and run.tags.get(DELIVERED_TAG) != version:
             ended_at = last.end.ended_at if last and last.end else None
             if view.status in ("running", "paused", "interrupted"):
                 run.set_status(view.status, ended_at)
-            followed.metrics.deliver(is_final=view.status in ("finished", "diverged"))
+            followed.metrics.deliver(None if view.status in ("running", "paused") else view.metrics)
             tags: dict[str, str | None] = {STATUS_TAG: view.status, DELIVERED_TAG: None}
             tags["heliostat.error"] = view.error if view.status == "failed" else None
             if view.status not in ("running", "paused"):
                 tags |= {SOURCE_TAG: self._upload_source(trial.spec.code.snapshot), DELIVERED_TAG: version}
                 tags["mlflow.note.content"] = _description(view) or None
-                self._upload_trial(run, trial, view)
+                tags[FILES_TAG] = self._upload_trial(run, trial, view)
+                run.add_own(trial.described())
                 run.set_status(view.status, ended_at)
             run.set_tags(tags)
         if view.status in ("running", "paused"):
@@ -171,7 +173,8 @@ class StudyMirror:
             self._sources.add((self._anchor.id, snapshot))
         return self._anchor.id
 
-    def _upload_trial(self, run: TrackedRun, trial: TrialStore, view: TrialResult) -> None:
+    def _upload_trial(self, run: TrackedRun, trial: TrialStore, view: TrialResult) -> str | None:
+        """Returns where the files of its working folder are, if it wrote any."""
         with tempfile.TemporaryDirectory() as scratch:
             extras = Path(scratch, "extras")
             records = extras / RECORDS
@@ -193,8 +196,27 @@ class StudyMirror:
                         extras / declaration.parent.relative_to(artifacts),
                         run.id,
                         trial.spec.code,
+                        (self._home.root / "snapshots").read(f"{trial.spec.code.snapshot}.zip") or b"",
                     )
+            files_at = self._list_files(trial, records)
             run.upload(extras)
+        return files_at
+
+    def _list_files(self, trial: TrialStore, records: Path) -> str | None:
+        """Only small files are copied. A Trainer's checkpoints stay in the home, and the list says where."""
+        kept = trial.kept_files()
+        if not kept:
+            return None
+        for name, file in kept.items():
+            if file.shown:
+                trial.folder.download(file.path, records / "files" / name)
+        rows = [
+            {"file": name, "bytes": file.size, "location": self._home.locate(trial.folder / file.path)}
+            for name, file in kept.items()
+        ]
+        (records / "files.csv").write_text(to_csv(rows), encoding="utf-8")
+        places = {file.path.removesuffix(name) for name, file in kept.items()}
+        return self._home.locate(trial.folder / os.path.commonpath(list(places)))
 
     def _finish(self, state: StudyState) -> None:
         anchor = self._anchor

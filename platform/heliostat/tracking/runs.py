@@ -10,7 +10,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Param, Run, RunTag,
 from mlflow.exceptions import MlflowException
 
 from heliostat.storage.home import Home, run_ids
-from heliostat.storage.records import Code, Input, RunLinks
+from heliostat.storage.records import Code, Described, Input, RunLinks
 from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import TrialStore
 from heliostat.tracking.names import MAX_PARAM, MAX_TAG, mlflow_name, shortened
@@ -22,6 +22,8 @@ STATUS_TAG = "heliostat.status"
 SOURCE_TAG = "heliostat.source_run"
 STUDY_TAG = "heliostat.study."  # followed by a study's id; the value is the run's role in it
 DELIVERED_TAG = "heliostat.delivered"
+FILES_TAG = "heliostat.files"
+_OWN_TAGS = ("mlflow.", "heliostat.")
 MLFLOW_STATUS = {
     "running": "RUNNING",
     "paused": "SCHEDULED",
@@ -97,7 +99,7 @@ class TrackedRun:
         self.is_deleted: bool = run.info.lifecycle_stage == "deleted"  # by a user, whose choice stands
         self.tags: dict[str, str] = dict(run.data.tags)
         self.metric_names: list[str] = list(run.data.metrics)
-        self._status, self._params = run.info.status, set(run.data.params)
+        self._status, self._params = run.info.status, dict(run.data.params)
         self._has_inputs = bool(run.inputs and run.inputs.dataset_inputs)
         if known[-1:] != [self.id]:
             home.link_run(owner, self.id)
@@ -105,6 +107,7 @@ class TrackedRun:
     def describe(self, params: Mapping[str, Any], inputs: Iterable[tuple[str, Input]]) -> None:
         fitted = {mlflow_name(name): shortened(as_text(value), MAX_PARAM) for name, value in params.items()}
         self._client.log_batch(self.id, params=[Param(*each) for each in fitted.items() if each[0] not in self._params])
+        self._params = fitted | self._params
         datasets = [
             DatasetInput(
                 Dataset(pinned.source[-250:], pinned.digest[:32], pinned.kind, json.dumps({"uri": pinned.source})),
@@ -114,6 +117,21 @@ class TrackedRun:
         ]
         if datasets and not self._has_inputs:
             self._client.log_inputs(self.id, datasets)
+
+    def add_own(self, described: Described) -> None:
+        """What the job's own MLflow calls said. A param cannot change, so a second value gets a prefix."""
+        params = {}
+        for name, value in described.params.items():
+            is_taken = self._params.get(mlflow_name(name), value) != value
+            params[f"logged.{name}" if is_taken else name] = value
+        self.describe(params, ())
+        self.set_tags({name: value for name, value in described.tags.items() if not name.startswith(_OWN_TAGS)})
+        if datasets := [json.loads(each) for each in described.datasets.values()]:
+            inputs = [
+                DatasetInput(Dataset(**each["dataset"]), [InputTag(*tag) for tag in each["tags"].items()])
+                for each in datasets
+            ]
+            self._client.log_inputs(self.id, inputs)
 
     def set_tags(self, tags: Mapping[str, str | None]) -> None:
         """None removes a tag."""

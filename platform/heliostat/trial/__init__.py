@@ -1,1 +1,1 @@
-"""What runs on a worker."""
+"""One attempt at a trial: its process, its folder, the handle that its job is given, and its supervisor."""

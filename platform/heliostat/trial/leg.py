@@ -1,11 +1,17 @@
 """What the driver hands to a worker."""
 
+import os
 from dataclasses import dataclass, field
 
 from pydantic import Field
 
+from heliostat.errors import UsageError
+from heliostat.objective import Objective
+from heliostat.redaction import FROM_ENVIRONMENT, MASK
+from heliostat.sources.snapshot import Snapshot
 from heliostat.storage.home import Home
 from heliostat.storage.records import Checkpoint, Input, Record, Resources
+from heliostat.trees import leaves
 
 
 @dataclass(frozen=True)
@@ -13,13 +19,15 @@ class Context:
     """The same for a whole launch. It holds secrets, so it travels through Ray's object store alone."""
 
     home: Home
-    script: str
+    launch: str
+    snapshot: Snapshot
     attribute: str
     resources: Resources
     distributed: bool
-    objectives: list[str]
+    objectives: list[Objective]
     stall_timeout_s: float | None
-    secrets: dict[str, str] = field(repr=False)
+    debug: bool
+    secrets: dict[str, str] = field(repr=False)  # by dotted name; one that is swept, by its stand-in
 
 
 class Leg(Record):
@@ -34,3 +42,22 @@ class Leg(Record):
     until: int | None = None
     needs_checkpoint: bool = False  # never pause without one
     series: dict[str, float] = Field(default_factory=dict)  # PBT's lineage and values, to log as it starts
+
+
+def unmasked(config: dict, secrets: dict[str, str]) -> dict[str, str]:
+    """The true text of each value that this config masks. Another config's secret in the same place is not its own."""
+    masked = {path: value for path, value in leaves(config).items() if isinstance(value, str) and MASK in value}
+    found = {path: secrets.get(value) or secrets.get(path) for path, value in masked.items()}
+    return {path: text for path, text in found.items() if text}
+
+
+def revealed(config: dict, secrets: dict[str, str]) -> dict[str, str]:
+    """The same, and the value on this node of each `env:VARIABLE`."""
+    values = unmasked(config, secrets)
+    for path, value in leaves(config).items():
+        if path in secrets and isinstance(value, str) and value.startswith(FROM_ENVIRONMENT):
+            variable = value.removeprefix(FROM_ENVIRONMENT)
+            if variable not in os.environ:
+                raise UsageError(f"{path} names the variable {variable}, which is not set on this node.")
+            values[path] = os.environ[variable]
+    return values

@@ -1,44 +1,107 @@
-"""Run a leg on every worker of a Ray Train group."""
+"""Run an attempt on every worker of a Ray Train group. Train places the supervisors; their attempts form the group."""
 
-import atexit
+import os
+import socket
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
-from heliostat.cluster import environment
 from heliostat.redaction import Scrubber
 from heliostat.storage.records import AttemptEnd
 from heliostat.trial.leg import Context, Leg
-from heliostat.trial.runner import run_leg
+from heliostat.trial.supervisor import Seat, Supervisor, pass_on_sigterm
 
 
 class RankFailed(Exception):
-    """Makes Train stop the other ranks. Its argument is the `AttemptEnd` as JSON."""
+    """Makes Train stop the other ranks."""
+
+
+def _seat() -> Seat:
+    import ray
+    from ray.train.collective import barrier, broadcast_from_rank_zero
+
+    place = ray.train.get_context()
+    with socket.socket() as probe:
+        probe.bind((ray.util.get_node_ip_address(), 0))
+        proposal = (*probe.getsockname(), uuid.uuid4().hex[:12])
+    address, port, folder_name = broadcast_from_rank_zero(proposal)
+    variables = {
+        "MASTER_ADDR": address,
+        "MASTER_PORT": port,
+        "RANK": place.get_world_rank(),
+        "WORLD_SIZE": place.get_world_size(),
+        "LOCAL_RANK": place.get_local_rank(),
+        "LOCAL_WORLD_SIZE": place.get_local_world_size(),
+        "NODE_RANK": place.get_node_rank(),
+    }
+    gpu_index = 0
+    if gpus := ray.get_gpu_ids():  # each rank sees the GPUs of all ranks on its node, which NCCL needs
+        gpu_index = os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(str(gpus[0]))
+        variables["ACCELERATE_TORCH_DEVICE"] = f"cuda:{gpu_index}"
+    return Seat(
+        rank=place.get_world_rank(),
+        node=place.get_node_rank(),
+        keeps_folder=place.get_local_rank() == 0,
+        folder_name=folder_name,
+        variables={name: str(value) for name, value in variables.items()},
+        gpu_index=gpu_index,
+        wait_for_others=barrier,
+    )
 
 
 def _run_rank(context: Context, leg: Leg) -> str:
-    import ray.train
+    seat, records = _seat(), context.home.trial(leg.trial).attempt_folder(leg.attempt)
+    is_noted = False
 
-    end = run_leg(context, leg, rank=ray.train.get_context().get_world_rank())
-    if end.status == "failed":
+    def note(end: AttemptEnd) -> None:
+        """At once, since the others fail for the loss of their peer, and Train then stops this rank too."""
+        nonlocal is_noted
+        if (end.notices or end.status not in ("finished", "paused")) and not is_noted:
+            is_noted = True
+            with suppress(OSError):
+                records.save(f"rank-{seat.rank}-end.json", end, durable=False)
+
+    with closing(Supervisor(context, seat)) as supervisor:
+        note(end := supervisor.run(leg, note))
+    if end.status not in ("finished", "paused"):
         raise RankFailed(end.model_dump_json())
     return end.model_dump_json()
 
 
+def _backend_config() -> Any:
+    from ray.train.backend import Backend, BackendConfig
+
+    class SupervisorBackend(Backend):
+        share_cuda_visible_devices = True
+
+        def on_start(self, worker_group: Any, backend_config: BackendConfig) -> None:
+            worker_group.execute(pass_on_sigterm)
+
+    class SupervisorConfig(BackendConfig):
+        backend_cls = SupervisorBackend
+
+    return SupervisorConfig()
+
+
 def run_on_ranks(context: Context, leg: Leg) -> AttemptEnd:
     from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-    resources = context.resources
+    resources, started_at = context.resources, time.time()
+    records = context.home.trial(leg.trial).attempt_folder(leg.attempt)
+
+    def noted() -> list[AttemptEnd]:
+        ends = (records.load(f"rank-{rank}-end.json", AttemptEnd) for rank in range(resources.workers))
+        return list(filter(None, ends))
+
     with tempfile.TemporaryDirectory() as scratch:  # Train wants a storage path; nothing of ours goes there
-        on_each_rank: Any = partial(_run_rank, context, leg)
-        trainer: Any = TorchTrainer(  # its annotations are those of Train's first version
-            on_each_rank,
-            torch_config=TorchConfig(backend="nccl" if resources.gpus else "gloo"),
+        untyped: Any = DataParallelTrainer  # its configs are annotated as those of Train's first version
+        trainer = untyped(
+            partial(_run_rank, context, leg),
+            backend_config=_backend_config(),
             scaling_config=ScalingConfig(
                 num_workers=resources.workers,
                 use_gpu=resources.gpus > 0,
@@ -47,25 +110,23 @@ def run_on_ranks(context: Context, leg: Leg) -> AttemptEnd:
             run_config=RunConfig(name=uuid.uuid4().hex, storage_path=scratch),
         )
         try:
-            return AttemptEnd.model_validate_json(trainer.fit().return_value)
+            end = AttemptEnd.model_validate_json(trainer.fit().return_value)
+            notices = dict.fromkeys(notice for each in (end, *noted()) for notice in each.notices)
+            return end.model_copy(update={"notices": list(notices)})
         except TrainingFailedError as error:
             failures = list(getattr(error, "worker_failures", {}).values())
-            if failures and all(isinstance(each, RankFailed) for each in failures):
-                # The first to fail is the cause; the others only lost their peer.
-                ends = (AttemptEnd.model_validate_json(each.args[0]) for each in failures)
-                return min(ends, key=lambda end: end.ended_at)
-            details = Scrubber(context.secrets.values())(str(error))
-            return AttemptEnd(status="lost", ended_at=time.time(), error="A rank died.", traceback=details)
+            if not failures or not all(isinstance(each, RankFailed) for each in failures):
+                details = Scrubber(context.secrets.values())(str(error))
+                return lost_worker("A rank's worker", details)
+            ends = [AttemptEnd.model_validate_json(each.args[0]) for each in failures]
+            ends += [each for each in noted() if each.status in ("failed", "lost")]
+            # A rank that died, or else the first to fail, is the cause. The others only lost their peer.
+            cause = min(ends, key=lambda end: (end.status != "lost", end.ended_at))
+            return cause.model_copy(update={"seconds": cause.seconds or time.time() - started_at})
 
 
-@contextmanager
-def group_of_one(device: str) -> Iterator[None]:
-    """What Train would set up, for a distributed job in the calling process."""
-    import torch.distributed
-
-    with environment({"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}):
-        if not torch.distributed.is_initialized():  # once a process: DeepSpeed holds on to the first group that it sees
-            backend = "nccl" if device == "cuda" else "gloo"
-            torch.distributed.init_process_group(backend, store=torch.distributed.HashStore(), rank=0, world_size=1)
-            atexit.register(torch.distributed.destroy_process_group)
-        yield
+def lost_worker(who: str, details: str | None) -> AttemptEnd:
+    """`details` is what Ray says of it."""
+    is_for_memory = any(sign in (details or "") for sign in ("OutOfMemoryError", "running low on memory"))
+    error = f"{who} was killed by Ray because its node ran out of memory." if is_for_memory else f"{who} died."
+    return AttemptEnd(status="lost", ended_at=time.time(), error=error, traceback=details)

@@ -1,10 +1,8 @@
-"""The local folders that a job reads and writes, whether the home is a disk or a bucket."""
+"""The local folders for a job's artifacts and checkpoints, whether the home is a disk or a bucket."""
 
 import itertools
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -48,29 +46,33 @@ class Workspace:
         copy = self._scratch / "resumed"
         return copy if copy.exists() else stored.as_local(copy)
 
-    @contextmanager
-    def new_checkpoint(self) -> Iterator[tuple[int, Path]]:
+    def open_checkpoint(self) -> tuple[int, Path]:
         number = next(self._numbers)
-        stored = self._trial.checkpoint_folder(self._attempt, number)
-        folder = stored.local or self._scratch / f"checkpoint-{number}"
+        folder = self._checkpoint_folder(number)
         folder.mkdir(parents=True, exist_ok=True)
-        try:
-            yield number, folder
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)  # on a full disk this makes room for the error's record
-            raise
+        return number, folder
+
+    def drop_checkpoint(self, number: int) -> None:
+        """On a full disk this makes room for the error's record."""
+        shutil.rmtree(self._checkpoint_folder(number), ignore_errors=True)
+
+    def store_checkpoint(self, number: int) -> None:
+        stored, folder = self._trial.checkpoint_folder(self._attempt, number), self._checkpoint_folder(number)
         if stored.local:
-            _sync_to_disk(folder)
+            sync_to_disk(folder)
             return
         for name in _stamps(folder):
             stored.upload(name, folder / name)
         shutil.rmtree(folder)
 
+    def _checkpoint_folder(self, number: int) -> Path:
+        return self._trial.checkpoint_folder(self._attempt, number).local or self._scratch / f"checkpoint-{number}"
 
-def _sync_to_disk(folder: Path) -> None:
+
+def sync_to_disk(folder: Path) -> None:
     for path in folder.rglob("*"):
         try:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
-        except (IsADirectoryError, FileNotFoundError):  # the latter: another rank's temporary file
+        except (IsADirectoryError, FileNotFoundError, PermissionError):  # the second: another rank's temporary file
             continue

@@ -4,10 +4,7 @@ Tune places, starts and reuses the workers. It hears nothing of metrics: a leg r
 """
 
 import logging
-import os
-import signal
 import tempfile
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,8 +22,8 @@ from heliostat.cluster import environment
 from heliostat.redaction import Scrubber
 from heliostat.storage.records import AttemptEnd
 from heliostat.trial.leg import Context, Leg
-from heliostat.trial.ranks import run_on_ranks
-from heliostat.trial.runner import run_leg, working_dir
+from heliostat.trial.ranks import lost_worker, run_on_ranks
+from heliostat.trial.supervisor import Supervisor, pass_on_sigterm
 
 _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -52,15 +49,16 @@ class LegSource(Protocol):
 
 class _Worker(tune.Trainable):
     def setup(self, config: dict[str, Any], context: Context) -> None:  # type: ignore[override]
-        self._context = context
-        # Ray turns SIGTERM into SystemExit, which would pass for the job's own and not for a lost worker.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        self._context, self._supervisor = context, Supervisor(context)
+        pass_on_sigterm()
 
     def step(self) -> dict[str, Any]:
-        os.chdir(working_dir())
-        run = run_on_ranks if self._context.distributed else run_leg
-        end = run(self._context, Leg.model_validate_json(self.config["leg"]))
+        leg = Leg.model_validate_json(self.config["leg"])
+        end = run_on_ranks(self._context, leg) if self._context.distributed else self._supervisor.run(leg)
         return {"end": end.model_dump_json(), "done": True}
+
+    def cleanup(self) -> None:
+        self._supervisor.close()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -94,7 +92,7 @@ class _Feed(Searcher):
             end = AttemptEnd.model_validate_json(result["end"])
         else:
             details = self._scrub(Path(trial.error_file).read_text()) if trial and trial.error_file else None
-            end = AttemptEnd(status="lost", ended_at=time.time(), error="Its worker died.", traceback=details)
+            end = lost_worker("Its worker", details)
         with self._guard():
             self._source.finish_leg(leg, end)
 
@@ -153,7 +151,7 @@ def _quiet_tune() -> Iterator[None]:
 
 def run_legs(context: Context, source: LegSource) -> None:
     resources = context.resources
-    # The leg's own process holds no CPU, so the job's Ray tasks and actors can use the trial's. Train's workers
+    # The supervisor holds no CPU, so the job's Ray tasks and actors can use the trial's. Train's workers
     # reserve theirs apart: if the trial held a CPU too, two of them could never start on two cores.
     bundles = (
         [{"memory": 1e6}] if context.distributed else [{"memory": 1e6, "GPU": resources.gpus}, {"CPU": resources.cpus}]
@@ -175,7 +173,7 @@ def run_legs(context: Context, source: LegSource) -> None:
             search_alg=feed,
             num_samples=-1,
             resources_per_trial=tune.PlacementGroupFactory(bundles, "STRICT_PACK"),
-            reuse_actors=context.distributed or not resources.gpus,  # a process never gives back all GPU memory
+            reuse_actors=True,
             stop=watch,
             callbacks=[watch],
             storage_path=scratch,

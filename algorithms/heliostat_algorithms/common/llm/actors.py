@@ -1,27 +1,30 @@
 """Local models in named Ray actors, so that the trials of a study load each model once between them."""
 
-import gc
 import math
 import os
 import queue
 import sys
+import threading
+import time
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
-from weakref import WeakSet
 
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Reply, Request
 from heliostat_algorithms.common.llm.config import ClientConfig
 
 _RESTARTS = 2
-# An actor lives as long as its creator's handle. Kept here, it serves this worker's next trial too.
-_handles: dict[tuple[str, ...], Any] = {}
-_engines: WeakSet["SharedEngine"] = WeakSet()
+# An actor outlives the trial that started it, so that the next finds the model loaded. It ends once no engine has
+# shown interest for a while, which also frees its GPU for another model.
+_REMIND_INTERVAL_S = 3.0
+_PATIENCE_S = 15.0
 
 
 def is_connected() -> bool:
-    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    """Whether this process uses Ray, or was started by a Ray worker and so connects on first use."""
+    return "RAY_RAYLET_PID" in os.environ or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
 
 
 def gpu_share(config: ClientConfig, models: int) -> float:
@@ -39,6 +42,8 @@ class _Holder:
 
     def __init__(self, source: str, dtype: str, device: str) -> None:
         self._arguments = source, dtype, device
+        self._wanted_at = time.monotonic()
+        threading.Thread(target=self._end_when_unwanted, daemon=True).start()
 
     @cached_property
     def _engine(self) -> Any:
@@ -47,10 +52,22 @@ class _Holder:
         return Engine(*self._arguments)
 
     def call(self, method: str, argument: Any, threads: int) -> Any:
-        import torch
+        self._wanted_at = math.inf
+        try:
+            import torch
 
-        torch.set_num_threads(threads)
-        return getattr(self._engine, method)(argument)
+            torch.set_num_threads(threads)
+            return getattr(self._engine, method)(argument)
+        finally:
+            self.remind()
+
+    def remind(self) -> None:
+        self._wanted_at = time.monotonic()
+
+    def _end_when_unwanted(self) -> None:
+        while time.monotonic() - self._wanted_at < _PATIENCE_S:
+            time.sleep(1)
+        os._exit(0)
 
 
 class SharedEngine:
@@ -62,7 +79,8 @@ class SharedEngine:
         self._free: queue.SimpleQueue[str] = queue.SimpleQueue()
         for name in self.names:
             self._free.put(name)
-        _engines.add(self)
+        self._handles: dict[tuple[str, ...], Any] = {}
+        threading.Thread(target=_remind, args=(weakref.ref(self),), daemon=True).start()
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         return self._call("answer", requests)
@@ -80,8 +98,8 @@ class SharedEngine:
             for restarts_left in reversed(range(_RESTARTS + 1)):
                 try:
                     return ray.get(self._actor(name).call.remote(method, argument, threads))
-                except ray.exceptions.RayActorError:  # it went with its node, or with the trial that started it
-                    _handles.pop(_key(name), None)
+                except ray.exceptions.RayActorError:  # it went with its node, or ended just now
+                    self._handles.pop(_key(name), None)
                     if not restarts_left:
                         raise
         except InputError as error:
@@ -92,25 +110,32 @@ class SharedEngine:
     def _actor(self, name: str) -> Any:
         import ray
 
-        if (key := _key(name)) not in _handles:
-            _release_unused()
+        if (key := _key(name)) not in self._handles:
             # No CPU, and outside the trial's placement group: its callers hold their CPUs while they wait for it.
             holder: Any = ray.remote(_Holder)
-            placement = {"num_cpus": 0, "num_gpus": self._gpus, "scheduling_strategy": "DEFAULT"}
-            _handles[key] = holder.options(name=name, get_if_exists=True, **placement).remote(*self._arguments)
-        return _handles[key]
+            placement = {
+                "num_cpus": 0,
+                "num_gpus": self._gpus,
+                "scheduling_strategy": "DEFAULT",
+                "lifetime": "detached",
+            }
+            self._handles[key] = holder.options(name=name, get_if_exists=True, **placement).remote(*self._arguments)
+        return self._handles[key]
 
 
 def _key(name: str) -> tuple[str, ...]:
     """A handle is of no use once this process has left its cluster, even if it joins the same one again."""
     import ray
 
-    context = ray.get_runtime_context()
+    context = ray.get_runtime_context()  # which connects, if need be
     return context.get_node_id(), context.get_job_id(), name
 
 
-def _release_unused() -> None:
-    """An earlier trial's model must not keep the GPU that this one needs."""
-    gc.collect()
-    for key in _handles.keys() - {_key(name) for engine in _engines for name in engine.names}:
-        _handles.pop(key, None)
+def _remind(reference: "weakref.ref[SharedEngine]") -> None:
+    """Keep an engine's actors for as long as it exists and its connection to Ray lasts."""
+    while (engine := reference()) is not None:
+        for key, handle in list(engine._handles.items()):
+            if sys.modules["ray"].is_initialized() and key == _key(key[-1]):
+                handle.remind.remote()
+        del engine
+        time.sleep(_REMIND_INTERVAL_S)

@@ -1,0 +1,58 @@
+"""Send a job's own MLflow calls to its trial. MLflow is imported only if the job imports it."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from wrapt import register_post_import_hook
+
+SCHEME = "heliostat"
+READ_FROM = "HELIOSTAT_MLFLOW_URI"  # where the job's questions about other runs go
+_TRACKING, _REGISTRY = "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"
+VARIABLES = (_TRACKING, READ_FROM, _REGISTRY)
+
+
+def variables(inherited: Mapping[str, str]) -> dict[str, str]:
+    """For an attempt's environment, by which its child processes find the trial too."""
+    own = {_TRACKING: f"{SCHEME}://trial"}
+    if server := inherited.get(_TRACKING):
+        own |= {READ_FROM: server, _REGISTRY: inherited.get(_REGISTRY, server)}
+    return own
+
+
+def write_plugin(folder: Path) -> None:
+    """With `folder` on the import path, MLflow knows the scheme.
+
+    The installed package declares no such entry point, or every `import mlflow` anywhere would import Heliostat.
+    """
+    files = {
+        "METADATA": "Metadata-Version: 2.1\nName: heliostat-attempt\nVersion: 1\n",
+        "entry_points.txt": f"[mlflow.tracking_store]\n{SCHEME} = {__name__}:open_store\n",
+    }
+    (metadata := folder / "heliostat_attempt-1.dist-info").mkdir(exist_ok=True)
+    for name, content in files.items():
+        if not (metadata / name).exists():
+            (partial := metadata / uuid.uuid4().hex).write_text(content)
+            partial.replace(metadata / name)
+
+
+def open_store(store_uri: str, artifact_uri: str | None = None) -> Any:
+    from heliostat.adapters.mlflow_store import TrialTrackingStore
+
+    return TrialTrackingStore()
+
+
+def redirect() -> None:
+    """A script's own choice of server would make a stray run or database, so it only says where to read."""
+
+    def set_tracking_uri(uri: Any) -> None:
+        if not str(uri).startswith(f"{SCHEME}:"):
+            os.environ[READ_FROM] = str(uri or "")
+
+    def patch(mlflow: Any) -> None:
+        mlflow.tracking._tracking_service.utils._tracking_uri = f"{SCHEME}://trial"  # outranks the script's variable
+        mlflow.set_tracking_uri = mlflow.tracking.set_tracking_uri = set_tracking_uri
+
+    register_post_import_hook(patch, "mlflow")

@@ -1,0 +1,1 @@
+"""Plain logic of a search: no Ray, storage or clock."""

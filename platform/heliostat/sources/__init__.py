@@ -1,0 +1,1 @@
+"""What a study runs on: the snapshot of a project, and the choice of its files."""

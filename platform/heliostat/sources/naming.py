@@ -1,0 +1,105 @@
+"""Find the small files of a project that a job names, in its source, its config or another such file.
+
+Taking every small file would put a redirected log or a saved report into the key, and the same command would then
+never continue its own study.
+"""
+
+import ast
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import translate
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+MAX_FILE_BYTES = 1 << 20
+MAX_GROUP_BYTES = 20 << 20
+MAX_GROUP_FILES = 2000
+# What an earlier run leaves behind. A script that resumes from it would give every trial the same weights.
+_OUTPUTS = GitIgnoreSpec.from_lines(
+    "*.pt *.pth *.ckpt *.safetensors checkpoint-*/ lightning_logs/ wandb/ events.out.tfevents.* mlflow.db* "  # noqa: SIM905
+    "*.log *.out".split()
+)
+_OWN_RESULTS = b'{\n  "study": '  # how a `--json` file begins
+_SETTINGS_FILES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin", ".sh")
+_PLACEHOLDER = re.compile(r"\{[^{}]*\}|%(\(\w+\))?[\d.]*[sdif]")
+_PATH_IN_SETTINGS = re.compile(r"(?<![\w.*/-])(?=[\w*-]*[./])[\w.*/-]+")
+_LONGEST_NAME = 300
+
+
+def texts_in_source(source: bytes) -> Iterator[str]:
+    """Its string literals, with `{}` for an f-string's fields. The block that launches the job is left out."""
+    try:
+        pending: list[ast.AST] = [ast.parse(source)]
+    except (SyntaxError, ValueError):
+        return
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.If) and "__name__ == '__main__'" in ast.unparse(node.test):
+            pending += node.orelse
+        elif isinstance(node, ast.JoinedStr):
+            yield "".join(str(part.value) if isinstance(part, ast.Constant) else "{}" for part in node.values)
+            pending += (part for part in node.values if not isinstance(part, ast.Constant))
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+        else:
+            pending += ast.iter_child_nodes(node)
+
+
+def names_in(texts: Iterable[str]) -> set[str]:
+    """The relative paths and glob patterns that `texts` may stand for."""
+    names = set()
+    for text in (each for each in texts if len(each) <= _LONGEST_NAME):
+        words = [word for word in re.split(r"[\s=]+", text) if "." in word or "/" in word]  # as in a command line
+        for word in (text, *words):
+            name = re.sub(r"^(\.\./|\*+/|/)+", "", posixpath.normpath(_PLACEHOLDER.sub("*", word)))
+            if re.search(r"[^\W\d]", name):
+                names.add(name)
+    return names
+
+
+def named_files(texts: Iterable[str], candidates_for: Callable[[set[str]], Mapping[str, Path]]) -> set[str]:
+    """The relative names of the files that `texts` name by their name, their folder or a pattern.
+
+    `candidates_for` gives the files to choose from, for some such names.
+    """
+    chosen: set[str] = set()
+    pending, seen = names_in(texts), set[str]()
+    while pending := pending - seen:
+        seen |= pending
+        candidates = candidates_for(seen)
+        found = _matching(pending, candidates) - chosen
+        chosen |= found
+        settings = (candidates[name].read_text("latin-1") for name in found if name.endswith(_SETTINGS_FILES))
+        pending = names_in({word for text in settings for word in _PATH_IN_SETTINGS.findall(text)})
+    return chosen
+
+
+def _matching(names: set[str], candidates: Mapping[str, Path]) -> set[str]:
+    by_part: dict[str, list[str]] = {}  # by any run of a path's parts, since a job may join them as it likes
+    for name in candidates:
+        parts = name.split("/")
+        for run in {"/".join(parts[first:last]) for last in range(len(parts) + 1) for first in range(last)}:
+            by_part.setdefault(run, []).append(name)
+    found: set[str] = set()
+    for wanted in names:
+        runs = filter(re.compile(translate(wanted)).match, by_part) if "*" in wanted else by_part.keys() & {wanted}
+        found |= _if_small({name for run in runs for name in by_part[run]}, wanted, candidates)
+    return found
+
+
+def _if_small(group: set[str], wanted: str, candidates: Mapping[str, Path]) -> set[str]:
+    """A folder or a pattern comes whole or not at all, since a job that lists it would not miss the rest."""
+    sizes = {name: candidates[name].stat().st_size for name in group if not _is_output(name, candidates[name])}
+    small = {name for name, size in sizes.items() if size <= MAX_FILE_BYTES}
+    if len(small) == len(sizes) <= MAX_GROUP_FILES and sum(sizes.values()) <= MAX_GROUP_BYTES:
+        return small
+    return {name for name in small if f"/{name}".endswith(f"/{wanted}")}
+
+
+def _is_output(name: str, path: Path) -> bool:
+    if not name.endswith(".json"):
+        return _OUTPUTS.match_file(name)
+    with path.open("rb") as file:
+        return _OUTPUTS.match_file(name) or file.read(len(_OWN_RESULTS)) == _OWN_RESULTS

@@ -1,0 +1,111 @@
+"""Choose the files of a project that a snapshot holds."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from heliostat.errors import UsageError
+from heliostat.project import tool_settings
+from heliostat.sources.ignoring import walk
+from heliostat.sources.naming import named_files, texts_in_source
+
+METHODS = "heliostat_algorithms"
+_OURS = {"heliostat", METHODS}
+_MOST_IN_A_NAMED_FOLDER = 20_000
+_IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """What a launch's configs say that bears on the snapshot."""
+
+    modules: Collection[str] = ()  # named as `module:attribute`
+    texts: Collection[str] = ()  # the other text values, any of which may name a file
+    inputs: Collection[str] = ()  # the paths of declared inputs, which travel apart
+    secrets: Collection[str] = ()
+
+
+def imported_names(sources: Iterable[bytes]) -> set[str]:
+    """The top-level modules that Python sources import, inside functions too."""
+    clauses = (first or listed for source in sources for first, listed in _IMPORT.findall(source))
+    return {name.decode() for clause in clauses for name in re.findall(rb"(?:^|,)\s*(\w+)", clause)}
+
+
+def project_files(
+    root: Path, roots: list[str], script: Path | None, mentions: Mentions, home: Path | None
+) -> dict[str, Path]:
+    """Python files, the data inside packages, the small files that the job names, and what `include` adds."""
+    settings = tool_settings(root, "heliostat")
+    excluded = list(settings.get("exclude", []))
+    if home and home.is_relative_to(root):
+        excluded.append(f"/{home.relative_to(root).as_posix()}/")
+    walked = dict(walk(root, excluded))
+    names = {
+        name for name, in_package in walked.items() if in_package or name.endswith(".py") or name == "pyproject.toml"
+    }
+    by_module: dict[str, list[Path]] = {}
+    for path in (PurePosixPath(name) for name in names if name.endswith(".py")):
+        for each in filter(path.is_relative_to, roots):
+            by_module.setdefault(path.relative_to(each).parts[0].removesuffix(".py"), []).append(root / path)
+    sources = _reachable(script, mentions, lambda module: by_module.get(module, []))
+    names |= _small_files(root, sources, mentions, lambda _: walked.keys() - names)
+    included = (path for pattern in settings.get("include", []) for path in root.glob(pattern) if path.is_file())
+    return {name: root / name for name in names} | {path.relative_to(root).as_posix(): path for path in included}
+
+
+def loose_files(folder: Path, script: Path | None, mentions: Mentions, home: Path | None) -> dict[str, Path]:
+    """Outside a project: the modules and small files that the job leads to. The folder may hold anything else."""
+    names: set[str] = set()
+
+    def files_of(module: str) -> list[Path]:
+        found = [name for name, in_package in walk(folder, below=module) if in_package or name.endswith(".py")]
+        found += [f"{module}.py"] * (folder / f"{module}.py").is_file()
+        names.update(found)
+        return [folder / name for name in found if name.endswith(".py")]
+
+    def candidates(wanted: set[str]) -> set[str]:
+        subfolders = {each.name for each in folder.iterdir() if each.is_dir()}
+        found = {name for name, _ in walk(folder, ["/*/"])}
+        for subfolder in subfolders & {name.partition("/")[0] for name in wanted}:
+            with suppress(UsageError):  # it is far too large
+                if folder / subfolder != home and not subfolder.startswith("."):
+                    found |= {name for name, _ in walk(folder, below=subfolder, most_entries=_MOST_IN_A_NAMED_FOLDER)}
+        return {name for name in found if not name.endswith(".py")}
+
+    sources = _reachable(script, mentions, files_of)
+    names |= _small_files(folder, sources, mentions, candidates)
+    return {name: folder / name for name in names}
+
+
+def _reachable(script: Path | None, mentions: Mentions, files_of: Callable[[str], list[Path]]) -> list[bytes]:
+    """The user's sources that the job's imports lead to, a top-level module at a time."""
+    sources = [script.read_bytes()] if script else []
+    pending = imported_names(sources) | {module.partition(".")[0] for module in mentions.modules}
+    seen = set(_OURS)
+    while pending := pending - seen:
+        seen.add(module := pending.pop())
+        found = [path.read_bytes() for path in files_of(module)]
+        sources += found
+        pending |= imported_names(found)
+    return sources
+
+
+def _small_files(
+    root: Path, sources: list[bytes], mentions: Mentions, candidates: Callable[[set[str]], Iterable[str]]
+) -> set[str]:
+    texts = [*mentions.texts, *(text for source in sources for text in texts_in_source(source))]
+    inputs = [Path(each).expanduser().absolute() for each in mentions.inputs]
+
+    def without_inputs(wanted: set[str]) -> dict[str, Path]:
+        paths = {name: root / name for name in candidates(wanted)}
+        return {
+            name: path
+            for name, path in paths.items()
+            if not any(path.is_relative_to(each) or path.match(str(each)) for each in inputs)
+        }
+
+    # Hidden and usually ignored, but a job that loads it is meant to have it.
+    loads_dotenv = "dotenv" in imported_names(sources) or ".env" in texts
+    return named_files(texts, without_inputs) | ({".env"} if loads_dotenv and (root / ".env").is_file() else set())

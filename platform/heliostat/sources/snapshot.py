@@ -1,0 +1,180 @@
+"""The source that a study runs: what attempts start from, what keys hash, and what `resume` and `rerun` restore.
+
+Only what is hashed is shipped. A job that reads any other relative path therefore fails at once, where it
+could otherwise go stale unnoticed.
+"""
+
+import hashlib
+import importlib.util
+import io
+import json
+import shutil
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from heliostat.errors import UsageError
+from heliostat.jobs import shipped_scripts
+from heliostat.project import find_root, source_roots
+from heliostat.redaction import slow_digest
+from heliostat.sources.credentials import holds_credentials
+from heliostat.sources.ignoring import walk
+from heliostat.sources.selection import METHODS, Mentions, imported_names, loose_files, project_files
+from heliostat.trees import digest
+
+MAX_BYTES = 100 << 20  # Ray's limit for a working_dir
+PLATFORM = Path(__file__).parents[1]
+PLATFORM_FOLDER = "_heliostat"
+MANIFEST = "_snapshot.json"
+_VENDORED = "_vendor"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    files: dict[str, bytes] = field(repr=False)
+    origin: Path | None = None  # the folder that it was taken from, if that is on this machine
+
+    @cached_property
+    def id(self) -> str:
+        return digest({name: hashlib.sha256(content).hexdigest() for name, content in self._public().items()})[:20]
+
+    @cached_property
+    def _manifest(self) -> dict[str, Any]:
+        return json.loads(self.files[MANIFEST])
+
+    @property
+    def script(self) -> str:
+        return self._manifest["script"]
+
+    @property
+    def roots(self) -> list[str]:
+        """The folders that go on `sys.path`."""
+        return self._manifest["roots"]
+
+    @property
+    def private(self) -> dict[str, str]:
+        """A slow digest of each file that holds credentials. A stored snapshot lacks the files themselves."""
+        return self._manifest.get("private", {})
+
+    @property
+    def project_files(self) -> list[str]:
+        return [name for name in self.files if name != MANIFEST]
+
+    def _public(self) -> dict[str, bytes]:
+        return {name: content for name, content in self.files.items() if name not in self.private}
+
+    def to_zip(self, *, with_private: bool = False) -> bytes:
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, content in sorted((self.files if with_private else self._public()).items()):
+                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+        return buffer.getvalue()
+
+    @classmethod
+    def from_zip(cls, content: bytes) -> "Snapshot":
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            names = archive.namelist()
+            if outside := [name for name in names if name.startswith("/") or ".." in name.split("/")]:
+                raise UsageError(f"The source snapshot names {outside[0]}, which lies outside its project.")
+            return cls({name: archive.read(name) for name in names})
+
+    def with_private_from(self, script: Path) -> "Snapshot":
+        """A stored snapshot with those of its private files that the project around `script` still has, unchanged."""
+        root = project_root(script) or _own_folder(script)
+        present = {name: (root / name).read_bytes() for name in self.private if (root / name).is_file()}
+        unchanged = {name: content for name, content in present.items() if _sealed(content) == self.private[name]}
+        return Snapshot(self.files | unchanged)
+
+    def write_file(self, folder: Path, name: str) -> Path:
+        file = folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(self.files[name])
+        if name in self.private or self.files[name].startswith(b"#!"):
+            file.chmod(0o600 if name in self.private else 0o755)
+        return file
+
+    def unpack(self, folder: Path) -> None:
+        for name in self.files:
+            self.write_file(folder, name)
+
+    def unpack_for_workers(self, folder: Path) -> list[str]:
+        """Lay out a working_dir and return its import roots.
+
+        Workers get this process's platform, whatever the snapshot or the cluster holds, because the
+        two ends must agree on the stored format.
+        """
+        self.unpack(folder)
+        shutil.copytree(PLATFORM, folder / PLATFORM_FOLDER / "heliostat", ignore=shutil.ignore_patterns("__pycache__"))
+        return [PLATFORM_FOLDER, *self.roots]
+
+
+def _sealed(content: bytes) -> str:
+    return slow_digest(hashlib.sha256(content).hexdigest())
+
+
+def project_root(script: Path) -> Path | None:
+    return find_root(_own_folder(script))
+
+
+def _own_folder(script: Path) -> Path:
+    """A shipped job belongs to the folder that it is run from."""
+    return Path.cwd() if script in shipped_scripts().values() else script.parent
+
+
+def take_snapshot(script: Path, mentions: Mentions | None = None, home: Path | None = None) -> Snapshot:
+    """The project around `script`."""
+    mentions, project = mentions or Mentions(), project_root(script)
+    root = project or _own_folder(script)
+    name = script.relative_to(root).as_posix() if script.is_relative_to(root) else f"_job/{script.name}"
+    roots = list(dict.fromkeys([str(PurePosixPath(name).parent), *(source_roots(root) if project else ["."])]))
+    own_script = None if script in shipped_scripts().values() else script
+    if own_script is None:  # it reads files through its declared inputs alone
+        mentions = Mentions(mentions.modules, (), mentions.inputs, mentions.secrets)
+    if project:
+        paths = project_files(root, roots, own_script, mentions, home)
+    else:
+        paths = loose_files(root, own_script, mentions, home)
+    paths[name] = script
+    _check_size(paths, root)
+    files = {each: path.read_bytes() for each, path in paths.items()}
+    private = {
+        each: _sealed(files[each])
+        for each in sorted(files.keys() - {name})
+        if holds_credentials(each, files[each], mentions.secrets)
+    }
+
+    methods = importlib.util.find_spec(METHODS)
+    named = {module.partition(".")[0] for module in mentions.modules}
+    if methods and methods.origin and METHODS in named | imported_names(python_sources(files)):
+        package = Path(methods.origin).resolve().parent
+        if package / "__init__.py" not in paths.values():
+            vendored = walk(package, as_git=False)
+            files |= {f"{_VENDORED}/{METHODS}/{each}": (package / each).read_bytes() for each, _ in vendored}
+            roots.append(_VENDORED)
+    files[MANIFEST] = json.dumps({"script": name, "roots": roots, "private": private}).encode()
+    return Snapshot(files, root)
+
+
+def python_sources(files: dict[str, bytes]) -> Iterator[bytes]:
+    return (content for name, content in files.items() if name.endswith(".py"))
+
+
+def _check_size(paths: dict[str, Path], root: Path) -> None:
+    check_upload_size(
+        {name: path.stat().st_size for name, path in paths.items()},
+        root,
+        "List them in .gitignore or under `exclude` in pyproject.toml's [tool.heliostat], and pass data as inputs.",
+    )
+
+
+def check_upload_size(sizes: dict[str, int], root: Path, advice: str) -> None:
+    if sum(sizes.values()) > MAX_BYTES:
+        largest = ", ".join(f"{name} ({size / 2**20:.1f} MiB)" for name, size in Counter(sizes).most_common(5))
+        raise UsageError(
+            f"The source under {root} is {sum(sizes.values()) / 2**20:.0f} MiB, and Ray uploads at most "
+            f"{MAX_BYTES >> 20} MiB. The largest paths: {largest}. {advice}"
+        )

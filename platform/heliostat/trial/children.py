@@ -1,0 +1,51 @@
+"""Tell the supervisor when a `multiprocessing` child of an attempt crashes, which Python itself keeps quiet about."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from heliostat.trial.channel import Channel
+
+_LET_OWNER_REAP_S = 0.2  # of two threads that ask for an exit status at once, one gets none
+
+
+def watch(channel: Channel) -> Callable[[], None]:
+    """Returns a function that reports the crashes which no watcher has got to yet."""
+    start, kill = BaseProcess.start, BaseProcess.kill
+    running: dict[int | None, tuple[str, Any]] = {}
+    os.register_at_fork(after_in_child=running.clear)
+
+    def report(pid: int | None) -> None:
+        name, handle = running.get(pid, ("", None))
+        status = handle and handle.poll()
+        is_first_to_know = status is not None and running.pop(pid, None) is not None
+        if is_first_to_know and status not in (0, -signal.SIGTERM):
+            channel.tell("crash", name, status)
+
+    def await_end(pid: int | None, sentinel: int) -> None:
+        wait([sentinel])
+        os.close(sentinel)
+        while pid in running:
+            time.sleep(_LET_OWNER_REAP_S)
+            report(pid)
+
+    def start_watched(process: Any) -> None:
+        start(process)
+        running[process.pid] = process.name, process._popen  # which outlasts `process.close()`
+        threading.Thread(target=await_end, args=(process.pid, os.dup(process.sentinel)), daemon=True).start()
+
+    def kill_on_purpose(process: BaseProcess) -> None:
+        running.pop(process.pid, None)
+        kill(process)
+
+    def report_all() -> None:
+        for pid in list(running):
+            report(pid)
+
+    BaseProcess.start, BaseProcess.kill = start_watched, kill_on_purpose  # type: ignore[method-assign, assignment]
+    return report_all

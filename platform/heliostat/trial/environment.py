@@ -1,0 +1,45 @@
+"""The environment variables and import path that an attempt starts with."""
+
+import os
+import site
+from collections.abc import Sequence
+from pathlib import Path
+
+from heliostat.adapters import mlflow_calls
+from heliostat.sources.snapshot import PLATFORM, PLATFORM_FOLDER
+from heliostat.storage.home import machine_folder
+from heliostat.trial.channel import VARIABLE
+from heliostat.trial.start import Start
+
+# Ray and Tune set these for their own workers.
+_NOT_INHERITED = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_ADDRESS", "PL_DISABLE_FORK")
+
+
+def import_path(folder: Path, roots: Sequence[str]) -> list[str]:
+    """The platform that supervises the attempt, its own copy of the project, and what PYTHONPATH adds."""
+    is_installed = str(PLATFORM.parent) in (*site.getsitepackages(), site.getusersitepackages())
+    # In a Ray worker the variable starts with Ray's copy of the project, which all trials share.
+    shared = PLATFORM.parents[1] if PLATFORM.parent.name == PLATFORM_FOLDER else None
+    inherited = (folder / each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each)
+    kept = [each for each in inherited if not (shared and each.is_relative_to(shared))]
+    mlflow_calls.write_plugin(plugins := machine_folder("plugins"))
+    entries = [*[PLATFORM.parent] * (not is_installed), *(folder / root for root in roots), *kept, plugins]
+    return list(dict.fromkeys(map(str, entries)))
+
+
+def attempt_variables(folder: Path, scratch: Path, path: Sequence[str], cpus: float, debug: bool) -> dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    if variables.get("PYTHONBREAKPOINT", "").startswith("ray."):
+        del variables["PYTHONBREAKPOINT"]
+    if debug:  # by which code knows that a cluster is at hand
+        variables.pop("RAY_RAYLET_PID", None)
+    # The order of a set of words, and so of a vocabulary made from one, must be the same after a restart.
+    variables.setdefault("PYTHONHASHSEED", "0")
+    own = {"OMP_NUM_THREADS": str(max(1, int(cpus))), "PYTHONPATH": os.pathsep.join(path), "PWD": str(folder)}
+    return variables | own | mlflow_calls.variables(variables) | {VARIABLE: str(scratch)}
+
+
+def interpreter_variables(start: Start) -> dict[str, str]:
+    """For a fork server, which must not be able to import the project."""
+    path = [each for each in start.import_path if not Path(each).is_relative_to(start.folder)]
+    return start.variables | {"PYTHONPATH": os.pathsep.join(path)}

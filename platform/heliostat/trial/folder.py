@@ -1,0 +1,146 @@
+"""The working folder of a worker's attempts: a private copy of the snapshot, made fresh again after each."""
+
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from heliostat.sources.snapshot import Snapshot
+
+# Every file of the snapshot has this time, so any write shows, and compiled code stays valid in another copy.
+SOURCE_TIME_NS = 946_684_800 * 10**9
+_COMPILED = "__pycache__"
+
+Stamp = tuple[int, int, int]
+
+
+def stamp_of(stat: os.stat_result) -> Stamp:
+    return stat.st_size, stat.st_mtime_ns, stat.st_ino
+
+
+@dataclass
+class Listing:
+    """Entries by their relative names."""
+
+    files: dict[str, os.stat_result] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+    folders: set[str] = field(default_factory=set)
+    compiled: set[str] = field(default_factory=set)
+    others: set[str] = field(default_factory=set)  # sockets and pipes
+    removed: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, root: Path) -> "Listing":
+        listing, pending = cls(), [""]
+        while pending:
+            prefix = pending.pop()
+            with suppress(FileNotFoundError), os.scandir(f"{root}/{prefix}") as entries:  # a thread may be deleting
+                for entry in entries:
+                    with suppress(FileNotFoundError):
+                        listing._add(prefix, entry, pending)
+        return listing
+
+    def _add(self, prefix: str, entry: os.DirEntry[str], pending: list[str]) -> None:
+        name = prefix + entry.name
+        if prefix.endswith(f"{_COMPILED}/"):
+            self.compiled.add(name)
+        elif entry.is_symlink():
+            self.links[name] = str(Path(entry.path).readlink())
+        elif entry.is_dir():
+            pending.append(f"{name}/")
+            self.folders |= {name} if entry.name != _COMPILED else set()
+        elif entry.is_file():
+            self.files[name] = entry.stat()
+        else:
+            self.others.add(name)
+
+
+class WorkFolder:
+    """`compiled` is a file in which this machine keeps what Python and Numba have compiled of the snapshot."""
+
+    def __init__(self, path: Path, snapshot: "Snapshot", compiled: Path) -> None:
+        self.path, self._snapshot, self._archive = path, snapshot, compiled
+        self._source = Listing()
+
+    def create(self) -> None:
+        self.path.mkdir(parents=True)
+        self._write(self._snapshot.project_files)
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(self._archive) as archive:
+            archive.extractall(self.path)
+        self._source = Listing.of(self.path)
+
+    def changes(self) -> Listing:
+        """How the folder differs from the snapshot."""
+        now, source = Listing.of(self.path), self._source
+        now.removed = (source.files.keys() - now.files.keys()) | (source.folders - now.folders)
+        now.files = {
+            name: stat
+            for name, stat in now.files.items()
+            if name not in source.files or stamp_of(stat) != stamp_of(source.files[name])
+        }
+        now.folders -= source.folders
+        return now
+
+    def reset(self, changes: Listing) -> None:
+        for name in (*changes.files, *changes.links, *changes.others):
+            (self.path / name).unlink(missing_ok=True)
+        for name in sorted(changes.folders):
+            if (self.path / name).exists():
+                shutil.rmtree(self.path / name)
+        self._write(self._source.files.keys() & {*changes.files, *changes.removed})
+        if changes.compiled != self._source.compiled:
+            self._keep_compiled(changes)
+
+    def _write(self, names: Iterable[str]) -> None:
+        for name in names:
+            file = self._snapshot.write_file(self.path, name)
+            os.utime(file, ns=(SOURCE_TIME_NS, SOURCE_TIME_NS))
+            self._source.files[name] = file.stat()
+
+    def _keep_compiled(self, changes: Listing) -> None:
+        """What was compiled from a module that the attempt wrote must go with that module."""
+        self._source.compiled = set()
+        for name in map(PurePosixPath, changes.compiled):
+            source = str(name.parents[1] / f"{name.name.partition('.')[0]}.py")
+            if source in self._source.files and source not in changes.files and (self.path / name).is_file():
+                self._source.compiled.add(str(name))
+            else:
+                with suppress(OSError):
+                    (self.path / name).unlink()
+        partial = self._archive.with_suffix(f".{uuid.uuid4().hex}")
+        with suppress(OSError):  # it only saves time
+            with zipfile.ZipFile(partial, "w") as archive:
+                for each in self._source.compiled:
+                    archive.write(self.path / each, each)
+            partial.replace(self._archive)
+        partial.unlink(missing_ok=True)
+
+
+def claim(folder: Path, scratch: Path, destination: Path | None) -> None:
+    """Say who may clear `folder` away, and where the files in it belong if its supervisor dies."""
+    folder.with_suffix(".claim").write_text(f"{scratch}\n{destination or ''}")
+
+
+def put_away(folder: Path, scratch: Path | None = None) -> None:
+    """Remove a working folder, after moving what an unfinished attempt wrote to its trial.
+
+    With `scratch`, only if the attempt that used that is the one which claimed it.
+    """
+    note, destination = folder.with_suffix(".claim"), ""
+    with suppress(FileNotFoundError):
+        owner, _, destination = note.read_text().partition("\n")
+        if scratch and owner != str(scratch):
+            return
+    with suppress(OSError):
+        for name, stat in Listing.of(folder).files.items() if destination else ():
+            if stat.st_mtime_ns != SOURCE_TIME_NS:
+                Path(destination, name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(folder / name, Path(destination, name))
+        shutil.rmtree(folder, ignore_errors=True)
+        note.unlink(missing_ok=True)

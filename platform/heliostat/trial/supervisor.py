@@ -1,0 +1,270 @@
+"""Run attempts, each in a process and a folder of its own, and say how each ended."""
+
+import os
+import select
+import shutil
+import signal
+import tempfile
+import time
+import traceback
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from heliostat.errors import UsageError
+from heliostat.redaction import Scrubber
+from heliostat.storage.home import machine_folder
+from heliostat.storage.records import AttemptEnd
+from heliostat.trial import environment
+from heliostat.trial.desk import Desk
+from heliostat.trial.folder import WorkFolder, claim, put_away
+from heliostat.trial.inputs import locate
+from heliostat.trial.keeper import Keeper
+from heliostat.trial.launcher import Launcher
+from heliostat.trial.leg import Context, Leg, revealed
+from heliostat.trial.monitor import Monitor
+from heliostat.trial.process import AttemptProcess
+from heliostat.trial.ray_link import RayPlace
+from heliostat.trial.start import Course, Start
+
+_NEWS_INTERVAL_S = 0.1
+# How long the threads and children of a job may take once its function has returned, or has been unwound.
+_EXIT_GRACE_S = {"finished": 60.0}
+_SHORT_EXIT_GRACE_S = 10.0
+_LONGEST_ERROR = 2000
+_ALONE = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
+
+_running: list[AttemptProcess] = []
+
+
+def pass_on_sigterm() -> None:
+    """A worker that is told to end gives its attempt the chance to save. Call it on the main thread."""
+
+    def handle(number: int, _: object) -> None:
+        if not _running:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        _running[0].send(number)
+
+    signal.signal(signal.SIGTERM, handle)
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A supervisor's place among the ranks of a trial. Those on one node share a folder, as under `torchrun`."""
+
+    rank: int = 0
+    node: int = 0
+    keeps_folder: bool = True
+    folder_name: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    variables: dict[str, str] = field(default_factory=_ALONE.copy)
+    gpu_index: int = 0
+    wait_for_others: Callable[[], None] = lambda: None
+
+
+class Supervisor:
+    def __init__(self, context: Context, seat: Seat | None = None) -> None:
+        self._context, self._seat = context, seat or Seat()
+        self._launcher = Launcher()
+        self._folder: WorkFolder | None = None
+        self._process: AttemptProcess | None = None
+
+    def close(self) -> None:
+        self._launcher.close()
+        if self._folder and self._seat.keeps_folder:
+            put_away(self._folder.path)
+        self._folder = None
+
+    def run(self, leg: Leg, on_exit: Callable[[AttemptEnd], None] = lambda _: None) -> AttemptEnd:
+        """`on_exit` hears how the process ended, before its files are stored."""
+        context, started_at = self._context, time.time()
+        step, metrics, notices = None, dict[str, float](), list[str]()
+        try:
+            if not context.home.trial(leg.trial).folder.has("trial.json"):
+                raise UsageError(f"This node cannot see the home {context.home}. Use a bucket or a shared disk.")
+            with ExitStack() as stack:
+                scratch = Path(tempfile.mkdtemp(dir=machine_folder("scratch")))
+                stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+                end, desk = self._run(leg, scratch, stack, on_exit)
+                (step, metrics), notices = desk.recorder.last_values(), desk.notices
+        except Exception as error:
+            self.close()
+            scrub, is_bad_input = Scrubber(context.secrets.values()), isinstance(error, UsageError)
+            end = AttemptEnd(
+                status="failed",
+                ended_at=time.time(),
+                error=scrub(str(error) if is_bad_input else f"{type(error).__name__}: {error}"),
+                traceback=scrub(traceback.format_exc()),
+                bad_input=is_bad_input,
+            )
+        facts = {"seconds": time.time() - started_at, "step": step, "metrics": metrics, "notices": notices}
+        return end.model_copy(update=facts)
+
+    def _run(
+        self, leg: Leg, scratch: Path, stack: ExitStack, on_exit: Callable[[AttemptEnd], None]
+    ) -> tuple[AttemptEnd, Desk]:
+        context, seat, folder = self._context, self._seat, self._work_folder()
+        trial = context.home.trial(leg.trial)
+        keeper = Keeper(trial, leg.attempt, seat.node, folder) if seat.keeps_folder else None
+        desk = stack.enter_context(closing(Desk(context, leg, scratch, seat.rank, seat.node, keeper)))
+        if seat.rank == 0:
+            if leg.resume_from:
+                desk.recorder.inherit()
+            desk.recorder.log(leg.resume_from.step if leg.resume_from else 0, time.time(), leg.series)
+        recorder = desk.recorder if seat.rank == 0 else None
+        records = trial.attempt_folder(leg.attempt)
+        with Monitor(records, lambda: self._process, recorder, desk.store, desk.notices, context.stall_timeout_s):
+            start = self._start(leg, scratch, folder.path, desk)
+            self._prepare_folder(leg, desk, keeper, scratch)
+            seat.wait_for_others()
+            end = self._attend(start, desk)
+            if desk.surprising_variable:
+                self._launcher.unlearn(desk.surprising_variable)
+                desk.surprising_variable = None
+                desk.output.clear()
+                folder.reset(folder.changes())
+                self._prepare_folder(leg, desk, keeper, scratch)
+                end = self._attend(start, desk)
+            on_exit(end)
+            if desk.habits and not desk.is_preempted:
+                self._launcher.learn(desk.habits)
+            if end.status in ("finished", "paused"):
+                seat.wait_for_others()
+        try:
+            desk.store(is_final=True)
+            if keeper:
+                changes = folder.changes()
+                keeper.finish(changes, desk.holds_secret)
+                folder.reset(changes)
+                claim(folder.path, scratch, None)
+        except OSError:
+            if end.status != "failed":  # otherwise the job's own error, such as a full disk, says more
+                raise
+            self.close()
+        return end, desk
+
+    def _work_folder(self) -> WorkFolder:
+        """On a disk it lies in the home, so that keeping a file takes no copy."""
+        if self._folder is None:
+            context, seat = self._context, self._seat
+            parent = (context.home.root / "work").local or machine_folder("work")
+            path = parent.resolve() / f"{context.launch}-{seat.folder_name}-{seat.node}"
+            self._folder = WorkFolder(path, context.snapshot, machine_folder("compiled") / context.snapshot.id)
+            if seat.keeps_folder:
+                self._folder.create()
+        return self._folder
+
+    def _prepare_folder(self, leg: Leg, desk: Desk, keeper: Keeper | None, scratch: Path) -> None:
+        owner = self._context.home.trial(leg.resume_from.trial if leg.resume_from else leg.trial)
+        desk.resumed = (leg.resume_from and owner.rank_states(leg.resume_from)) or []
+        if keeper and self._folder:
+            # The ranks may be spread otherwise than before, so each node gets every node's files, its own last.
+            states = sorted(desk.resumed, key=lambda state: state.node == self._seat.node)
+            claim(self._folder.path, scratch, None)
+            keeper.restore(owner, [state.folder for state in states if state.folder])
+            claim(self._folder.path, scratch, keeper.destination)
+
+    def _start(self, leg: Leg, scratch: Path, folder: Path, desk: Desk) -> Start:
+        context, seat = self._context, self._seat
+        values = revealed(leg.config, context.secrets)
+        for path, pinned in leg.inputs.items():
+            values[path] = locate(context.home, pinned, values.get(path, pinned.source))
+        import_path = environment.import_path(folder, context.snapshot.roots)
+        variables = environment.attempt_variables(folder, scratch, import_path, context.resources.cpus, context.debug)
+        # A job that keeps no checkpoints can still be stopped early; promoted, it starts over.
+        # Ranks can only stop together, so they always wait for a checkpoint.
+        waits_for_checkpoint = leg.needs_checkpoint or leg.resume_from or context.distributed
+        course = Course(
+            trial=leg.trial,
+            seed=leg.seed,
+            inputs=leg.inputs,
+            resources=context.resources,
+            rank=seat.rank,
+            cache=context.home.cache,
+            objectives=[objective.name for objective in context.objectives],
+            until=leg.until,
+            stops_anywhere=leg.until is not None and not waits_for_checkpoint,
+            resumed_step=leg.resume_from.step if leg.resume_from else None,
+            highest_steps=desk.recorder.objective_steps(),
+        )
+        return Start(
+            course=course,
+            folder=folder,
+            scratch=scratch,
+            script=context.snapshot.script,
+            attribute=context.attribute,
+            import_path=import_path,
+            variables=variables | (seat.variables if context.distributed else {}),
+            config=leg.config,
+            values=values,
+            distributed=context.distributed,
+            gpu_index=seat.gpu_index if context.resources.gpus else None,
+            ray=RayPlace.here(),
+            debug=context.debug,
+            origin=context.snapshot.origin if context.debug else None,
+        )
+
+    def _attend(self, start: Start, desk: Desk) -> AttemptEnd:
+        """Start the process, and serve it until it has gone."""
+        with Path(os.devnull).open() as nothing:
+            streams = [0, 1, 2] if start.debug else [nothing.fileno(), desk.output.fileno(), desk.output.fileno()]
+            process = AttemptProcess(self._launcher.start(start, streams), start.scratch, start.folder)
+        self._process, _running[:] = process, [process]
+        try:
+            stuck_at = self._serve(process, desk)
+            status = self._launcher.exit_status()
+        finally:
+            self._process, _running[:] = None, []
+        desk.read_news()
+        fields: dict[str, Any] = {"ended_at": time.time()} | _ending(process, desk, status, stuck_at)
+        for name in ("error", "traceback"):
+            fields[name] = desk.scrub(fields.get(name))
+        return AttemptEnd(**fields | {"error": fields["error"] and fields["error"][:_LONGEST_ERROR]})
+
+    def _serve(self, process: AttemptProcess, desk: Desk) -> str | None:
+        """Returns the job's stack if it had to be killed because it waited for a crashed child."""
+        waiting = select.poll()
+        for source in self._launcher, desk.inbox:
+            waiting.register(source, select.POLLIN)
+        stuck_at, check_at = None, 0.0
+        while self._launcher.fileno() not in (ready := dict(waiting.poll(1000 * _NEWS_INTERVAL_S))):
+            desk.read_news()
+            if ready:
+                desk.inbox.answer(desk.answer)
+            if desk.crashes and time.monotonic() >= check_at and not (stuck_at or desk.outcome):
+                check_at = time.monotonic() + 1
+                stuck_at = process.stack() if process.is_stuck_on_children(desk.crashes) else None
+            if stuck_at or desk.misuse or _lingers(desk):
+                process.send(signal.SIGKILL)
+        return stuck_at
+
+
+def _lingers(desk: Desk) -> bool:
+    if desk.outcome is None:
+        return False
+    grace_s = _EXIT_GRACE_S.get(desk.outcome["status"], _SHORT_EXIT_GRACE_S)
+    if time.time() - desk.outcome["ended_at"] <= grace_s:
+        return False
+    notice = f"A thread or child was still running {grace_s:g} s after the job had ended, and was stopped."
+    if notice not in desk.notices:
+        desk.notices.append(notice)
+    return True
+
+
+def _ending(process: AttemptProcess, desk: Desk, status: int | None, stuck_at: str | None) -> dict[str, Any]:
+    if desk.is_preempted or (desk.outcome is None and status == -signal.SIGTERM):
+        return {"status": "lost", "error": "It was preempted by SIGTERM."}
+    if desk.misuse:
+        return {"status": "failed", "error": desk.misuse}
+    if stuck_at:
+        crash = desk.notices[0].partition("\n")[0]
+        error = f"{crash} The job went on waiting for its children, and was stopped."
+        return {"status": "failed", "error": error, "traceback": desk.last_error() or stuck_at}
+    if desk.outcome:
+        return desk.outcome
+    if status == 0:  # it left by `os._exit`
+        return {"status": "finished"}
+    return {"status": "lost", "error": process.cause_of_death(status), "traceback": desk.last_error()}
