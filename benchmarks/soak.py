@@ -120,7 +120,7 @@ def working_processes(victims: Path) -> list[psutil.Process]:
 
 def supervisor_of(attempt: psutil.Process) -> psutil.Process:
     """The Ray worker that has the attempt's channel open."""
-    channel = Path(attempt.cwd()).with_suffix(".claim").read_text().partition("\n")[0]
+    channel = Path(attempt.cwd()).parents[1].with_suffix(".claim").read_text().partition("\n")[0]
     for process in psutil.process_iter(["cmdline"]):
         if "ray::" in str(process.info["cmdline"]) and any(channel in file.path for file in process.open_files()):
             return process

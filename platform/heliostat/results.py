@@ -112,7 +112,7 @@ class ConfigResult:
         """Whether several seeds all gave one curve, so that together they say no more than one of them."""
         if metric not in self._identical:
             first, *others = self.samples(metric)
-            is_identical = bool(others) and math.isfinite(first) and all(each == first for each in others)
+            is_identical = bool(others) and self.status not in _BROKEN and all(each == first for each in others)
             if is_identical:
                 one, *curves = (trial.curves().get(metric) for trial in self.trials)
                 is_identical = all(np.array_equal(each or (), one or (), equal_nan=True) for each in curves)

@@ -72,10 +72,13 @@ def loose_files(folder: Path, script: Path | None, mentions: Mentions, home: Pat
             with suppress(UsageError):  # it is far too large
                 if folder / subfolder != home and not subfolder.startswith("."):
                     found |= {name for name, _ in walk(folder, below=subfolder, most_entries=_MOST_IN_A_NAMED_FOLDER)}
-        return {name for name in found if not name.endswith(".py")}
+        return found - names
 
     sources = _reachable(script, mentions, files_of)
-    names |= _small_files(folder, sources, mentions, candidates)
+    # A script that the job runs as a command is named like any other file, and has imports of its own.
+    for name in (small := _small_files(folder, sources, mentions, candidates)):
+        _reachable(folder / name if name.endswith(".py") else None, Mentions(), files_of)
+    names |= small
     return {name: folder / name for name in names}
 
 

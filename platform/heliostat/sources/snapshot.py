@@ -56,6 +56,11 @@ class Snapshot:
         return self._manifest["roots"]
 
     @property
+    def start_folder(self) -> str:
+        """Where in the project the launch was typed, which is where the job's relative paths start."""
+        return self._manifest.get("start_folder", ".")
+
+    @property
     def private(self) -> dict[str, str]:
         """A slow digest of each file that holds credentials. A stored snapshot lacks the files themselves."""
         return self._manifest.get("private", {})
@@ -155,7 +160,9 @@ def take_snapshot(script: Path, mentions: Mentions | None = None, home: Path | N
             vendored = walk(package, as_git=False)
             files |= {f"{_VENDORED}/{METHODS}/{each}": (package / each).read_bytes() for each, _ in vendored}
             roots.append(_VENDORED)
-    files[MANIFEST] = json.dumps({"script": name, "roots": roots, "private": private}).encode()
+    here = Path.cwd()
+    start = here.relative_to(root).as_posix() if own_script and here.is_relative_to(root) else "."
+    files[MANIFEST] = json.dumps({"script": name, "roots": roots, "private": private, "start_folder": start}).encode()
     return Snapshot(files, root)
 
 

@@ -1,16 +1,19 @@
-"""Tell the supervisor when a `multiprocessing` child of an attempt crashes, which Python itself keeps quiet about."""
+"""Tell the supervisor when a child process of an attempt crashes, which Python itself keeps quiet about."""
 
 import os
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any
 
 from heliostat.trial.channel import Channel
 
+_CRASHES = {-each for each in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)}
 _LET_OWNER_REAP_S = 0.2  # of two threads that ask for an exit status at once, one gets none
 
 
@@ -47,5 +50,21 @@ def watch(channel: Channel) -> Callable[[], None]:
         for pid in list(running):
             report(pid)
 
+    _watch_commands(channel)
     BaseProcess.start, BaseProcess.kill = start_watched, kill_on_purpose  # type: ignore[method-assign, assignment]
     return report_all
+
+
+def _watch_commands(channel: Channel) -> None:
+    """A command's failure is often an answer, as when a library looks for `nvidia-smi`. A script's is not."""
+    wait = subprocess.Popen.wait
+
+    def wait_watched(command: Any, timeout: float | None = None) -> int:
+        is_news, status = command.returncode is None, wait(command, timeout)
+        words = command.args if isinstance(command.args, list | tuple) else os.fsdecode(command.args).split()
+        scripts = [Path(os.fsdecode(each)).name for each in words if os.fsdecode(each).endswith(".py")]
+        if is_news and (status in _CRASHES or (status > 0 and scripts)):
+            channel.tell("crash", (scripts or [Path(os.fsdecode(words[0])).name])[0], status)
+        return status
+
+    subprocess.Popen.wait = wait_watched  # type: ignore[method-assign, assignment]

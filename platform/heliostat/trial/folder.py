@@ -16,8 +16,19 @@ if TYPE_CHECKING:
 # Every file of the snapshot has this time, so any write shows, and compiled code stays valid in another copy.
 SOURCE_TIME_NS = 946_684_800 * 10**9
 _COMPILED = "__pycache__"
+# The copy lies two levels down, so that a write to `../results` stays private too. It is kept as `_parent/results`.
+_NESTING = ("projects", "project")
+_PARENT = "_parent/"
 
 Stamp = tuple[int, int, int]
+
+
+def path_in(root: Path, name: str) -> Path:
+    """Where a listing's entry is, for the working folder `root`."""
+    below = list(_NESTING)
+    while name.startswith(_PARENT) and below:
+        name, below = name.removeprefix(_PARENT), below[:-1]
+    return root.joinpath(*below, name)
 
 
 def stamp_of(stat: os.stat_result) -> Stamp:
@@ -37,11 +48,12 @@ class Listing:
 
     @classmethod
     def of(cls, root: Path) -> "Listing":
-        listing, pending = cls(), [""]
+        nested = {_PARENT * level + name for level, name in enumerate(reversed(_NESTING), 1)}
+        listing, pending = cls(), [_PARENT * level for level in range(len(_NESTING) + 1)]
         while pending:
             prefix = pending.pop()
-            with suppress(FileNotFoundError), os.scandir(f"{root}/{prefix}") as entries:  # a thread may be deleting
-                for entry in entries:
+            with suppress(FileNotFoundError), os.scandir(path_in(root, prefix)) as entries:  # a thread may be deleting
+                for entry in (each for each in entries if prefix + each.name not in nested):
                     with suppress(FileNotFoundError):
                         listing._add(prefix, entry, pending)
         return listing
@@ -64,20 +76,24 @@ class Listing:
 class WorkFolder:
     """`compiled` is a file in which this machine keeps what Python and Numba have compiled of the snapshot."""
 
-    def __init__(self, path: Path, snapshot: "Snapshot", compiled: Path) -> None:
-        self.path, self._snapshot, self._archive = path, snapshot, compiled
+    def __init__(self, root: Path, snapshot: "Snapshot", compiled: Path) -> None:
+        self.root, self.path = root, path_in(root, "")  # the latter is the project's top folder
+        self._snapshot, self._archive = snapshot, compiled
         self._source = Listing()
 
+    def __truediv__(self, name: str) -> Path:
+        return path_in(self.root, name)
+
     def create(self) -> None:
-        self.path.mkdir(parents=True)
+        (self.path / self._snapshot.start_folder).mkdir(parents=True)
         self._write(self._snapshot.project_files)
         with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(self._archive) as archive:
             archive.extractall(self.path)
-        self._source = Listing.of(self.path)
+        self._source = Listing.of(self.root)
 
     def changes(self) -> Listing:
         """How the folder differs from the snapshot."""
-        now, source = Listing.of(self.path), self._source
+        now, source = Listing.of(self.root), self._source
         now.removed = (source.files.keys() - now.files.keys()) | (source.folders - now.folders)
         now.files = {
             name: stat
@@ -89,10 +105,11 @@ class WorkFolder:
 
     def reset(self, changes: Listing) -> None:
         for name in (*changes.files, *changes.links, *changes.others):
-            (self.path / name).unlink(missing_ok=True)
+            (self / name).unlink(missing_ok=True)
         for name in sorted(changes.folders):
-            if (self.path / name).exists():
-                shutil.rmtree(self.path / name)
+            if (self / name).exists():
+                shutil.rmtree(self / name)
+        (self.path / self._snapshot.start_folder).mkdir(parents=True, exist_ok=True)
         self._write(self._source.files.keys() & {*changes.files, *changes.removed})
         if changes.compiled != self._source.compiled:
             self._keep_compiled(changes)
@@ -108,11 +125,11 @@ class WorkFolder:
         self._source.compiled = set()
         for name in map(PurePosixPath, changes.compiled):
             source = str(name.parents[1] / f"{name.name.partition('.')[0]}.py")
-            if source in self._source.files and source not in changes.files and (self.path / name).is_file():
+            if source in self._source.files and source not in changes.files and (self / str(name)).is_file():
                 self._source.compiled.add(str(name))
             else:
                 with suppress(OSError):
-                    (self.path / name).unlink()
+                    (self / str(name)).unlink()
         partial = self._archive.with_suffix(f".{uuid.uuid4().hex}")
         with suppress(OSError):  # it only saves time
             with zipfile.ZipFile(partial, "w") as archive:
@@ -141,6 +158,6 @@ def put_away(folder: Path, scratch: Path | None = None) -> None:
         for name, stat in Listing.of(folder).files.items() if destination else ():
             if stat.st_mtime_ns != SOURCE_TIME_NS:
                 Path(destination, name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(folder / name, Path(destination, name))
+                shutil.move(path_in(folder, name), Path(destination, name))
         shutil.rmtree(folder, ignore_errors=True)
         note.unlink(missing_ok=True)

@@ -69,11 +69,11 @@ class _Server:
     def clean_up(self) -> None:
         _end_descendants(0)
         if self._last:
-            put_away(self._last.folder, self._last.scratch)
+            put_away(self._last.work_root, self._last.scratch)
             shutil.rmtree(self._last.scratch, ignore_errors=True)
 
     def _preload(self, habits: Habits, start: Start) -> str | None:
-        os.chdir(start.folder)  # a library may read its settings there, as Matplotlib does
+        os.chdir(start.current_folder)  # a library may read its settings there, as Matplotlib does
         sys.argv[:] = [str(start.folder / start.script)]
         spoiler = preload(habits)
         inspect.getmodule(None, start.script)  # finds nothing, but indexes all modules, which each Config class needs

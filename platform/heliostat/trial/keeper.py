@@ -36,30 +36,32 @@ class Keeper:
 
     def restore(self, owner: TrialStore, states: Iterable[FolderState]) -> None:
         """Make the folder as it was at a checkpoint of `owner`. Where states overlap, a later one wins."""
-        root = self._folder.path
+        folder = self._folder
         for state in states:
             for name in sorted(state.removed, reverse=True):
                 with suppress(OSError):
-                    shutil.rmtree(root / name) if (root / name).is_dir() else (root / name).unlink()
+                    shutil.rmtree(folder / name) if (folder / name).is_dir() else (folder / name).unlink()
             for name in state.folders:
-                (root / name).mkdir(parents=True, exist_ok=True)
+                (folder / name).mkdir(parents=True, exist_ok=True)
             for name, target in state.links.items():
-                (root / name).unlink(missing_ok=True)
-                (root / name).symlink_to(root / target.removeprefix("//") if target.startswith("//") else target)
+                (folder / name).unlink(missing_ok=True)
+                (folder / name).symlink_to(
+                    folder.path / target.removeprefix("//") if target.startswith("//") else target
+                )
             for name, kept in state.files.items():
-                (root / name).unlink(missing_ok=True)
-                owner.folder.download(f"{kept.place}/{name}", root / name)
-                (root / name).chmod(kept.mode)
-                os.utime(root / name, ns=(kept.modified_ns, kept.modified_ns))
+                (folder / name).unlink(missing_ok=True)
+                owner.folder.download(f"{kept.place}/{name}", folder / name)
+                (folder / name).chmod(kept.mode)
+                os.utime(folder / name, ns=(kept.modified_ns, kept.modified_ns))
                 if owner.id == self._trial.id:  # a trial must not depend on another's files, which `gc` may delete
-                    self._stored[name] = stamp_of((root / name).stat()), kept
+                    self._stored[name] = stamp_of((folder / name).stat()), kept
 
     def store(self, checkpoint: int) -> FolderState:
         self._drop_superseded()
         changes, place = self._folder.changes(), saved_place(self._attempt, self._node, checkpoint)
         for name, stat in self._unstored(changes).items():
             try:
-                self._trial.folder.upload(f"{place}/{name}", self._folder.path / name)
+                self._trial.folder.upload(f"{place}/{name}", self._folder / name)
             except FileNotFoundError:  # a thread's temporary file
                 del changes.files[name]
                 continue
@@ -79,7 +81,7 @@ class Keeper:
         place, unstored = files_place(self._attempt, self._node), self._unstored(changes)
         shown, files = self._showable(changes, holds_secret), {}
         for name, stat in changes.files.items():
-            source, kept = self._folder.path / name, _kept(place, stat)
+            source, kept = self._folder / name, _kept(place, stat)
             if self.destination:
                 (self.destination / name).parent.mkdir(parents=True, exist_ok=True)
                 if name in unstored or not self._link(name, self.destination / name):
@@ -123,14 +125,14 @@ class Keeper:
 
     def _relative(self, name: str, target: str) -> str:
         is_inside = Path(target).is_relative_to(self._folder.path)
-        return os.path.relpath(target, (self._folder.path / name).parent) if is_inside else target
+        return os.path.relpath(target, (self._folder / name).parent) if is_inside else target
 
     def _showable(self, changes: Listing, holds_secret: Callable[[bytes], bool]) -> set[str]:
         """The small texts and pictures, which MLflow gets a copy of. Scripts often save their whole config."""
         small = [name for name, stat in changes.files.items() if stat.st_size <= MAX_SHOWN_BYTES]
         shown = set()
         for name in sorted(small, key=lambda name: (name.count("/"), name))[:MAX_SHOWN_FILES]:
-            content = (self._folder.path / name).read_bytes()
+            content = (self._folder / name).read_bytes()
             if (b"\0" not in content or name.lower().endswith(_PICTURES)) and not holds_secret(content):
                 shown.add(name)
         return shown

@@ -54,7 +54,7 @@ def run(start: Start, known_modules: frozenset[str], expected_variables: set[str
     preemption.watch(channel)
     mlflow_calls.redirect()
     for_tasks = {name: start.variables[name] for name in _INHERITED_BY_RAY_TASKS if name in start.variables}
-    ray_link.take_over_init(start.ray, start.folder, start.import_path, for_tasks)
+    ray_link.take_over_init(start.ray, start.current_folder, start.import_path, for_tasks)
     outcome = _outcome(start, channel)
     if os.getpid() == own_pid:  # a bare `os.fork()` returns here too
         report_crashes()
@@ -64,7 +64,7 @@ def run(start: Start, known_modules: frozenset[str], expected_variables: set[str
 
 
 def _become_script(start: Start) -> None:
-    os.chdir(start.folder)
+    os.chdir(start.current_folder)
     sys.path[:] = dict.fromkeys([*start.import_path, *sys.path])
     sys.argv[:] = [str(start.folder / start.script)]
     sys.orig_argv[:] = [sys.executable, *sys.argv]

@@ -28,7 +28,9 @@ class Course:
 @dataclass(frozen=True, kw_only=True)
 class Start:
     course: Course
-    folder: Path
+    folder: Path  # the top of its copy of the project
+    work_root: Path  # which holds that copy
+    current_folder: Path
     scratch: Path  # holds the channel to the supervisor
     script: str
     attribute: str

@@ -75,7 +75,7 @@ class Supervisor:
     def close(self) -> None:
         self._launcher.close()
         if self._folder and self._seat.keeps_folder:
-            put_away(self._folder.path)
+            put_away(self._folder.root)
         self._folder = None
 
     def run(self, leg: Leg, on_exit: Callable[[AttemptEnd], None] = lambda _: None) -> AttemptEnd:
@@ -117,7 +117,7 @@ class Supervisor:
         recorder = desk.recorder if seat.rank == 0 else None
         records = trial.attempt_folder(leg.attempt)
         with Monitor(records, lambda: self._process, recorder, desk.store, desk.notices, context.stall_timeout_s):
-            start = self._start(leg, scratch, folder.path, desk)
+            start = self._start(leg, scratch, folder, desk)
             self._prepare_folder(leg, desk, keeper, scratch)
             seat.wait_for_others()
             end = self._attend(start, desk)
@@ -139,7 +139,7 @@ class Supervisor:
                 changes = folder.changes()
                 keeper.finish(changes, desk.holds_secret)
                 folder.reset(changes)
-                claim(folder.path, scratch, None)
+                claim(folder.root, scratch, None)
         except OSError:
             if end.status != "failed":  # otherwise the job's own error, such as a full disk, says more
                 raise
@@ -163,17 +163,18 @@ class Supervisor:
         if keeper and self._folder:
             # The ranks may be spread otherwise than before, so each node gets every node's files, its own last.
             states = sorted(desk.resumed, key=lambda state: state.node == self._seat.node)
-            claim(self._folder.path, scratch, None)
+            claim(self._folder.root, scratch, None)
             keeper.restore(owner, [state.folder for state in states if state.folder])
-            claim(self._folder.path, scratch, keeper.destination)
+            claim(self._folder.root, scratch, keeper.destination)
 
-    def _start(self, leg: Leg, scratch: Path, folder: Path, desk: Desk) -> Start:
-        context, seat = self._context, self._seat
+    def _start(self, leg: Leg, scratch: Path, work: WorkFolder, desk: Desk) -> Start:
+        context, seat, folder = self._context, self._seat, work.path
+        current = folder / context.snapshot.start_folder
         values = revealed(leg.config, context.secrets)
         for path, pinned in leg.inputs.items():
             values[path] = locate(context.home, pinned, values.get(path, pinned.source))
         import_path = environment.import_path(folder, context.snapshot.roots)
-        variables = environment.attempt_variables(folder, scratch, import_path, context.resources.cpus, context.debug)
+        variables = environment.attempt_variables(current, scratch, import_path, context.resources.cpus, context.debug)
         # A job that keeps no checkpoints can still be stopped early; promoted, it starts over.
         # Ranks can only stop together, so they always wait for a checkpoint.
         waits_for_checkpoint = leg.needs_checkpoint or leg.resume_from or context.distributed
@@ -193,6 +194,8 @@ class Supervisor:
         return Start(
             course=course,
             folder=folder,
+            work_root=work.root,
+            current_folder=current,
             scratch=scratch,
             script=context.snapshot.script,
             attribute=context.attribute,

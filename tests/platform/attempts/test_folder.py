@@ -45,6 +45,23 @@ def test_writes_stay_with_their_trial_and_are_found_from_its_run(inline, project
     assert len(list(home.rglob("best.pt"))) == 3
 
 
+def test_paths_start_where_the_launch_was_typed_and_may_lead_above_the_project(inline, project, home, monkeypatch):
+    write_files(project, {"pyproject.toml": "", "scripts/near.txt": "1", "far.txt": "2"})
+    body = """
+    for up in "", "../", "../../", "../../../":
+        Path(up, "results").mkdir()
+        Path(up, "results/x").write_text(str(config.x))
+    trial.log(0, {"loss": int(open("near.txt").read()) + int(open("../far.txt").read())})
+    """
+    monkeypatch.chdir(project / "scripts")
+    study = inline.run(write_job(project / "scripts", body, fields="x: int = 0"), values={"x": "1,2"}, slots=1)
+    assert finished(study) == [{"loss": 3}] * 2
+    names = ["_parent/_parent/results/x", "_parent/results/x", "results/x", "scripts/results/x"]
+    for x, trial in enumerate(study.trials, 1):
+        assert {name: trial.file(name).read_text() for name in trial.file_names()} == dict.fromkeys(names, str(x))
+    assert not list((home / "work").iterdir())
+
+
 def test_a_module_that_one_trial_generates_is_not_anothers(inline, project):
     body = """
     Path("made.py").write_text(f"X = {config.x}")

@@ -75,7 +75,7 @@ def test_sigterm_to_a_worker_lets_its_attempt_save(cluster, project, control):
     control.order("hold", 4)
     with started("run", write_job(project, body, fields="control: str = ''"), control) as launch:
         (pid,) = launch.wait_until(control.held)
-        folder = Path(psutil.Process(pid).cwd()).with_suffix(".claim").read_text().partition("\n")[0]
+        folder = Path(psutil.Process(pid).cwd()).parents[1].with_suffix(".claim").read_text().partition("\n")[0]
         (worker,) = (
             each
             for each in psutil.process_iter(["cmdline"])

@@ -206,6 +206,20 @@ def test_a_childs_crash_is_shown_though_the_job_goes_on(inline, project, caplog)
     assert "ZeroDivisionError" in caplog.text
 
 
+def test_a_script_that_fails_is_shown_and_a_command_that_answers_no_is_not(inline, project, caplog):
+    write_files(project, {"prepare.py": "raise KeyError('shard')"})
+    body = """
+    import subprocess
+    for command in ["false"], [sys.executable, "prepare.py"]:
+        subprocess.run(command)
+    trial.log(0, {"loss": 0})
+    """
+    finished(inline.run(write_job(project, body)))
+    assert caplog.text.count("Its child process") == 1
+    assert "prepare.py exited with status 1" in caplog.text
+    assert "KeyError: 'shard'" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
