@@ -29,8 +29,8 @@ _SECRET_FIELD = re.compile(
 _POSSIBLY_SECRET_FIELD = re.compile(r"(key|token|credential)s?(\.\d+)?$", re.IGNORECASE)
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z\d]{12})[\w+/=.-]{16,}")
 _ISSUED_TOKEN = re.compile(
-    r"\b(sk-[\w-]{20,}|hf_[A-Za-z\d]{30,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|xox[abpr]-[\w-]{20,}"
-    r"|AIza[\w-]{30,}|A[KS]IA[A-Z\d]{16})\b"
+    r"\b(sk-(?=[\w-]*[A-Z\d])[\w-]{20,}|hf_[A-Za-z\d]{30,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
+    r"|xox[abpr]-[\w-]{20,}|AIza[\w-]{30,}|A[KS]IA[A-Z\d]{16})\b"
 )
 _SECRET_VARIABLE = re.compile(
     r"PASSWORD|PASSWD|PASSPHRASE|_(PASS|PWD)$|(^|_)(SECRETS?|CREDENTIALS?)(_|$)|(TOKEN|[_-]KEYS?|(API|ACCESS)KEYS?)(_?\d+)?$"
@@ -58,6 +58,12 @@ def _is_secret(path: str, text: str) -> bool:
 @functools.cache
 def _is_secret_variable(name: str) -> bool:
     return bool(_SECRET_VARIABLE.search(name.upper()))
+
+
+def is_secret_setting(variable: str, value: str) -> bool:
+    """Stricter than what is masked in output: `SORT_KEY=length` shapes a result."""
+    name = variable.lower()
+    return _is_secret(name, value) or bool(_is_secret_variable(name) and _RANDOM_TEXT.fullmatch(value))
 
 
 def _uri_secrets(text: str) -> set[str]:

@@ -13,10 +13,11 @@ from heliostat.config import restore_config
 from heliostat.errors import UsageError
 from heliostat.jobs import Job
 from heliostat.results import IDENTICAL_SEEDS, ConfigResult, Confirmation, StudyResult
-from heliostat.study.director import reusable_trial
-from heliostat.study.launch import known_trials, launch, newest_study
+from heliostat.study.launch import launch
 from heliostat.study.options import Options
+from heliostat.study.outlook import Outlook
 from heliostat.study.plan import Plan, Stored, make_plan
+from heliostat.study.reuse import Reuse
 from heliostat.trees import to_json
 from heliostat.trial.inputs import locate
 from heliostat.trial.leg import unmasked
@@ -141,17 +142,18 @@ def _preview(job: Job, options: Options, json_file: Path | None, stored: Stored 
     missing: list[str] = []
     with Cluster(ignore_running=options.debug) as cluster:
         plan = make_plan(job, options, cluster, stored, missing)
+        outlook = Outlook.of(plan, Reuse(plan, cluster, may_start_node=False))
     if job.gpus == "auto" and options.gpus is None and not plan.resources.gpus:
         missing.append("GPUs: the job would use one for each worker, and this cluster has none.")
-    known = [] if options.starts_anew else known_trials(plan, newest_study(plan))
-    done, slots = sum(trial.is_finished() for trial in known), plan.capacity.slots(plan.resources)
-    trials = _planned_trials(plan, {trial.id.partition("-")[0] for trial in known})
+    done, slots = sum(trial.is_finished() for trial in outlook.known), plan.capacity.slots(plan.resources)
+    trials = _planned_trials(plan, outlook)
     if trials:
         shown = trials[:_SHOWN_ROWS]
         _add_estimates(plan, shown)
         show_table(
             [
                 {"trial": number, **each["values"], "seed": each["seed"], "status": each["status"]}
+                | ({"why": each["why"] or ""} if outlook.reasons else {})
                 | each.get("estimate", {})
                 for number, each in enumerate(shown, 1)
             ]
@@ -159,6 +161,8 @@ def _preview(job: Job, options: Options, json_file: Path | None, stored: Stored 
         say(f"and {len(trials) - _SHOWN_ROWS:,} more\n" if len(trials) > _SHOWN_ROWS else "")
     extra = f", and up to {3 * options.confirm} more to confirm the leaders" * bool(options.confirm)
     say(f"{count(plan.planned_trials, 'trial')}{extra}; {done:,} already done")
+    for notice in outlook.notices():
+        say(notice)
     at_once = min(slots, options.max_concurrent or slots)
     say(
         f"Each takes {plan.resources}. The cluster has {plan.capacity}: "
@@ -200,11 +204,11 @@ def _add_estimates(plan: Plan, trials: list[dict[str, Any]]) -> None:
             trial["estimate"] = estimate
 
 
-def _planned_trials(plan: Plan, known_keys: set[str]) -> list[dict[str, Any]]:
+def _planned_trials(plan: Plan, outlook: Outlook) -> list[dict[str, Any]]:
     """Empty for a search whose points depend on its results."""
 
     def status(key: str) -> str:
-        trial = reusable_trial(plan, key) if key in known_keys else None
+        trial = outlook.by_key.get(key)
         return "new" if trial is None else "done" if trial.is_finished() else "unfinished"
 
     return [
@@ -213,6 +217,7 @@ def _planned_trials(plan: Plan, known_keys: set[str]) -> list[dict[str, Any]]:
             "config": point.config,
             "seed": seed,
             "status": status(plan.trial_key(point, seed)),
+            "why": outlook.reasons.get(plan.trial_key(point, seed)),
         }
         for values, point in (plan.points if plan.search.searcher == "random" else [])
         for seed in plan.search.seeds

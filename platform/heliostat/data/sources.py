@@ -33,15 +33,15 @@ class SourceFile:
     version: str  # the hub commit, or else the modification time in nanoseconds
 
 
-def list_files(source: Source) -> list[SourceFile]:
-    """The files that `source` names, sorted by name. Hidden ones count only if they are spelt out."""
+def list_files(source: Source, *, hidden: bool = False) -> list[SourceFile]:
+    """The files that `source` names, sorted by name. Hidden ones count if spelt out, or with `hidden`."""
     source = os.fspath(source)
     if not source.strip():
         raise UsageError("The path of an input is empty. Name a file, a folder, a glob or a URI.")
     try:
         filesystem, path, commit = _locate(source)
         root, pattern = _split_glob(filesystem, path)
-        found = list(islice(_matches(filesystem, root, pattern), MAX_FILES + 1))
+        found = list(islice(_matches(filesystem, root, pattern, hidden), MAX_FILES + 1))
     except (OSError, pa.ArrowException) as error:
         raise UsageError(f"Cannot list {source}: {error}") from error
     if len(found) > MAX_FILES:
@@ -113,7 +113,9 @@ def _split_glob(filesystem: fs.FileSystem, path: str) -> tuple[fs.FileInfo, list
     return filesystem.get_file_info("/".join(parts[:literal]) or "/"), parts[literal:]
 
 
-def _matches(filesystem: fs.FileSystem, start: fs.FileInfo, pattern: Sequence[str]) -> Iterator[fs.FileInfo]:
+def _matches(
+    filesystem: fs.FileSystem, start: fs.FileInfo, pattern: Sequence[str], hidden: bool
+) -> Iterator[fs.FileInfo]:
     """The files under `start` that `pattern` selects. A selected folder stands for all that it holds."""
     if start.is_file and not pattern:
         yield start
@@ -121,16 +123,16 @@ def _matches(filesystem: fs.FileSystem, start: fs.FileInfo, pattern: Sequence[st
         return
     part, *rest = pattern or ["*"]
     if part == "**":
-        yield from _matches(filesystem, start, rest)
+        yield from _matches(filesystem, start, rest, hidden)
         if not rest:
             return
     for child in _children(filesystem, start.path):
-        if child.base_name.startswith(".") and not part.startswith("."):
+        if child.base_name.startswith(".") and not (part.startswith(".") or (hidden and not pattern)):
             continue
         if part == "**":
-            yield from _matches(filesystem, child, pattern)
+            yield from _matches(filesystem, child, pattern, hidden)
         elif fnmatchcase(child.base_name, part):
-            yield from _matches(filesystem, child, rest)
+            yield from _matches(filesystem, child, rest, hidden)
 
 
 def _children(filesystem: fs.FileSystem, folder: str) -> list[fs.FileInfo]:

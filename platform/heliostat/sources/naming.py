@@ -1,7 +1,6 @@
 """Find the small files of a project that a job names, in its source, its config or another such file.
 
-Taking every small file would put a redirected log or a saved report into the key, and the same command would then
-never continue its own study.
+Taking every small file would store whatever lies in the folder with each study, and show it in MLflow.
 """
 
 import ast
@@ -28,6 +27,16 @@ _PATH_IN_SETTINGS = re.compile(r"(?<![\w.*/-])(?=[\w*-]*[./])[\w.*/-]+")
 _LONGEST_NAME = 300
 
 
+def is_launch_block(node: ast.AST) -> bool:
+    """Whether it is the `if` whose body an attempt never runs."""
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+
+
+def texts_in(name: str, content: bytes) -> Iterable[str]:
+    """What may be a path, in a module or a settings file."""
+    return texts_in_source(content) if name.endswith(".py") else _PATH_IN_SETTINGS.findall(content.decode("latin-1"))
+
+
 def texts_in_source(source: bytes) -> Iterator[str]:
     """Its string literals, with `{}` for an f-string's fields. The block that launches the job is left out."""
     try:
@@ -36,7 +45,7 @@ def texts_in_source(source: bytes) -> Iterator[str]:
         return
     while pending:
         node = pending.pop()
-        if isinstance(node, ast.If) and "__name__ == '__main__'" in ast.unparse(node.test):
+        if isinstance(node, ast.If) and is_launch_block(node):
             pending += node.orelse
         elif isinstance(node, ast.JoinedStr):
             yield "".join(str(part.value) if isinstance(part, ast.Constant) else "{}" for part in node.values)
@@ -71,8 +80,8 @@ def named_files(texts: Iterable[str], candidates_for: Callable[[set[str]], Mappi
         candidates = candidates_for(seen)
         found = _matching(pending, candidates) - chosen
         chosen |= found
-        settings = (candidates[name].read_text("latin-1") for name in found if name.endswith(_SETTINGS_FILES))
-        pending = names_in({word for text in settings for word in _PATH_IN_SETTINGS.findall(text)})
+        settings = (name for name in found if name.endswith(_SETTINGS_FILES))
+        pending = names_in({word for name in settings for word in texts_in(name, candidates[name].read_bytes())})
     return chosen
 
 

@@ -15,6 +15,7 @@ METHODS = "heliostat_algorithms"
 _OURS = {"heliostat", METHODS}
 _MOST_IN_A_NAMED_FOLDER = 20_000
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
+_IMPORTS_BY_NAME = re.compile(rb"import_module|__import__|resolve_name|\bhydra\b")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def project_files(
     for path in (PurePosixPath(name) for name in names if name.endswith(".py")):
         for each in filter(path.is_relative_to, roots):
             by_module.setdefault(path.relative_to(each).parts[0].removesuffix(".py"), []).append(root / path)
-    sources = _reachable(script, mentions, lambda module: by_module.get(module, []))
+    sources = _reachable(script, mentions, lambda module: by_module.get(module, []), lambda _: by_module)
     names |= _small_files(root, sources, mentions, lambda _: walked.keys() - names)
     included = (path for pattern in settings.get("include", []) for path in root.glob(pattern) if path.is_file())
     return {name: root / name for name in names} | {path.relative_to(root).as_posix(): path for path in included}
@@ -74,24 +75,42 @@ def loose_files(folder: Path, script: Path | None, mentions: Mentions, home: Pat
                     found |= {name for name, _ in walk(folder, below=subfolder, most_entries=_MOST_IN_A_NAMED_FOLDER)}
         return found - names
 
-    sources = _reachable(script, mentions, files_of)
+    def modules_among(texts: Iterable[str]) -> set[str]:
+        words = {word for text in texts if (word := text.partition(".")[0]).isidentifier() and len(word) < 100}
+        return {each for each in words if (folder / f"{each}.py").is_file() or any((folder / each).glob("*.py"))}
+
+    sources = _reachable(script, mentions, files_of, modules_among)
     # A script that the job runs as a command is named like any other file, and has imports of its own.
     for name in (small := _small_files(folder, sources, mentions, candidates)):
-        _reachable(folder / name if name.endswith(".py") else None, Mentions(), files_of)
+        _reachable(folder / name if name.endswith(".py") else None, Mentions(), files_of, modules_among)
     names |= small
     return {name: folder / name for name in names}
 
 
-def _reachable(script: Path | None, mentions: Mentions, files_of: Callable[[str], list[Path]]) -> list[bytes]:
-    """The user's sources that the job's imports lead to, a top-level module at a time."""
+def _reachable(
+    script: Path | None,
+    mentions: Mentions,
+    files_of: Callable[[str], list[Path]],
+    modules_among: Callable[[Iterable[str]], Iterable[str]],
+) -> list[bytes]:
+    """The user's sources that the job's imports lead to, a top-level module at a time.
+
+    `modules_among` gives those that a source may mean by its texts and the config's, if it imports by name.
+    """
+
+    def imports_of(sources: list[bytes]) -> set[str]:
+        by_name = [source for source in sources if _IMPORTS_BY_NAME.search(source)]
+        texts = (*mentions.texts, *(text for source in by_name for text in texts_in_source(source)))
+        return imported_names(sources).union(modules_among(texts) if by_name else ())
+
     sources = [script.read_bytes()] if script else []
-    pending = imported_names(sources) | {module.partition(".")[0] for module in mentions.modules}
+    pending = imports_of(sources) | {module.partition(".")[0] for module in mentions.modules}
     seen = set(_OURS)
     while pending := pending - seen:
         seen.add(module := pending.pop())
         found = [path.read_bytes() for path in files_of(module)]
         sources += found
-        pending |= imported_names(found)
+        pending |= imports_of(found)
     return sources
 
 

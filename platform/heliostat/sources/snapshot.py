@@ -1,8 +1,4 @@
-"""The source that a study runs: what attempts start from, what keys hash, and what `resume` and `rerun` restore.
-
-Only what is hashed is shipped. A job that reads any other relative path therefore fails at once, where it
-could otherwise go stale unnoticed.
-"""
+"""The source that a study runs: what attempts start from, and what `resume` and `rerun` restore."""
 
 import hashlib
 import importlib.util

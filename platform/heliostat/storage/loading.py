@@ -1,6 +1,7 @@
 """Read trials and studies from a home as results, with the status that they really have."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from heliostat.errors import UsageError, did_you_mean
@@ -49,10 +50,25 @@ def _status(ended: str | None, diverged: bool, stopped: bool, state: StudyState)
     return "paused" if state.status == "running" else "interrupted"
 
 
-def load_trial(home: Home, member: Member, entry: Entry, spec: StudySpec, state: StudyState) -> TrialResult:
+def _as_left(attempts: list[Attempt], state: StudyState) -> int | None:
+    """The newest attempt that a study shows, unless that is the trial's newest.
+
+    A later study may continue the trial after an edit. What comes of that does not belong beside this one's results.
+    """
+    later = [
+        each for each in attempts if each.start.launch != state.launch and each.start.started_at > state.updated_at
+    ]
+    return later[-1].number - 1 if later and state.status != "running" else None
+
+
+def load_trial(
+    home: Home, member: Member, entry: Entry, spec: StudySpec, state: StudyState, *, as_left: bool = False
+) -> TrialResult:
     """A trial as one study sees it. `pruned`, `diverged`, `reused` and a missing objective are its opinions."""
     trial = home.trial(member.trial)
     attempts = list(trial.attempts())
+    if as_left and (newest := _as_left(attempts, state)) is not None:
+        trial, attempts = replace(trial, newest_attempt=newest), [each for each in attempts if each.number <= newest]
     last = next(iter(attempts), None)
     end = last.end if last else None
     live = bool(last and end is None and is_alive(home, last.start.launch))
@@ -126,7 +142,7 @@ def load_result(home: Home, study: StudyStore) -> StudyResult:
             ConfigResult(
                 entry.values,
                 entry.config,
-                [load_trial(home, each, entry, spec, state) for each in entry.members],
+                [load_trial(home, each, entry, spec, state, as_left=True) for each in entry.members],
             )
             for entry in roster.entries.values()
             if entry.members and entry.confirming == confirming and id(entry) in kept

@@ -1,5 +1,6 @@
 """The JSON records of the stored format. Changing one changes the format: see `FORMAT_VERSION`."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -8,6 +9,7 @@ from heliostat.objective import Objective
 
 FORMAT_VERSION = 2
 SYSTEM_PREFIX = "system/"  # of the metrics that a job cannot log itself
+CHANGED = "changed"  # in `Reads`: it had no one state, so nothing matches it
 
 
 class Record(BaseModel):
@@ -27,6 +29,7 @@ class Input(Record):
     digest: str
     stamp: str = ""  # names, sizes and times: a cheap way to see that files are still as digested
     stored_at: str | None = None  # for a run's artifact: its path in the home
+    with_hidden: bool = False  # whether the digest covers hidden files, as it does from format version 2 on
 
 
 class Code(Record):
@@ -42,6 +45,28 @@ class Code(Record):
 
     def runs_like(self, other: "Code") -> bool:
         return (self.snapshot, self.libraries) == (other.snapshot, other.libraries)
+
+
+class Reads(Record):
+    """What a checkpoint or a result depends on, beyond its key. `sources/present.py` defines the kinds and states."""
+
+    states: dict[str, dict[str, str]]  # by kind and name
+    written: list[str] = []  # outside the project; a folder's state leaves them out
+    edited: list[str] = []  # those of the names that something else has changed since the launch
+
+    @classmethod
+    def joined(cls, records: Iterable["Reads"]) -> "Reads":
+        """Oldest first. A trial may wait for a file, or write it, and so see it in several states."""
+        records = list(records)
+        states: dict[str, dict[str, str]] = {}
+        written = {name for each in records for name in each.written}
+        for kind, name, state in (
+            (k, *each) for r in records for k, named in r.states.items() for each in named.items()
+        ):
+            before = states.setdefault(kind, {}).get(name, state)
+            may_differ = (kind == "exists" and name.startswith("/") and before != CHANGED) or name in written
+            states[kind][name] = state if before == state or may_differ else CHANGED
+        return cls(states=states, written=sorted(written), edited=sorted({n for each in records for n in each.edited}))
 
 
 class Resources(Record):
@@ -121,6 +146,7 @@ class RankState(Record):
     generators: dict[str, Any]
     node: int
     folder: FolderState | None
+    reads: Reads | None = None  # none under --debug
 
 
 class Described(Record):
@@ -153,6 +179,7 @@ class AttemptEnd(Record):
     traceback: str | None = None
     bad_input: bool = False
     notices: list[str] = []  # for the terminal, such as a child's crash
+    reads: Reads | None = None  # with those of the attempts that it continued
 
 
 class Progress(Record):

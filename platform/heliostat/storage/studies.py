@@ -31,7 +31,7 @@ class StudyStore:
 
     @property
     def is_mixed(self) -> bool:
-        """Whether it was resumed with code other than its key's, so that its command no longer leads to it."""
+        """Whether it was made to continue after a change to what it had read, so that no command leads to it."""
         return self.folder.has("mixed")
 
     @property

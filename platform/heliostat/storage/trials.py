@@ -16,6 +16,7 @@ from heliostat.storage.records import (
     FolderState,
     Progress,
     RankState,
+    Reads,
     TrialSpec,
 )
 
@@ -54,6 +55,7 @@ class TrialStore:
 
     id: str
     folder: Folder
+    newest_attempt: int | None = None  # set to see the trial as it was after that attempt
 
     @cached_property
     def spec(self) -> TrialSpec:
@@ -68,7 +70,7 @@ class TrialStore:
 
     @property
     def is_mixed(self) -> bool:
-        """Whether code other than its key's had a part in it, which rules out reuse."""
+        """Whether it was made to continue after a change to what it had read, which rules out reuse."""
         return self.folder.has("mixed")
 
     def attempt_folder(self, number: int) -> Folder:
@@ -84,7 +86,11 @@ class TrialStore:
 
     def attempts(self) -> Iterator[Attempt]:
         """Newest first."""
-        return filter(None, map(self.attempt, reversed((self.folder / "attempts").numbers())))
+        return filter(None, map(self.attempt, reversed(self._attempt_numbers())))
+
+    def _attempt_numbers(self) -> list[int]:
+        numbers = (self.folder / "attempts").numbers()
+        return numbers if self.newest_attempt is None else [each for each in numbers if each <= self.newest_attempt]
 
     def last_attempt(self) -> Attempt | None:
         return next(self.attempts(), None)
@@ -101,8 +107,8 @@ class TrialStore:
         last = self.last_attempt()
         if last and last.end is None:
             self.abandon_attempt(last.number)
-        if not start.code.runs_like(self.spec.code):
-            self.folder.write("mixed", b"")
+        if not start.code.runs_like(self.spec.code):  # it differs only in what the trial has not read so far
+            self.folder.save("trial.json", self.spec.model_copy(update={"code": start.code}))
         if start.parent is None:
             self.folder.remove("artifacts")
         number = last.number + 1 if last else 1
@@ -160,6 +166,17 @@ class TrialStore:
         states = [folder.load(f"{checkpoint.number}.rank-{rank}.json", RankState) for rank in range(checkpoint.ranks)]
         return [state for state in states if state] if all(states) else None
 
+    def reads(self) -> list[Reads]:
+        """The records of all that is kept of it: its result, or its values at a rung and the checkpoint to resume."""
+        for newer, attempt in enumerate(self.attempts()):
+            if attempt.end and attempt.end.status in ("finished", "paused"):
+                ended = [attempt.end.reads] if attempt.end.reads else []
+                return ended + (self.reads_at(self.newest_checkpoint()) if newer else [])
+        return self.reads_at(self.newest_checkpoint())
+
+    def reads_at(self, checkpoint: Checkpoint | None) -> list[Reads]:
+        return [state.reads for state in (checkpoint and self.rank_states(checkpoint)) or () if state.reads]
+
     def _has_folder_of(self, checkpoint: Checkpoint) -> bool:
         states = self.rank_states(checkpoint)
         files = [each for state in states or () if state.folder for each in state.folder.files.items()]
@@ -175,7 +192,7 @@ class TrialStore:
 
     def kept_files(self) -> dict[str, WrittenFile]:
         """What the last attempt left in its working folder. Another node's files go by `node-N/NAME`."""
-        last, kept = max((self.folder / "attempts").numbers(), default=0), dict[str, WrittenFile]()
+        last, kept = max(self._attempt_numbers(), default=0), dict[str, WrittenFile]()
         entries = self.attempt_folder(last).names()
         for entry in {each.removesuffix(".json") for each in entries if each.startswith("files")}:
             place, node = f"attempts/{last}/{entry}", entry.removeprefix("files").lstrip("-")

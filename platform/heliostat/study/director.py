@@ -26,6 +26,7 @@ from heliostat.storage.trials import TrialStore
 from heliostat.strategy import Means, Scheduler, Suggester, Values
 from heliostat.study.pbt import PopulationBasedTraining
 from heliostat.study.plan import Plan, Point
+from heliostat.study.reuse import Reuse
 from heliostat.trees import label
 
 CONFIRMED_LEADERS = 3
@@ -76,7 +77,10 @@ def _strategy(plan: Plan) -> tuple[Suggester, Scheduler]:
 
 
 class Director:
-    def __init__(self, plan: Plan, study: StudyStore, launch: Launch, on_event: Callable[[], None]) -> None:
+    def __init__(
+        self, plan: Plan, study: StudyStore, launch: Launch, reuse: Reuse, on_event: Callable[[], None]
+    ) -> None:
+        self._reuse = reuse
         self._plan, self._study, self._launch, self._on_event = plan, study, launch, on_event
         self._suggester, self.scheduler = _strategy(plan)
         self.candidates: list[Candidate] = []
@@ -114,6 +118,17 @@ class Director:
         self._store(report.model_copy(update={"decisions": decisions}))
         self._enact(decisions)
 
+    def renew(self, task: Task) -> Task:
+        """Another launch has taken the task's trial on after an edit, so this study needs one of its own."""
+        candidate, member = task.candidate, self._newest_generation(task.candidate, task.member)
+        self._replace_members(candidate, [member if each == task.member else each for each in candidate.members])
+        return Task(candidate, member)
+
+    def _replace_members(self, candidate: Candidate, members: list[Member]) -> None:
+        if members != candidate.members:
+            config = self._plan.resolver.resolve(candidate.values).config
+            self._admit(Admitted(candidate=candidate.number, values=candidate.values, config=config, members=members))
+
     def _replay(self) -> None:
         for event in self._study.events():
             self._events += 1
@@ -128,11 +143,7 @@ class Director:
         self._tasks.clear()
         for candidate in self.candidates:
             members = [self._newest_generation(candidate, member) for member in candidate.members]
-            if members != candidate.members:
-                config = self._plan.resolver.resolve(candidate.values).config
-                self._admit(
-                    Admitted(candidate=candidate.number, values=candidate.values, config=config, members=members)
-                )
+            self._replace_members(candidate, members)
             unfinished = (member for member in members if not self._plan.home.trial(member.trial).is_finished())
             if candidate.state == "running" or (candidate.state == "ended" and any(unfinished)):
                 # A candidate that failed gets another chance, though the search has moved on.
@@ -217,14 +228,14 @@ class Director:
     def _reusable(self, key: str) -> TrialStore | None:
         if self._study.spec.fresh:
             return self._new_generations.get(key)
-        return reusable_trial(self._plan, key)
+        return self._reuse.trial(key)
 
     def _newest_generation(self, candidate: Candidate, member: Member) -> Member:
-        """A later `--fresh` result is the one reused from then on, and one that other code touched is not."""
+        """A later `--fresh` result is the one reused from then on, and one that no longer holds is not."""
         if self._study.is_mixed:
             return member
         key = member.trial.partition("-")[0]
-        newest = reusable_trial(self._plan, key)
+        newest = self._reuse.trial(key)
         if newest is None:
             with self._launch.holding("new-trials"):
                 newest = self._create(key, candidate.values, self._plan.resolver.resolve(candidate.values), member.seed)
@@ -320,7 +331,3 @@ class Director:
         if len(checkpoints) < len(trials):
             raise UsageError(f"PBT copies checkpoints, and the job {self._plan.job.name} saved none.")
         return [] if any(trial.is_finished() for trial in trials) else checkpoints
-
-
-def reusable_trial(plan: Plan, key: str) -> TrialStore | None:
-    return next((trial for trial in reversed(plan.home.generations(key)) if not trial.is_mixed), None)

@@ -16,14 +16,15 @@ from heliostat.objective import missing_objective
 from heliostat.redaction import mask_uris
 from heliostat.search.scales import ScaleCheck
 from heliostat.storage.leases import Launch
-from heliostat.storage.records import AttemptEnd, AttemptStart, Checkpoint, Progress, StudyState
+from heliostat.storage.records import AttemptEnd, AttemptStart, Checkpoint, Progress, Reads, StudyState
 from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import TrialStore
 from heliostat.strategy import Means
-from heliostat.study.director import Director, Task, reusable_trial
+from heliostat.study.director import Director, Task
 from heliostat.study.display import Display, Pulse, RunningTrial
 from heliostat.study.options import RUNNING_OPTIONS
 from heliostat.study.plan import Plan
+from heliostat.study.reuse import Reuse
 from heliostat.trial.leg import Leg
 from heliostat.trial.monitor import longest_tick_s
 
@@ -71,13 +72,15 @@ class Dispatcher:
         study: StudyStore,
         launch: Launch,
         cluster: Cluster,
+        reuse: Reuse,
         display: Display,
         halt: Halt,
         on_change: Callable[..., None],
     ) -> None:
         self._plan, self._study, self._launch, self._cluster = plan, study, launch, cluster
         self._display, self.halt, self._on_change = display, halt, on_change
-        self._director = Director(plan, study, launch, on_change)
+        self._reuse, self._is_mixed = reuse, study.is_mixed
+        self._director = Director(plan, study, launch, reuse, on_change)
         self._running: dict[str, _Running] = {}
         self._ready: deque[Task] = deque()
         self._busy: list[Task] = []  # another launch, or another candidate, has the trial
@@ -126,6 +129,8 @@ class Dispatcher:
             parent=own,
             donor=donor,
         )
+        if self._is_mixed and self._reuse.why_stale(trial):
+            trial.folder.write("mixed", b"")
         leg = Leg(
             trial=trial.id,
             attempt=trial.begin_attempt(start),
@@ -146,6 +151,10 @@ class Dispatcher:
         if running is None or running.leg.attempt != leg.attempt:
             return  # already closed as stalled or interrupted
         trial = self._plan.home.trial(leg.trial)
+        if end.status in ("finished", "paused") and end.reads and (path := self._conflict(end.reads)):
+            error = f"{path} has changed during the study. Run the same command again, to rank on its present content."
+            self.halt.set("failed", error)
+            end = end.model_copy(update={"status": "failed", "error": error, "bad_input": True})
         if end.status == "lost":
             end = self._judge_loss(running, trial, end)
         elif end.status == "failed":
@@ -157,6 +166,8 @@ class Dispatcher:
             end.status == "failed" and not end.bad_input and 0 < self._failures[trial.id] <= self._plan.options.retries
         ):
             self._display.notice(f"Restarting {name} from its last checkpoint. {end.error}")
+            for reads in trial.reads_at(trial.newest_checkpoint()):  # its curve must not go on with other data
+                self._conflict(reads)
             self._ready.appendleft(running.task)
             return
         self._launch.release(trial.id)
@@ -245,6 +256,11 @@ class Dispatcher:
             return self._director.arrive(task, None)
         if self._launch.holds(trial.id) or not self._launch.try_lease(trial.id):
             return self._busy.append(task)
+        if not self._is_mixed and self._reuse.why_stale(trial):
+            self._launch.release(trial.id)
+            return self._offer(self._director.renew(task))
+        for reads in self._reuse.checked_reads(trial):
+            self._conflict(reads)
         values = self._arrival(trial, task.candidate.until)
         if values is None:
             return self._ready.append(task)
@@ -254,6 +270,9 @@ class Dispatcher:
             self._check_objectives()
             return self._director.arrive(task, None)
         return self._director.arrive(task, values)
+
+    def _conflict(self, reads: Reads) -> str | None:
+        return None if self._is_mixed else self._reuse.admit(reads)
 
     def _give_up(self, task: Task, reason: str) -> None:
         self._given_up.add(task.member.trial)
@@ -268,7 +287,7 @@ class Dispatcher:
         """Where an ordinary launch left this trial unfinished, so that a late failure is reached at once."""
         ordinary = replace(self._plan, options=self._plan.options.model_copy(update={"debug": False}))
         key = ordinary.trial_key(ordinary.resolver.resolve(task.candidate.values), task.member.seed)
-        trial = None if self._plan.options.fresh else reusable_trial(ordinary, key)
+        trial = None if self._plan.options.fresh else self._reuse.trial(key)
         checkpoint = trial.newest_checkpoint() if trial and not trial.is_finished() else None
         if checkpoint:
             self._display.notice(f"Starting at step {checkpoint.step}, from the unfinished trial {checkpoint.trial}.")

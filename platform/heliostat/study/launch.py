@@ -5,8 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import closing, contextmanager
 from typing import Any
 
 from heliostat.cluster import Cluster
@@ -16,19 +15,18 @@ from heliostat.redaction import mask_uris, split_secrets
 from heliostat.results import Conclusion, StudyResult
 from heliostat.storage.leases import Launch, pause_before_retry
 from heliostat.storage.loading import load_result, true_state
-from heliostat.storage.studies import Roster, StudyStore
-from heliostat.storage.trials import TrialStore
+from heliostat.storage.studies import StudyStore
 from heliostat.study.concluding import draw_conclusion, follow_up
-from heliostat.study.director import reusable_trial
 from heliostat.study.dispatcher import Dispatcher, Halt, check_worker_count
 from heliostat.study.display import Display
 from heliostat.study.options import Options
-from heliostat.study.pinning import stage
+from heliostat.study.outlook import Outlook
+from heliostat.study.pinning import digest_without_hidden, stage
 from heliostat.study.plan import Plan, Stored, make_plan
 from heliostat.study.preflight import check_workers
+from heliostat.study.reuse import Reuse
 from heliostat.study.spec import spec_of
 from heliostat.tracking.writer import BackgroundWriter
-from heliostat.trees import flatten
 from heliostat.trial.abandoned import put_away_abandoned
 from heliostat.trial.channel import VARIABLE as ATTEMPT_VARIABLE
 from heliostat.trial.leg import Context
@@ -63,14 +61,18 @@ def _launch_one(
     study_id = stored.study_id if stored else None
     if stored:
         _compare_with_stored(plan, stored, display)
-    earlier = plan.home.study(study_id) if study_id else newest_study(plan)
-    known = [] if options.starts_anew else known_trials(plan, earlier)
+    reuse = Reuse(plan, cluster)
+    if stored and study_id:
+        _check_reads(plan.home.study(study_id), stored, reuse, display)
+    outlook = Outlook.of(plan, reuse, plan.home.study(study_id) if study_id else None)
+    for notice in outlook.notices():
+        display.notice(notice)
+    known = outlook.known
     unfinished = [trial for trial in known if not trial.is_finished()]
     for trial in unfinished:
         check_worker_count(trial.newest_checkpoint(), plan.resources.workers)
     is_all_done = not unfinished and len(known) >= plan.planned_trials
     unseen = [] if is_all_done else check_workers(plan, cluster, display.notice)
-    _warn_of_undeclared_inputs(plan, display)
     plan.home.create()
     try:
         for pinned in unseen:
@@ -78,9 +80,10 @@ def _launch_one(
             stage(plan.home, pinned)
         with Launch(plan.home) as presence:
             put_away_abandoned(plan.home)
-            study = _open_study(plan, presence, display, study_id, command)
+            reuse.launch = presence.id
+            study = _open_study(plan, presence, reuse, display, stored, command)
             display.started(plan, study.id)
-            conclusion = _run(plan, study, presence, cluster, display)
+            conclusion = _run(plan, study, presence, cluster, reuse, display)
             return load_result(plan.home, study), conclusion  # before a launch that waits for the study takes it up
     except OSError as error:
         raise StorageError(
@@ -89,27 +92,22 @@ def _launch_one(
         ) from error
 
 
-def newest_study(plan: Plan) -> StudyStore | None:
-    return next((study for study in reversed(plan.home.studies(plan.key)) if not study.is_mixed), None)
-
-
-def known_trials(plan: Plan, study: StudyStore | None) -> list[TrialStore]:
-    """The stored trials that a launch would take up, as far as that is known before it searches."""
-    ids = set()
-    if study:
-        roster = Roster(study)
-        ids |= {member.trial for entry in roster.update() if not entry.stopped for member in entry.members}
-    if plan.search.searcher == "random" and plan.search.scheduler != "pbt" and not (study and study.spec.fresh):
-        stored_keys = set((plan.home.root / "trials").names())
-        keys = {plan.trial_key(point, seed) for _, point in plan.points for seed in plan.search.seeds} & stored_keys
-        ids = {each for each in ids if each.partition("-")[0] not in keys}
-        ids |= {trial.id for key in keys if (trial := reusable_trial(plan, key))}
-    return [plan.home.trial(each) for each in sorted(ids)]
+def _check_reads(study: StudyStore, stored: Stored, reuse: Reuse, display: Display) -> None:
+    reason = None if study.is_mixed else reuse.why_study_is_stale(study, with_failures=False)
+    if reason and not stored.despite_changes:
+        raise UsageError(
+            f"{study.id} cannot go on as it began: {reason}. Restore that, or run its command again for a new study. "
+            "With --current it goes on regardless, and is never reused."
+        )
+    if reason:
+        display.notice(f"This study now mixes old and new results, and will never be reused: {reason}.")
 
 
 def _compare_with_stored(plan: Plan, stored: Stored, display: Display) -> None:
     """A study must not continue on other data, values or devices than it began with."""
     present = {pinned.digest for pinned in plan.resolver.pinned.values()}
+    if any(each.kind in ("files", "bucket") and not each.with_hidden for each in stored.inputs):
+        present |= {digest_without_hidden(pinned, source) for (_, source), pinned in plan.resolver.pinned.items()}
     changed = ", ".join(pinned.source for pinned in stored.inputs if pinned.digest not in present)
     if stored.study_id is None:
         if changed:
@@ -128,42 +126,48 @@ def _compare_with_stored(plan: Plan, stored: Stored, display: Display) -> None:
             )
 
 
-def _warn_of_undeclared_inputs(plan: Plan, display: Display) -> None:
-    def is_shipped(name: str) -> bool:
-        return os.path.normpath(name) in plan.snapshot.files
-
-    point = plan.points[0][1]
-    for key, value in flatten(point.config).items():
-        with suppress(OSError, ValueError):
-            if isinstance(value, str) and key not in point.inputs and Path(value).is_file() and not is_shipped(value):
-                display.notice(
-                    f"{key} names a file but is a plain string, so a change to the file will go unnoticed. "
-                    "If the job reads it, declare the field as heliostat.Data."
-                )
-
-
 def _open_study(
-    plan: Plan, presence: Launch, display: Display, study_id: str | None, command: Sequence[str]
+    plan: Plan, presence: Launch, reuse: Reuse, display: Display, stored: Stored | None, command: Sequence[str]
 ) -> StudyStore:
-    home = plan.home
+    home, study_id = plan.home, stored and stored.study_id
     if not (home.root / "snapshots").has(f"{plan.snapshot.id}.zip"):
         (home.root / "snapshots").write(f"{plan.snapshot.id}.zip", plan.snapshot.to_zip())
-    with presence.holding("new-studies"):
-        study = home.study(study_id) if study_id else newest_study(plan)
-        if study is None or plan.options.starts_anew:
-            _point_out_unfinished(plan, display)
-            generation = len(home.studies(plan.key)) + 1
-            study = home.study(plan.key if generation == 1 else f"{plan.key}-{generation}")
-            study.folder.save("study.json", spec_of(plan, command))
-    announce_at = time.monotonic() + 1
+    while True:
+        with presence.holding("new-studies"):
+            study = home.study(study_id) if study_id else None if plan.options.starts_anew else reuse.newest_study()
+            if study is None:
+                _point_out_unfinished(plan, display)
+                generation = len(home.studies(plan.key)) + 1
+                study = home.study(plan.key if generation == 1 else f"{plan.key}-{generation}")
+                study.folder.save("study.json", spec_of(plan, command))
+        # What another launch has added meanwhile may rest on its own environment.
+        if not (_wait_for(study, presence, display) and not study_id and reuse.why_study_is_stale(study)):
+            break
+        presence.release(study.id)
+    if stored and study_id and _is_mixing(plan, stored, reuse, study):
+        study.folder.write("mixed", b"")
+    elif not plan.code.runs_like(study.spec.code):  # `resume` must find the code that its newest results came from
+        study.folder.save("study.json", study.spec.model_copy(update={"code": plan.code}))
+    return _relabelled(plan, home.study(study.id), display)
+
+
+def _wait_for(study: StudyStore, presence: Launch, display: Display) -> bool:
+    """Take its lease. Returns whether another launch had it."""
+    announce_at, has_waited = time.monotonic() + 1, False
     while not presence.try_lease(study.id):
+        has_waited = True
         if time.monotonic() > announce_at:
             announce_at += 600
             display.notice(f"Another launch is running {study.id}. Waiting for it, to share its results.")
         pause_before_retry()
-    if not plan.code.runs_like(study.spec.code):
-        study.folder.write("mixed", b"")
-    return _relabelled(plan, study, display)
+    return has_waited
+
+
+def _is_mixing(plan: Plan, stored: Stored, reuse: Reuse, study: StudyStore) -> bool:
+    """A study of format version 1 has no record of its reads, so any other code may matter to it."""
+    if stored.despite_changes and reuse.why_study_is_stale(study, with_failures=False):
+        return True
+    return not study.id.startswith(plan.key) and not plan.code.runs_like(study.spec.code)
 
 
 def _relabelled(plan: Plan, study: StudyStore, display: Display) -> StudyStore:
@@ -185,8 +189,8 @@ def _point_out_unfinished(plan: Plan, display: Display) -> None:
     is_comparable = earlier and not (plan.options.starts_anew or earlier.spec.fresh)
     if earlier and is_comparable and true_state(plan.home, earlier).status in ("interrupted", "capped"):
         display.notice(
-            f"The same command left the study {earlier.id} unfinished, but its code, data or device has changed since, "
-            f"so this is a new study. To continue the old one instead: heliostat resume {earlier.id}"
+            f"The same command left the study {earlier.id} unfinished, but what it read or its device has changed, "
+            f"so this is a new study. To continue the old one with its own code: heliostat resume {earlier.id}"
         )
 
 
@@ -219,11 +223,13 @@ def _halting_on_signals(halt: Halt) -> Iterator[None]:
         yield
 
 
-def _run(plan: Plan, study: StudyStore, presence: Launch, cluster: Cluster, display: Display) -> Conclusion | None:
+def _run(
+    plan: Plan, study: StudyStore, presence: Launch, cluster: Cluster, reuse: Reuse, display: Display
+) -> Conclusion | None:
     conclusion = None
     halt = Halt(on_halt=lambda reason: display.halted(study.id, reason))
     writer = BackgroundWriter(study, presence, display.notice)
-    dispatcher = Dispatcher(plan, study, presence, cluster, display, halt, writer.touch)
+    dispatcher = Dispatcher(plan, study, presence, cluster, reuse, display, halt, writer.touch)
     dispatcher.save_state("running")
     try:
         with _halting_on_signals(halt):

@@ -11,6 +11,7 @@ from heliostat.config import InputRole
 from heliostat.data.sources import list_files
 from heliostat.errors import UsageError, did_you_mean
 from heliostat.redaction import mask_uris
+from heliostat.sources.digests import Survey
 from heliostat.storage.home import Home
 from heliostat.storage.records import Input
 from heliostat.trees import digest
@@ -37,13 +38,22 @@ def pin(home: Home, role: InputRole, source: str) -> Input:
     if source.startswith("hf://"):
         return Input(role=role, kind="hub", source=source, digest=list_files(source)[0].version)
     if "://" in source:
-        return Input(role=role, kind="bucket", source=mask_uris(source), digest=listing_digest(list_files(source)))
+        listing = listing_digest(list_files(source, hidden=True))
+        return Input(role=role, kind="bucket", source=mask_uris(source), digest=listing, with_hidden=True)
     if role == "model" and hub.HUB_NAME.fullmatch(source) and not Path(source).exists():
         return Input(role=role, kind="hub", source=source, digest=hub.pin_commit(source))
     # Links are not followed: a cache's blob has lost the name that tells its format.
     path = os.path.abspath(Path(source).expanduser()) if source.strip() else source  # noqa: PTH100
-    files = list_files(path)
-    return Input(role=role, kind="files", source=path, digest=content_digest(files), stamp=listing_digest(files))
+    survey = Survey.of_input(path)
+    content = content_digest(survey)
+    return Input(role=role, kind="files", source=path, digest=content, stamp=survey.fingerprint, with_hidden=True)
+
+
+def digest_without_hidden(pinned: Input, source: str) -> str:
+    """As format version 1 has it. `source` is the config's value, with any credentials that `pinned` lacks."""
+    if pinned.kind == "files":
+        return content_digest(Survey.of_input(pinned.source).without_hidden())
+    return listing_digest(list_files(source)) if pinned.kind == "bucket" else pinned.digest
 
 
 def _pin_artifact(home: Home, role: InputRole, source: str) -> Input:
@@ -76,7 +86,9 @@ def stage(home: Home, pinned: Input) -> None:
     """Copy local files into the home, once for each content."""
     folder = staging_folder(home, pinned)
     if not folder.has(STAGED_MARKER):
-        files = list_files(pinned.source)
-        for file in files:
-            (folder / "files").upload(file.name, Path(file.path))
-        folder.write(STAGED_MARKER, files[0].name.encode() if Path(pinned.source).is_file() else b"")
+        survey = Survey.of_input(pinned.source)
+        for name in survey.stamps:
+            (folder / "files").upload(name, Path(survey.folder, name))
+        if content_digest(Survey.of_input(pinned.source)) != pinned.digest:
+            raise UsageError(f"{pinned.source} has changed since the launch. Run the same command again.")
+        folder.write(STAGED_MARKER, Path(pinned.source).name.encode() if Path(pinned.source).is_file() else b"")

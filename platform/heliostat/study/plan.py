@@ -120,6 +120,7 @@ class Stored:
     code: Code
     inputs: list[Input]
     study_id: str | None = None
+    despite_changes: bool = False  # the study goes on though what it has read has changed
 
 
 @dataclass(frozen=True)
@@ -153,14 +154,14 @@ class Plan:
         return self.search.rung or max(1, (self.budget or 0) // 9)
 
     @cached_property
-    def _code_identity(self) -> str:
+    def _job_identity(self) -> str:
         """A debugger can change a result, so what ran under one has keys that no other launch asks for."""
         how = [_WAY_OF_RUNNING, self.options.debug, self.resources.device]
-        return digest([self.job.name, self.code.snapshot, self.code.libraries, how])
+        return digest([self.job.name, self.snapshot.script, self.snapshot.start_folder, how])
 
     def trial_key(self, point: Point, seed: int, history: str = "") -> str:
         """`history` sets apart a trial whose result depends on other trials, as in PBT."""
-        return digest([self._code_identity, point.identity, seed, history])[:20]
+        return digest([self._job_identity, point.identity, seed, history])[:20]
 
     @cached_property
     def family(self) -> str:
@@ -177,7 +178,7 @@ class Plan:
     @cached_property
     def key(self) -> str:
         identities = [point.identity for _, point in self.points]
-        return self.family + digest([self._code_identity, identities, self.search.model_dump(mode="json")])[:8]
+        return self.family + digest([self._job_identity, identities, self.search.model_dump(mode="json")])[:8]
 
 
 def make_plan(

@@ -4,6 +4,7 @@ import socket
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from heliostat import hub
 from heliostat.cluster import Cluster, NodeType
@@ -13,7 +14,7 @@ from heliostat.redaction import mask_uris
 from heliostat.storage.home import Home
 from heliostat.storage.records import Input
 from heliostat.study.plan import Plan
-from heliostat.trial.inputs import is_in_place
+from heliostat.trial.inputs import survey_in_place
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,22 @@ class _View:
     problem: str | None
     unseen: list[Input]
     host: str = field(default_factory=socket.gethostname)
+
+
+def _fitting_nodes(plan: Plan) -> list[str]:
+    import ray
+
+    alive = (each for each in ray.nodes() if each["Alive"])
+    return [each["NodeID"] for each in alive if NodeType.of(each["Resources"]).workers(plan.resources)]
+
+
+def worker_placements(plan: Plan, *, may_start_node: bool = True) -> list[dict[str, Any]]:
+    """Options that put a task on each node that could run a trial, or else make the autoscaler start one."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    strategies = [NodeAffinitySchedulingStrategy(node, soft=True) for node in _fitting_nodes(plan)]
+    asking = [{"num_cpus": plan.resources.cpus, "num_gpus": plan.resources.gpus}] * may_start_node
+    return [{"num_cpus": 0, "scheduling_strategy": each} for each in strategies] or asking
 
 
 def check_workers(plan: Plan, cluster: Cluster, notice: Callable[[str], None]) -> list[Input]:
@@ -33,19 +50,14 @@ def check_workers(plan: Plan, cluster: Cluster, notice: Callable[[str], None]) -
         return []
 
     import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    here, resources = ray.get_runtime_context().get_node_id(), plan.resources
-    nodes = [
-        each["NodeID"] for each in ray.nodes() if each["Alive"] and NodeType.of(each["Resources"]).workers(resources)
-    ]
+    here, nodes = ray.get_runtime_context().get_node_id(), _fitting_nodes(plan)
     # Even on this machine, workers have the cluster's environment and not this shell's credentials.
     if nodes == [here] and not remote and plan.home.root.local and not plan.capacity.autoscaling:
         return []
-    placements = [{"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, False)} for node in nodes]
+    placements = worker_placements(plan)
     if not nodes:
         notice("Waiting for the autoscaler to start a worker.")
-        placements = [{"num_cpus": resources.cpus, "num_gpus": resources.gpus}]
 
     probe, unseen = f".probe-{uuid.uuid4().hex}", []
     try:
@@ -85,4 +97,4 @@ def _look(home: Home, probe: str | None, inputs: dict[str, Input]) -> _View:
                     stream.read(1)  # a gated data set lists its files to anyone
     except (UsageError, OSError) as error:
         return _View(mask_uris(str(error)), [])
-    return _View(None, [each for each in inputs.values() if each.kind == "files" and not is_in_place(each)])
+    return _View(None, [each for each in inputs.values() if each.kind == "files" and not survey_in_place(each)])

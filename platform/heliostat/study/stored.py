@@ -95,7 +95,7 @@ def resume(home: Home, wanted: str, overrides: dict[str, Any], display: Display,
 
     def run(job: Job, snapshot: Snapshot | None, code: Code) -> StudyResult:
         space = _with_values(job, space_of(spec), spec.secrets, options.values)
-        return launch(job, options, display, stored=Stored(space, snapshot, code, spec.inputs, study.id))
+        return launch(job, options, display, stored=Stored(space, snapshot, code, spec.inputs, study.id, current))
 
     if current:
         script = Path(spec.code.origin)
@@ -116,7 +116,7 @@ def rerun(source: Home, trial: TrialStore, overrides: dict[str, Any], display: D
     if any(each.start.donor for each in attempts):
         raise UsageError(f"Trial {trial.id} took over other trials' checkpoints under PBT, so it cannot run alone.")
     if trial.is_mixed:
-        display.notice("This trial was resumed with changed code. The rerun uses the code that it began with.")
+        display.notice("This trial was resumed with changed code. The rerun uses one version throughout.")
     resources = attempts[0].start.resources
     settings = {
         "workers": resources.workers,

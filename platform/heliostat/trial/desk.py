@@ -8,14 +8,16 @@ from typing import Any
 
 from heliostat.redaction import Scrubber
 from heliostat.sources.credentials import secrets_of
-from heliostat.storage.records import Checkpoint, Described, RankState
+from heliostat.storage.records import Checkpoint, Described, RankState, Reads
 from heliostat.storage.trials import OUTPUT_LOG
 from heliostat.trial.channel import Inbox
+from heliostat.trial.evidence import Evidence
 from heliostat.trial.keeper import Keeper
 from heliostat.trial.leg import Context, Leg
 from heliostat.trial.output import Output
 from heliostat.trial.preloading import Habits
 from heliostat.trial.process import describe_status
+from heliostat.trial.ray_link import has_other_nodes
 from heliostat.trial.recorder import Recorder
 from heliostat.trial.workspace import Workspace
 
@@ -38,6 +40,8 @@ class Desk:
         self.output = Output(self._folder, f"rank-{rank}-{OUTPUT_LOG}" if rank else OUTPUT_LOG, scratch, self.scrub)
         self.recorder = Recorder(self._trial, leg.attempt, [each.name for each in context.objectives])
         self.resumed: list[RankState] = []
+        self.evidence: Evidence | None = None
+        self._has_used_ray = False
         # What the attempt has shown so far.
         self.outcome: dict[str, Any] | None = None
         self.misuse: str | None = None
@@ -55,6 +59,15 @@ class Desk:
         with self._reading:
             for kind, *details in self.inbox.news():
                 getattr(self, f"_on_{kind}")(*details)
+            if self.evidence:
+                self.evidence.ledger.poll()
+
+    def reads(self, *, is_final: bool = False) -> Reads | None:
+        if self.evidence is None:
+            return None
+        with self._reading:
+            self.evidence.ledger.is_spread = self._has_used_ray and has_other_nodes()
+            return self.evidence.record(is_final=is_final)
 
     def answer(self, request: str, *arguments: Any) -> Any:
         self.read_news()
@@ -99,6 +112,17 @@ class Desk:
 
     def _on_system(self, metrics: dict[str, float]) -> None:
         self.recorder.log_system(metrics)
+
+    def _on_read(self, *details: Any) -> None:
+        if self.evidence:
+            self.evidence.ledger.hear(*details)
+
+    def _on_loaded(self, modules: list[tuple[str, ...]]) -> None:
+        for each in modules:
+            self._on_read(*each)
+
+    def _on_used_ray(self) -> None:
+        self._has_used_ray = True
 
     def _on_secrets(self, secrets: list[str]) -> None:
         self._scrubber.add(secrets)
@@ -149,7 +173,11 @@ class Desk:
     def store_checkpoint(self, number: int, generators: dict[str, Any]) -> None:
         self._workspace.store_checkpoint(number)
         self._workspace.store_artifacts()
-        state = RankState(generators=generators, node=self._node, folder=self._keeper and self._keeper.store(number))
+        with self._reading:
+            reads, folder = self.reads(), self._keeper and self._keeper.store(number)
+            if self.evidence:
+                self.evidence.ledger.poll(with_listings=False)  # the keeper's own
+        state = RankState(generators=generators, node=self._node, folder=folder, reads=reads)
         self._folder.save(f"checkpoints/{number}.rank-{self._rank}.json", state)
 
     def commit_checkpoint(self, number: int, details: dict[str, Any]) -> bool:

@@ -84,6 +84,11 @@ class WorkFolder:
     def __truediv__(self, name: str) -> Path:
         return path_in(self.root, name)
 
+    @property
+    def source_folders(self) -> set[str]:
+        """Those that hold the snapshot and its compiled code."""
+        return {"", *self._source.folders, *(name.rpartition("/")[0] for name in self._source.compiled)}
+
     def create(self) -> None:
         (self.path / self._snapshot.start_folder).mkdir(parents=True)
         self._write(self._snapshot.project_files)

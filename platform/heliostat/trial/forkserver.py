@@ -21,7 +21,8 @@ import psutil
 
 from heliostat.trial import program
 from heliostat.trial.folder import put_away
-from heliostat.trial.preloading import Habits, preload
+from heliostat.trial.preloading import Habits, loaded_libraries, preload
+from heliostat.trial.readers import announce_paths
 from heliostat.trial.start import Start
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -47,7 +48,8 @@ class _Server:
         self._supervisor = Connection(descriptor)
         self._last: Start | None = None
         self._variables: dict[str, str] = dict(os.environ)  # as the supervisor gave them, without the libraries' own
-        self._modules = frozenset(sys.modules)
+        announce_paths()
+        self._modules, self._libraries = frozenset(sys.modules), loaded_libraries()
         self._libc = ctypes.CDLL(None)
         self._libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)  # an attempt's orphans become this process's children
         self._ignores_hangup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
@@ -77,7 +79,7 @@ class _Server:
         sys.argv[:] = [str(start.folder / start.script)]
         spoiler = preload(habits)
         inspect.getmodule(None, start.script)  # finds nothing, but indexes all modules, which each Config class needs
-        self._modules = frozenset(sys.modules)
+        self._modules, self._libraries = frozenset(sys.modules), loaded_libraries()
         return spoiler
 
     def _run(self, start: Start, expected_variables: set[str] | None) -> int:
@@ -87,7 +89,7 @@ class _Server:
         if (pid := os.fork()) == 0:
             try:
                 self._leave(start, streams)
-                program.run(start, self._modules, expected_variables)
+                program.run(start, self._modules, self._libraries, expected_variables)
             except BaseException:
                 traceback.print_exc()
             os._exit(1)

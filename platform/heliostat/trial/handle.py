@@ -156,8 +156,8 @@ class Trial:
         saved_at, interval_s = time.monotonic(), CHECKPOINT_INTERVAL_S
         objective = self._course.objectives[0]
         with preemption.deferred():
-            for self._position in remaining:
-                step, evaluated_before = self._position, self._metrics.highest_step(objective)
+            for step in remaining:
+                self._position, evaluated_before = step, self._metrics.highest_step(objective)
                 yield step
                 is_evaluated = self._metrics.highest_step(objective) > evaluated_before
                 began, is_last = time.monotonic(), step == remaining[-1]

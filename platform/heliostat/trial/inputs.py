@@ -1,8 +1,8 @@
 """Give a worker the very inputs that the trial's key names."""
 
-import hashlib
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -10,6 +10,7 @@ from filelock import FileLock
 from heliostat import hub
 from heliostat.data.sources import SourceFile, list_files
 from heliostat.errors import UsageError
+from heliostat.sources.digests import Survey
 from heliostat.storage.folder import Folder
 from heliostat.storage.home import Home, machine_folder
 from heliostat.storage.records import Input
@@ -22,42 +23,43 @@ def listing_digest(files: list[SourceFile]) -> str:
     return digest([(file.name, file.size, file.version) for file in files])
 
 
-def content_digest(files: list[SourceFile]) -> str:
-    def sha256(file: SourceFile) -> str:
-        try:
-            with Path(file.path).open("rb") as stream:
-                return hashlib.file_digest(stream, "sha256").hexdigest()
-        except OSError as error:
-            raise UsageError(f"Cannot read {file.path}: {error.strerror}.") from None
-
-    return digest([(file.name, sha256(file)) for file in files])
+def content_digest(survey: Survey) -> str:
+    try:
+        return survey.content()
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
 def staging_folder(home: Home, pinned: Input) -> Folder:
     return home.root / "inputs" / pinned.digest
 
 
-def is_in_place(pinned: Input) -> bool:
-    """Whether this machine has the digested files at their path."""
-    try:
-        files = list_files(pinned.source)
-    except UsageError:
-        return False
-    return listing_digest(files) == pinned.stamp or content_digest(files) == pinned.digest
+def survey_in_place(pinned: Input) -> Survey | None:
+    """The digested files, if this machine has them at their path."""
+    with suppress(UsageError):
+        survey = Survey.of_input(pinned.source)
+        if (pinned.stamp and survey.fingerprint == pinned.stamp) or content_digest(survey) == pinned.digest:
+            return survey
+    return None
 
 
-def locate(home: Home, pinned: Input, given: str) -> str:
-    """What the job sees. `given` is the config's value, with any credentials that `pinned` lacks."""
+def locate(home: Home, pinned: Input, given: str, in_place: list[Survey] | None = None) -> str:
+    """What the job sees. `given` is the config's value, with any credentials that `pinned` lacks.
+
+    An input that the job will read where it lies is added to `in_place`.
+    """
     if pinned.kind == "hub" and pinned.role == "model":
         return str(hub.download(pinned.source, pinned.digest))
     if pinned.kind == "hub":
         return re.sub(r"^(hf://datasets/[^/]+/[^/@]+)(@(refs/\w+/)?[^/]+)?", rf"\1@{pinned.digest}", given)
     if pinned.kind == "bucket":
-        files = list_files(given)
+        files = list_files(given, hidden=True)
         if listing_digest(files) != pinned.digest:
             raise UsageError(f"{pinned.source} has changed since the launch.")
         return given if pinned.role == "data" else str(_node_copy(Folder.at(given), pinned.digest))
-    if pinned.kind == "files" and is_in_place(pinned):
+    if pinned.kind == "files" and (survey := survey_in_place(pinned)):
+        if in_place is not None:
+            in_place.append(survey)
         return given
     if pinned.stored_at:
         trial_id, _, name = pinned.stored_at.partition("/")

@@ -1,6 +1,7 @@
 """What the driver hands to a worker."""
 
 import os
+import time
 from dataclasses import dataclass, field
 
 from pydantic import Field
@@ -28,6 +29,7 @@ class Context:
     stall_timeout_s: float | None
     debug: bool
     secrets: dict[str, str] = field(repr=False)  # by dotted name; one that is swept, by its stand-in
+    launched_ns: int = field(default_factory=time.time_ns)
 
 
 class Leg(Record):

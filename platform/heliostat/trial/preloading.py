@@ -81,6 +81,14 @@ def modules_since(known: frozenset[str]) -> dict[str, Any]:
     return {name: sys.modules.get(name) for name in names}
 
 
+def loaded_libraries() -> list[tuple[str, ...]]:
+    """What a fork server has imported, as the news that an attempt would have sent on importing it."""
+    files = {name: _file_of(module) for name, module in list(sys.modules.items())}
+    installed = {name.partition(".")[0] for name, file in files.items() if "-packages/" in file}
+    platform = [file.removeprefix(f"{_PLATFORM}/") for file in files.values() if file.startswith(f"{_PLATFORM}/")]
+    return [*(("library", name) for name in installed), *(("platform", name) for name in platform)]
+
+
 def _file_of(module: Any) -> str:
     with suppress(Exception):  # a lazy module must not be woken, and `sys.modules` may hold any object
         return str(object.__getattribute__(module, "__dict__").get("__file__") or "")

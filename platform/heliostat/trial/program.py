@@ -28,6 +28,7 @@ from heliostat.trial.handle import Paused, Trial
 from heliostat.trial.preloading import Observer, hide_draws_of_imports, modules_since
 from heliostat.trial.script import run_as_main
 from heliostat.trial.start import Start
+from heliostat.trial.startup import _heliostat_reads
 
 STACK_SIGNAL = signal.SIGRTMIN + 7
 STACK_FILE = "stack"
@@ -35,7 +36,9 @@ _FILE = io.IOBase.__bases__[0]  # the class in C, against which a check is quick
 _INHERITED_BY_RAY_TASKS = (VARIABLE, *mlflow_calls.VARIABLES)
 
 
-def run(start: Start, known_modules: frozenset[str], expected_variables: set[str] | None) -> NoReturn:
+def run(
+    start: Start, known_modules: frozenset[str], libraries: list[tuple[str, ...]], expected_variables: set[str] | None
+) -> NoReturn:
     """`expected_variables` are those that the job may set, if libraries have been imported ahead of it."""
     own_pid = os.getpid()
     _become_script(start)
@@ -55,6 +58,8 @@ def run(start: Start, known_modules: frozenset[str], expected_variables: set[str
     mlflow_calls.redirect()
     for_tasks = {name: start.variables[name] for name in _INHERITED_BY_RAY_TASKS if name in start.variables}
     ray_link.take_over_init(start.ray, start.current_folder, start.import_path, for_tasks)
+    channel.tell("loaded", libraries)
+    _heliostat_reads.install()
     outcome = _outcome(start, channel)
     if os.getpid() == own_pid:  # a bare `os.fork()` returns here too
         report_crashes()

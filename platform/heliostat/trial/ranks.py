@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from heliostat.redaction import Scrubber
-from heliostat.storage.records import AttemptEnd
+from heliostat.storage.records import AttemptEnd, Reads
 from heliostat.trial.leg import Context, Leg
 from heliostat.trial.supervisor import Seat, Supervisor, pass_on_sigterm
 
@@ -66,6 +66,8 @@ def _run_rank(context: Context, leg: Leg) -> str:
 
     with closing(Supervisor(context, seat)) as supervisor:
         note(end := supervisor.run(leg, note))
+    if end.reads and seat.rank:  # Train returns only the first rank's end
+        records.save(f"rank-{seat.rank}-reads.json", end.reads)
     if end.status not in ("finished", "paused"):
         raise RankFailed(end.model_dump_json())
     return end.model_dump_json()
@@ -112,7 +114,9 @@ def run_on_ranks(context: Context, leg: Leg) -> AttemptEnd:
         try:
             end = AttemptEnd.model_validate_json(trainer.fit().return_value)
             notices = dict.fromkeys(notice for each in (end, *noted()) for notice in each.notices)
-            return end.model_copy(update={"notices": list(notices)})
+            others = (records.load(f"rank-{rank}-reads.json", Reads) for rank in range(1, resources.workers))
+            reads = Reads.joined(filter(None, (end.reads, *others)))
+            return end.model_copy(update={"notices": list(notices), "reads": reads})
         except TrainingFailedError as error:
             failures = list(getattr(error, "worker_failures", {}).values())
             if not failures or not all(isinstance(each, RankFailed) for each in failures):
@@ -122,7 +126,7 @@ def run_on_ranks(context: Context, leg: Leg) -> AttemptEnd:
             ends += [each for each in noted() if each.status in ("failed", "lost")]
             # A rank that died, or else the first to fail, is the cause. The others only lost their peer.
             cause = min(ends, key=lambda end: (end.status != "lost", end.ended_at))
-            return cause.model_copy(update={"seconds": cause.seconds or time.time() - started_at})
+            return cause.model_copy(update={"seconds": cause.seconds or time.time() - started_at, "reads": None})
 
 
 def lost_worker(who: str, details: str | None) -> AttemptEnd:

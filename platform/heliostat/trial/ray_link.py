@@ -12,7 +12,8 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
-from heliostat.trial import generators
+from heliostat.trial import generators, startup
+from heliostat.trial.channel import Channel
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class RayPlace:
         return cls(context.gcs_address, address, context.namespace, runtime_env, group and group.id.binary())
 
 
+def has_other_nodes() -> bool:
+    """Asked by a supervisor. A node that has left since may have run a task too."""
+    ray = sys.modules.get("ray")
+    return bool(ray and ray.is_initialized() and len(ray.nodes()) > 1)
+
+
 def take_over_init(place: RayPlace | None, folder: Path, import_path: list[str], variables: dict[str, str]) -> None:
     """Make `ray.init`, which Ray also calls by itself, join `place`. Without one, it starts a private Ray."""
 
@@ -48,6 +55,7 @@ def take_over_init(place: RayPlace | None, folder: Path, import_path: list[str],
         def join(*_: Any, **__: Any) -> Any:
             if not ray.is_initialized():
                 setup = {"worker_process_setup_hook": _entering(folder, import_path, variables)}
+                Channel.of_this_attempt().tell("used_ray")
                 on_sigterm = signal.getsignal(signal.SIGTERM)
                 with generators.undisturbed():
                     contexts.append(_join(ray, init, place, setup) if place else _start_private(init, setup))
@@ -87,9 +95,11 @@ def _start_private(init: Callable[..., Any], setup: dict[str, Any]) -> Any:
 
 def _entering(folder: Path, import_path: list[str], variables: dict[str, str]) -> Callable[[], None]:
     """What each of the attempt's Ray workers runs first. It is sent by value, so they need not import Heliostat."""
+    hooks = str(Path(startup.__path__[0], "_heliostat_reads.py"))
 
     def enter() -> None:
         import atexit
+        import importlib.util
         import shutil
         import tempfile
 
@@ -97,6 +107,9 @@ def _entering(folder: Path, import_path: list[str], variables: dict[str, str]) -
             os.chdir(folder)
             os.environ.update(variables)
             sys.path[:0] = import_path
+            spec: Any = importlib.util.spec_from_file_location("_heliostat_reads", hooks)
+            spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+            module.install()
         else:  # another node, on which all trials share Ray's copy of the source
             copy = shutil.copytree(Path.cwd(), tempfile.mkdtemp(prefix="heliostat-task-"), dirs_exist_ok=True)
             atexit.register(shutil.rmtree, copy, ignore_errors=True)

@@ -38,7 +38,7 @@ def run_as_main(folder: Path, script: str, origin: Path | None) -> ModuleType:
         sys.modules[name] = module
     shown = _shown_name(file, folder, origin)
     inspect.modulesbyfile[shown] = "__main__"  # or else each Config class has all modules searched for it
-    tree = _WithoutLaunch().visit(ast.parse(file.read_bytes(), shown))
+    tree = _WithoutLaunch().visit(ast.parse(SourceFileLoader("__main__", str(file)).get_data(str(file)), shown))
     exec(compile(tree, shown, "exec", dont_inherit=True), vars(module))
     return module
 

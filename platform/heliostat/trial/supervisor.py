@@ -16,16 +16,21 @@ from typing import Any
 
 from heliostat.errors import UsageError
 from heliostat.redaction import Scrubber
+from heliostat.sources.digests import Survey
 from heliostat.storage.home import machine_folder
-from heliostat.storage.records import AttemptEnd
+from heliostat.storage.records import CHANGED, AttemptEnd
+from heliostat.trees import leaves
 from heliostat.trial import environment
 from heliostat.trial.desk import Desk
+from heliostat.trial.evidence import Evidence
 from heliostat.trial.folder import WorkFolder, claim, put_away
 from heliostat.trial.inputs import locate
 from heliostat.trial.keeper import Keeper
 from heliostat.trial.launcher import Launcher
+from heliostat.trial.ledger import Ledger
 from heliostat.trial.leg import Context, Leg, revealed
 from heliostat.trial.monitor import Monitor
+from heliostat.trial.observation import Observation
 from heliostat.trial.process import AttemptProcess
 from heliostat.trial.ray_link import RayPlace
 from heliostat.trial.start import Course, Start
@@ -70,13 +75,16 @@ class Supervisor:
         self._context, self._seat = context, seat or Seat()
         self._launcher = Launcher()
         self._folder: WorkFolder | None = None
+        self._observation: Observation | None = None
         self._process: AttemptProcess | None = None
 
     def close(self) -> None:
         self._launcher.close()
         if self._folder and self._seat.keeps_folder:
             put_away(self._folder.root)
-        self._folder = None
+        if self._observation:
+            self._observation.close()
+        self._folder = self._observation = None
 
     def run(self, leg: Leg, on_exit: Callable[[AttemptEnd], None] = lambda _: None) -> AttemptEnd:
         """`on_exit` hears how the process ended, before its files are stored."""
@@ -117,8 +125,10 @@ class Supervisor:
         recorder = desk.recorder if seat.rank == 0 else None
         records = trial.attempt_folder(leg.attempt)
         with Monitor(records, lambda: self._process, recorder, desk.store, desk.notices, context.stall_timeout_s):
-            start = self._start(leg, scratch, folder, desk)
+            in_place: list[Survey] = []
+            start = self._start(leg, scratch, folder, desk, in_place)
             self._prepare_folder(leg, desk, keeper, scratch)
+            self._observe(leg, start, desk, in_place)
             seat.wait_for_others()
             end = self._attend(start, desk)
             if desk.surprising_variable:
@@ -127,12 +137,14 @@ class Supervisor:
                 desk.output.clear()
                 folder.reset(folder.changes())
                 self._prepare_folder(leg, desk, keeper, scratch)
+                self._observe(leg, start, desk, in_place)
                 end = self._attend(start, desk)
             on_exit(end)
             if desk.habits and not desk.is_preempted:
                 self._launcher.learn(desk.habits)
             if end.status in ("finished", "paused"):
                 seat.wait_for_others()
+            end = _with_reads(end, desk)
         try:
             desk.store(is_final=True)
             if keeper:
@@ -167,12 +179,28 @@ class Supervisor:
             keeper.restore(owner, [state.folder for state in states if state.folder])
             claim(self._folder.root, scratch, keeper.destination)
 
-    def _start(self, leg: Leg, scratch: Path, work: WorkFolder, desk: Desk) -> Start:
+    def _observe(self, leg: Leg, start: Start, desk: Desk, in_place: list[Survey]) -> None:
+        """A debugger would step through the hooks, and its results are never reused."""
+        if self._context.debug:
+            return
+        self._observation = self._observation or Observation(
+            self._context, self._work_folder(), self._seat.keeps_folder
+        )
+        inherited = [state.reads for state in desk.resumed if state.reads]
+        trial = self._context.home.trial(leg.trial)
+        if leg.resume_from and leg.resume_from.trial != leg.trial and (attempt := trial.attempt(leg.attempt)):
+            inherited += trial.reads_at(attempt.start.parent)  # its curve goes back through its own checkpoint
+        texts = [each for path, each in leaves(leg.config).items() if isinstance(each, str) and path not in leg.inputs]
+        located = [start.values[path] for path in leg.inputs if start.values[path].startswith("/")]
+        ledger = Ledger(self._observation, start.scratch, texts, located, desk.scrub)
+        desk.evidence = Evidence(ledger, inherited, in_place)
+
+    def _start(self, leg: Leg, scratch: Path, work: WorkFolder, desk: Desk, in_place: list[Survey]) -> Start:
         context, seat, folder = self._context, self._seat, work.path
         current = folder / context.snapshot.start_folder
         values = revealed(leg.config, context.secrets)
         for path, pinned in leg.inputs.items():
-            values[path] = locate(context.home, pinned, values.get(path, pinned.source))
+            values[path] = locate(context.home, pinned, values.get(path, pinned.source), in_place)
         import_path = environment.import_path(folder, context.snapshot.roots)
         variables = environment.attempt_variables(current, scratch, import_path, context.resources.cpus, context.debug)
         # A job that keeps no checkpoints can still be stopped early; promoted, it starts over.
@@ -243,6 +271,17 @@ class Supervisor:
             if stuck_at or desk.misuse or _lingers(desk):
                 process.send(signal.SIGKILL)
         return stuck_at
+
+
+def _with_reads(end: AttemptEnd, desk: Desk) -> AttemptEnd:
+    """A preempted worker has little time, and only its checkpoints count."""
+    reads = None if end.status == "lost" else desk.reads(is_final=True)
+    if desk.evidence and desk.evidence.edited_input and end.status in ("finished", "paused"):
+        error = f"{desk.evidence.edited_input} has changed since the launch, while the trial ran."
+        return end.model_copy(update={"status": "failed", "error": error, "bad_input": True, "reads": reads})
+    if reads and (changed := [name for name in reads.edited if reads.states.get("file", {}).get(name) == CHANGED]):
+        desk.notices.append(f"{changed[0]} changed while the trial ran, so its result will not be reused.")
+    return end.model_copy(update={"reads": reads})
 
 
 def _lingers(desk: Desk) -> bool:

@@ -1,0 +1,134 @@
+"""Digests of files on a disk. A machine hashes a file again only when its size, times or inode have changed."""
+
+import hashlib
+import marshal
+import os
+import stat
+import time
+import uuid
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from heliostat.data.sources import MAX_FILES, list_files
+from heliostat.errors import UsageError
+from heliostat.storage.home import machine_folder
+from heliostat.trees import digest
+
+Stamp = tuple[int, int, int, int]  # size, time of modification, time of change, inode
+
+# Tools rewrite these while the data beside them stays as it is.
+_NOT_DATA = frozenset({".git", ".DS_Store"})
+_TICK_NS = 20 * 10**6
+_COARSE_TICK_NS = 2 * 10**9
+
+
+def changed_since(stamp: Stamp, moment_ns: int) -> bool:
+    """Whether the file may have changed at or after that moment. A file system's clock advances in ticks."""
+    changed_ns = stamp[2]
+    return changed_ns + (_TICK_NS if changed_ns % 10**9 else _COARSE_TICK_NS) >= moment_ns
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The files of a folder as one walk found them, hidden ones too. A single file goes by its own name."""
+
+    folder: str
+    stamps: dict[str, Stamp]
+    began_ns: int
+    source: str
+
+    @classmethod
+    def of(cls, path: str, *, recursive: bool = True, less: Container[str] = ()) -> "Survey":
+        """`less` holds the absolute paths of files and folders to leave out. Raises OSError."""
+        began_ns, found = time.time_ns(), Path(path).stat()
+        if not stat.S_ISDIR(found.st_mode):
+            stamps = {Path(path).name: _stamp(found)} if stat.S_ISREG(found.st_mode) else {}
+            return cls(str(Path(path).parent), stamps, began_ns, path)
+        stamps, pending = {}, [""]
+        while pending and len(stamps) <= MAX_FILES:
+            prefix = pending.pop()
+            descriptor = os.open(f"{path}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)  # spares each stat the path's lookup
+            try:
+                for entry in os.scandir(descriptor):
+                    name = entry.name
+                    if name in _NOT_DATA or (less and f"{path}/{prefix}{name}" in less):
+                        continue
+                    if entry.is_file():
+                        each = entry.stat()
+                        stamps[prefix + name] = each.st_size, each.st_mtime_ns, each.st_ctime_ns, each.st_ino
+                    elif recursive and entry.is_dir():
+                        pending.append(f"{prefix}{name}/")
+            finally:
+                os.close(descriptor)
+        if len(stamps) > MAX_FILES:
+            raise OSError(f"it holds more than {MAX_FILES:,} files. Pack them into larger ones.")
+        return cls(path, stamps, began_ns, path)
+
+    @classmethod
+    def of_input(cls, source: str) -> "Survey":
+        """A declared input: a file, a folder or a glob."""
+        try:
+            survey = cls.of(source) if source and Path(source).exists() else None
+            if survey and survey.stamps:
+                return survey
+            began_ns, files = time.time_ns(), list_files(source, hidden=True)  # which also says what is wrong
+            stamps = {each.name: _stamp(Path(each.path).stat()) for each in files}
+        except OSError as error:
+            raise UsageError(f"Cannot list {source}: {error}") from None
+        return cls(files[0].path.removesuffix(files[0].name).rstrip("/"), stamps, began_ns, source)
+
+    @property
+    def size(self) -> int:
+        return sum(stamp[0] for stamp in self.stamps.values())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two surveys only if the files are untouched. Empty if one was written too recently to tell."""
+        if self.stamps and changed_since(max(self.stamps.values(), key=lambda stamp: stamp[2]), self.began_ns):
+            return ""
+        return hashlib.sha256(marshal.dumps(self.stamps, 2)).hexdigest()  # version 2 writes equal data alike
+
+    def without_hidden(self) -> "Survey":
+        visible = {name: stamp for name, stamp in self.stamps.items() if "/." not in f"/{name}"}
+        return Survey(self.folder, visible or self.stamps, self.began_ns, self.source)
+
+    def content(self) -> str:
+        """A digest of the names and the bytes. Raises OSError."""
+        whole = machine_folder("digests") / digest(self.source)[:32]
+        fingerprint, known = _load(whole, ("", ""))
+        if fingerprint and fingerprint == self.fingerprint:
+            return known
+        earlier, hashes, lasting = _load(whole.with_suffix(".files"), {}), [], {}
+        for name, stamp in sorted(self.stamps.items()):
+            if (sha256 := earlier.get((name, stamp))) is None:
+                with Path(self.folder, name).open("rb") as stream:
+                    sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+            hashes.append((name, sha256))
+            # An edit in the same tick as the one before would leave the stamp as it is.
+            if not changed_since(stamp, self.began_ns):
+                lasting[name, stamp] = sha256
+        _save(whole.with_suffix(".files"), lasting)
+        _save(whole, (self.fingerprint, known := digest(hashes)))
+        return known
+
+
+def _stamp(found: os.stat_result) -> Stamp:
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+
+
+def _load(file: Path, default: Any) -> Any:
+    with suppress(OSError, EOFError, ValueError):
+        return marshal.loads(file.read_bytes())
+    return default
+
+
+def _save(file: Path, value: Any) -> None:
+    partial = file.with_suffix(f".{uuid.uuid4().hex}")
+    with suppress(OSError):  # it only saves time
+        partial.write_bytes(marshal.dumps(value))
+        partial.replace(file)
+    partial.unlink(missing_ok=True)

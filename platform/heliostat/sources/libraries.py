@@ -1,0 +1,103 @@
+"""What a top-level module's name stands for outside the project: an installed release, other files, or nothing."""
+
+import json
+import site
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+from heliostat.sources.digests import Survey
+from heliostat.storage.records import CHANGED
+from heliostat.trees import digest
+
+_VERSION_LINE = b"\nVersion:"
+
+
+def installed_folders() -> list[str]:
+    return [*site.getsitepackages(), site.getusersitepackages()]
+
+
+class Libraries:
+    """`extra_path` is what PYTHONPATH adds for an attempt."""
+
+    def __init__(self, extra_path: Sequence[str]) -> None:
+        self._extra_path, self._began_at = list(extra_path), time.time()
+        self._releases: dict[Path, dict[str, Path]] = {}
+
+    def state(self, name: str) -> str:
+        places = self._places(name)
+        return ", ".join(dict.fromkeys(self._describe(name, place) for place in places)) or "absent"
+
+    def _places(self, name: str) -> list[Path]:
+        path = [*self._extra_path, *_default_path()]
+        for folder in self._extra_path:  # a finder misses what was added within a tick of its last look
+            sys.path_importer_cache.pop(folder, None)
+        spec: ModuleSpec | None = PathFinder.find_spec(name, path)
+        for finder in (each for each in sys.meta_path if "editable" in str(each).lower()):
+            spec = spec or finder.find_spec(name, None)
+        found = [*(spec.submodule_search_locations or [str(spec.origin)])] if spec else []
+        return [Path(each) for each in found if Path(each).exists()]
+
+    def _describe(self, name: str, place: Path) -> str:
+        is_installed = str(place.parent) in installed_folders()
+        releases = self._owners(name, place, is_installed)
+        if is_installed and not releases:  # copied there by hand
+            with suppress(OSError):
+                return "files " + Survey.of(str(place), less=_Compiled()).content()[:12]
+        # An attempt reports the files that it reads of anything that is not installed.
+        return " ".join([*map(self._version, releases), *[f"at {place}"] * (not is_installed)])
+
+    def _owners(self, name: str, place: Path, is_installed: bool) -> list[Path]:
+        """The `dist-info` folders beside `place` that claim it."""
+        if place.parent not in self._releases:
+            self._releases[place.parent] = {each.name.lower(): each for each in place.parent.glob("*.dist-info")}
+        releases = self._releases[place.parent]
+        namesakes = [folder for label, folder in releases.items() if label.partition("-")[0] == name.lower()]
+        if namesakes or not releases:
+            return namesakes
+        starts = (f"\n{place.name}/".encode(), f"\n{place.name},".encode())
+        records = {folder: _record(folder) for _, folder in sorted(releases.items())}
+        return [folder for folder, record in records.items() if any(start in record for start in starts)]
+
+    def _version(self, release: Path) -> str:
+        try:
+            if release.stat().st_ctime > self._began_at:  # a running attempt may have the one before
+                return CHANGED
+            version = (
+                (release / "METADATA").read_bytes().partition(_VERSION_LINE)[2].partition(b"\n")[0].decode().strip()
+            )
+            if not (release / "direct_url.json").exists():
+                return version
+        except OSError:
+            return CHANGED
+        # Built from a folder or a repository, it can change and keep its version. The record has each file's hash.
+        own = sorted(line for line in _record(release).decode().splitlines() if not line.startswith(release.name))
+        return f"{version}+{digest(own)[:8]}"
+
+
+class _Compiled:
+    def __contains__(self, path: object) -> bool:
+        return str(path).endswith("/__pycache__")
+
+
+def _record(release: Path) -> bytes:
+    with suppress(OSError):
+        return _read_record(release / "RECORD", (release / "RECORD").stat().st_ctime_ns)
+    return b""
+
+
+@cache
+def _read_record(file: Path, _: int) -> bytes:
+    return b"\n" + file.read_bytes()
+
+
+@cache
+def _default_path() -> list[str]:
+    """That of a new interpreter. This one's may have been changed by the job's own script."""
+    command = [sys.executable, "-P", "-E", "-c", "import json, sys; print(json.dumps(sys.path))"]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1])

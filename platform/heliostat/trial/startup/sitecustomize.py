@@ -1,0 +1,18 @@
+"""Report this Python's reads to the attempt that started it, and then run the `sitecustomize` that this one hides."""
+
+import os
+import sys
+
+import _heliostat_reads
+
+_heliostat_reads.install()
+
+_here = os.path.dirname(__file__)
+sys.path[:] = [each for each in sys.path if each != _here]
+_this = sys.modules.pop(__name__)
+try:
+    __import__(__name__)
+except ModuleNotFoundError as error:
+    sys.modules[__name__] = _this
+    if error.name != __name__:
+        raise
