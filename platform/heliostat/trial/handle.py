@@ -65,7 +65,7 @@ class Trial:
     def __reduce__(self) -> tuple[type["Trial"], tuple[Any, ...]]:
         return Trial, (self._course, self._channel, 0)
 
-    def log(self, step: int, metrics: Mapping[str, SupportsFloat]) -> None:
+    def log(self, step: float, metrics: Mapping[str, SupportsFloat]) -> None:
         """Record scalars. One name may be logged once at a step. Only rank 0's values count."""
         if self.rank:
             return
@@ -93,10 +93,11 @@ class Trial:
         if self._state is not None:
             raise RuntimeError("trial.steps serves one loop. Run stages as parts of it, or use trial.checkpoint.")
         self._state, self._pauses_in_log = TrainingState(state, self.rank, self.world_size), False
-        return self._run_steps(steps if isinstance(steps, range) else range(steps), self._state, checkpoint_every)
+        steps = steps if isinstance(steps, range) else range(as_step(steps))
+        return self._run_steps(steps, self._state, checkpoint_every)
 
     @contextmanager
-    def checkpoint(self, step: int) -> Iterator[Path]:
+    def checkpoint(self, step: float) -> Iterator[Path]:
         """An empty folder to save state in. It counts once the block ends.
 
         It carries all that was logged so far, the global generators and the working folder. In a distributed job every
@@ -193,7 +194,7 @@ class Trial:
 
     @contextmanager
     def _checkpoint(
-        self, step: int, automatic: bool, evaluated: bool = False, may_pause: bool = True
+        self, step: float, automatic: bool, evaluated: bool = False, may_pause: bool = True
     ) -> Iterator[Path]:
         step, self._pinned_workers = as_step(step), None
         if self._stop_waiting_for_loop:  # the job took another way than before

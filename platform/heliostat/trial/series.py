@@ -1,7 +1,6 @@
 """Which steps each metric has, and the checks on what a job logs."""
 
 import math
-import operator
 from array import array
 from bisect import bisect_left
 from collections.abc import Container, Mapping
@@ -61,9 +60,13 @@ def _insert(series: Series, step: int) -> bool:
 
 
 def as_step(step: Any) -> int:
+    """A whole number of any type counts, such as the 50.0 that Trainers log."""
     try:
-        return array("q", [operator.index(step)])[0]
-    except (TypeError, OverflowError):
+        whole = int(step)
+        if whole != step:
+            raise ValueError
+        return array("q", [whole])[0]
+    except (TypeError, ValueError, OverflowError, RuntimeError):
         raise TypeError(f"A step must be a 64-bit integer, not {step!r}.") from None
 
 
