@@ -6,12 +6,17 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+_TYPED_KEY = "!key "  # in stored JSON, followed by the key's own JSON
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "", *, keep_key_types: bool = False) -> dict[str, Any]:
+    """A dotted name spells the keys 0 and "0" alike. `keep_key_types` leaves a mapping with the former whole."""
     flat: dict[str, Any] = {}
     for name, value in tree.items():
-        if isinstance(value, Mapping) and value:
-            flat.update(flatten(value, f"{prefix}{name}."))
+        if isinstance(value, Mapping) and value and (not keep_key_types or all(isinstance(key, str) for key in value)):
+            flat.update(flatten(value, f"{prefix}{name}.", keep_key_types=keep_key_types))
         else:
             flat[f"{prefix}{name}"] = value
     return flat
@@ -38,9 +43,62 @@ def replace_leaves(tree: Any, replacements: Mapping[str, Any]) -> Any:
     return map_leaves(tree, replacements.get)
 
 
+def map_keys(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of `tree` with `change(key)` for each key of its mappings."""
+    if isinstance(tree, Mapping):
+        return {change(key): map_keys(value, change) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [map_keys(value, change) for value in tree]
+    return tree
+
+
+def has_typed_keys(tree: Any) -> bool:
+    """Whether any key is not text, which is all that JSON allows."""
+    if isinstance(tree, Mapping):
+        return any(not isinstance(key, str) or has_typed_keys(value) for key, value in tree.items())
+    return isinstance(tree, list | tuple) and any(map(has_typed_keys, tree))
+
+
+def plain_data(tree: Any) -> Any:
+    """`tree` in JSON's types, except that a key may also be a number, a bool, None or a tuple of such."""
+
+    def plain(value: Any) -> Any:
+        return to_jsonable_python(value, inf_nan_mode="constants", fallback=lambda scalar: scalar.tolist())
+
+    return map_leaves(map_keys(tree, lambda key: _hashable(plain(key))), lambda _, leaf: plain(leaf))
+
+
+def encode_keys(tree: Any) -> Any:
+    """`tree` with only text for keys, so that JSON can carry it to `decode_keys`."""
+
+    def encode(key: Any) -> str:
+        return key if isinstance(key, str) and not key.startswith(_TYPED_KEY) else _TYPED_KEY + json.dumps(key)
+
+    return map_keys(tree, encode)
+
+
+def decode_keys(tree: Any) -> Any:
+    def decode(key: str) -> Any:
+        return _hashable(json.loads(key.removeprefix(_TYPED_KEY))) if key.startswith(_TYPED_KEY) else key
+
+    return map_keys(tree, decode)
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key
+
+
 def as_text(value: Any) -> str:
     """`value` as it would be typed after `key=`."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return value if isinstance(value, str) else _inline(value)
+
+
+def _inline(value: Any) -> str:
+    if not has_typed_keys(value):
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    if isinstance(value, Mapping):  # YAML wants a space after a key without quotes
+        return "{" + ",".join(f"{_inline(key)}: {_inline(each)}" for key, each in value.items()) + "}"
+    return f"[{','.join(map(_inline, value))}]"
 
 
 def label(values: Mapping[str, Any]) -> str:
@@ -51,10 +109,10 @@ def label(values: Mapping[str, Any]) -> str:
 
 
 def to_json(tree: Any, indent: int | None = 2) -> str:
-    """Standard JSON, in which a number that is not finite is null."""
+    """Standard JSON, in which a number that is not finite is null and every key is text."""
     finite = map_leaves(tree, lambda _, leaf: None if isinstance(leaf, float) and not math.isfinite(leaf) else leaf)
-    return json.dumps(finite, indent=indent)
+    return json.dumps(map_keys(finite, as_text), indent=indent)
 
 
 def digest(tree: Any) -> str:
-    return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(encode_keys(tree), sort_keys=True).encode()).hexdigest()

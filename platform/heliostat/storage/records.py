@@ -1,15 +1,23 @@
 """The JSON records of the stored format. Changing one changes the format: see `FORMAT_VERSION`."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, PlainSerializer
 
 from heliostat.objective import Objective
+from heliostat.trees import decode_keys, encode_keys
 
 FORMAT_VERSION = 2
 SYSTEM_PREFIX = "system/"  # of the metrics that a job cannot log itself
 CHANGED = "changed"  # in `Reads`: it had no one state, so nothing matches it
+
+# A user's value, whose keys keep their type in JSON.
+Value = Annotated[
+    Any,
+    AfterValidator(lambda value, info: decode_keys(value) if info.mode == "json" else value),
+    PlainSerializer(encode_keys, when_used="json"),
+]
 
 
 class Record(BaseModel):
@@ -91,7 +99,7 @@ class TrialSpec(Record):
     uid: str  # unique across homes, where the trial's id is not
     job: str
     name: str
-    config: dict[str, Any]
+    config: dict[str, Value]
     secrets: list[str]  # the fields that are masked
     seed: int
     device: str
@@ -217,9 +225,9 @@ class StudySpec(Record):
     experiment: str
     tags: dict[str, str]
     command: str
-    fixed: dict[str, Any]
-    grid: dict[str, list[Any]]
-    sampled: dict[str, tuple[str, list[Any]]]
+    fixed: dict[str, Value]
+    grid: dict[str, list[Value]]
+    sampled: dict[str, tuple[str, list[Value]]]
     secrets: list[str]  # the fields that are masked
     search: Search
     resources: Resources
@@ -256,8 +264,8 @@ class Admitted(Record):
 
     kind: Literal["admitted"] = "admitted"
     candidate: int
-    values: dict[str, Any]
-    config: dict[str, Any]
+    values: dict[str, Value]
+    config: dict[str, Value]
     members: list[Member]
     stream: int = 0  # the grid point, each of which has a searcher of its own
     confirming: bool = False
@@ -271,8 +279,8 @@ class Decision(Record):
     until: int | None = None
     # PBT: continue from the donor's checkpoints, in place of one's own, with new values.
     donor: int | None = None
-    values: dict[str, Any] | None = None
-    config: dict[str, Any] | None = None
+    values: dict[str, Value] | None = None
+    config: dict[str, Value] | None = None
     handover: dict[str, tuple[str, Checkpoint]] = {}  # trial -> (own checkpoint's name, donor's checkpoint)
 
 
