@@ -16,7 +16,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from heliostat.errors import UsageError, did_you_mean
 from heliostat.redaction import is_secret_field, mask_uris, split_secrets
-from heliostat.trees import leaves, map_leaves, replace_leaves
+from heliostat.trees import as_text, has_typed_keys, leaves, map_leaves, plain_data, replace_leaves
 
 InputRole = Literal["data", "model"]
 AnyConfig = TypeVar("AnyConfig", bound=BaseModel)
@@ -125,8 +125,9 @@ def build_config(model: type[AnyConfig], values: Mapping[str, Any]) -> AnyConfig
         *parents, leaf = key.split(".")
         node = tree
         owner: type[BaseModel] | None = model
-        for depth, name in enumerate(parents, 1):
-            field = owner.model_fields.get(name) if owner else None
+        for depth, part in enumerate(parents, 1):
+            field = owner.model_fields.get(part) if owner else None
+            name = _key_named(node, part)
             if not isinstance(node.get(name), dict):
                 # Start from the field's own default, which may differ from its class's defaults.
                 default = default_of(field) if field else None
@@ -136,11 +137,16 @@ def build_config(model: type[AnyConfig], values: Mapping[str, Any]) -> AnyConfig
                 if tag and values.get(".".join([*parents[:depth], tag]), node[name].get(tag)) != node[name].get(tag):
                     node[name] = {}  # another member of the union, with defaults of its own
             node, owner = node[name], next(iter(_nested_models(field)), None) if field else None
-        node[leaf] = copy.deepcopy(value)
+        node[_key_named(node, leaf)] = copy.deepcopy(value)
     try:
         return model.model_validate(tree, by_name=True, strict=False)
     except ValidationError as error:
         raise UsageError(_explain(model, error)) from None
+
+
+def _key_named(mapping: Mapping[Any, Any], part: str) -> Any:
+    """The key that a part of a dotted name means: `weights.1` is the entry 1, if the mapping has that and no "1"."""
+    return part if part in mapping else next((key for key in mapping if part in (as_text(key), str(key))), part)
 
 
 def _explain(model: type[BaseModel], error: ValidationError) -> str:
@@ -171,14 +177,17 @@ def dump_config(config: BaseModel, ordinary: Container[str] = ()) -> tuple[dict[
 
     try:
         masked, secrets = split_secrets(map_leaves(_python_tree(config), plain), ordinary)
-        return to_jsonable_python(masked, inf_nan_mode="constants"), secrets
+        return plain_data(masked), secrets
     except PydanticSerializationError as error:
         raise UsageError(f"A config travels as JSON, and this one cannot: {error}.") from None
 
 
 def restore_config(model: type[AnyConfig], dumped: Mapping[str, Any], values: Mapping[str, str]) -> AnyConfig:
     """The reverse of `dump_config`, with `values` in place of masks and input names."""
-    return model.model_validate_json(json.dumps(replace_leaves(dumped, values)), by_name=True)
+    tree = replace_leaves(dumped, values)
+    if has_typed_keys(tree):  # JSON would make text of them
+        return model.model_validate(tree, by_name=True, strict=False)
+    return model.model_validate_json(json.dumps(tree), by_name=True)
 
 
 def check_round_trip(config: BaseModel, dumped: Mapping[str, Any], secrets: Mapping[str, str]) -> None:

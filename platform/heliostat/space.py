@@ -11,13 +11,12 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
-from pydantic_core import to_jsonable_python
 from ruamel.yaml import YAML, YAMLError
 
 from heliostat.config import find_field, holds_secret, takes_none, takes_only_text
 from heliostat.errors import UsageError
 from heliostat.redaction import MASK, mask_uris
-from heliostat.trees import as_text, digest
+from heliostat.trees import as_text, digest, plain_data
 
 MAX_CONFIG_BYTES = 1 << 20
 MAX_CONFIG_VALUES = 200_000
@@ -155,11 +154,7 @@ def _entries(model: type[BaseModel], layer: Mapping[str, Any], prefix: str = "")
             # A mapping is laid over the default entry by entry, as it is in a file.
             yield from _entries(model, {name: parsed}, prefix) if isinstance(parsed, dict) else [(key, parsed)]
         else:
-            yield key, given if isinstance(given, Grid | Domain) else _jsonable(given)
-
-
-def _jsonable(value: Any) -> Any:
-    return to_jsonable_python(value, inf_nan_mode="constants", fallback=lambda scalar: scalar.tolist())
+            yield key, given if isinstance(given, Grid | Domain) else plain_data(given)
 
 
 def _parse_setting(key: str, text: str, declared: FieldInfo | None) -> Any:
@@ -215,7 +210,7 @@ def _parse_value(key: str, text: str, declared: FieldInfo | None) -> Any:
     except (YAMLError, RecursionError, ValueError) as error:
         raise UsageError(f"Cannot read the value of {key}: {_yaml_problem(error)}.") from None
     _limit_size(value, f"The value of {key}")
-    return _jsonable(value)
+    return plain_data(value)
 
 
 def _split(text: str, separator: str) -> list[str]:

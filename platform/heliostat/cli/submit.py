@@ -20,6 +20,7 @@ from heliostat.cli.jobs import leading_job
 from heliostat.cli.launching import job_parser, options_from
 from heliostat.errors import UsageError
 from heliostat.redaction import FROM_ENVIRONMENT, mask_uris
+from heliostat.trees import decode_keys, encode_keys, flatten, leaves, map_leaves
 
 if TYPE_CHECKING:
     from ray.job_submission import JobSubmissionClient
@@ -97,7 +98,6 @@ def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) 
     from heliostat.study.concealing import Concealed
     from heliostat.study.plan import parse_space, search_settings
     from heliostat.study.provenance import describe_code, mentions_of
-    from heliostat.trees import flatten, leaves, map_leaves
 
     space = parse_space(job, options)
     samples = search_settings(job, options, space).samples
@@ -113,15 +113,17 @@ def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) 
     moved = _pack_inputs({source for _, (_, source) in inputs}, folder)
     fields = {path for path, _ in inputs}
 
+    def holds_input(key: str) -> bool:
+        return any(f"{path}.".startswith(f"{key}.") for path in fields)
+
     def relocate(key: str, value: Any) -> Any:
-        is_input = any(f"{path}.".startswith(f"{key}.") for path in fields)
-        return map_leaves(value, lambda _, leaf: moved.get(leaf, leaf)) if is_input else value
+        return map_leaves(value, lambda _, leaf: moved.get(leaf, leaf)) if holds_input(key) else value
 
     # A field's default may name a local file too.
     defaults = {
         key: relocated
         for key, value in flatten(dump_config(configs[0])[0]).items()
-        if key not in space.swept and (relocated := relocate(key, value)) != value
+        if key not in space.swept and holds_input(key) and (relocated := relocate(key, value)) != value
     }
     sources = {path: {source for place, (_, source) in inputs if place == path} for path in fields}
     mentions = mentions_of(space, [dump_config(config)[0] for config in configs], sources, ())
@@ -134,7 +136,7 @@ def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) 
         "code": describe_code(job, snapshot, modules).model_dump(),
         "modules": sorted(modules),
     }
-    (folder / _PARCEL).write_text(json.dumps(parcel))
+    (folder / _PARCEL).write_text(json.dumps(encode_keys(parcel)))
     (folder / _SOURCE).write_bytes(snapshot.to_zip(with_private=True))
     import_path = snapshot.unpack_for_workers(folder)
     sizes = {str(path.relative_to(folder)): path.stat().st_size for path in folder.rglob("*") if path.is_file()}
@@ -190,7 +192,8 @@ def _run_submitted() -> int:
     from heliostat.study.plan import Stored
     from heliostat.study.provenance import library_versions
 
-    parcel, snapshot = json.loads(Path(_PARCEL).read_text()), Snapshot.from_zip(Path(_SOURCE).read_bytes())
+    parcel = decode_keys(json.loads(Path(_PARCEL).read_text()))
+    snapshot = Snapshot.from_zip(Path(_SOURCE).read_bytes())
     code = Code(**parcel["code"] | {"libraries": library_versions(snapshot, parcel["modules"])})
     stored = Stored(Space.from_json(parcel["fixed"], parcel["grid"], parcel["sampled"]), snapshot, code, [])
     job, options = load_job(Path(snapshot.script).resolve(), code.attribute), Options(**parcel["options"])

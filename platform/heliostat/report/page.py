@@ -58,7 +58,7 @@ def _view(study: StudyResult) -> dict[str, Any]:
             "trial": trial,
             "summary": trial.summary(),
             "images": sections.images(trial),
-            "config": flatten(best.config),
+            "config": flatten(best.config, keep_key_types=True),
             "metrics": {name: best.interval(name) for name in sorted(trial.metrics)},
         }
     return view

@@ -106,7 +106,7 @@ class StudyMirror:
             name = spec.name or " ".join([spec.job, *space.swept])
             self._anchor = self._open(self._study, name, {**spec.tags, STUDY_TAG + self._study.id: "parent"})
             search = spec.search.model_dump(exclude={"objectives"}, exclude_none=True)
-            params = {**flatten(search, "search."), **flatten(space.fixed), **space.swept}
+            params = {**flatten(search, "search."), **flatten(space.fixed, keep_key_types=True), **space.swept}
             if not self._anchor.is_deleted:
                 self._anchor.describe(params, ((each.role, each) for each in spec.inputs))
                 self._anchor.set_tags(spec.tags | ({"mlflow.runName": spec.name[:250]} if spec.name else {}))
@@ -125,7 +125,7 @@ class StudyMirror:
         if lone:
             self._anchor = run
         if not run.is_deleted:
-            run.describe({"seed": view.seed, **flatten(spec.config)}, spec.inputs.items())
+            run.describe({"seed": view.seed, **flatten(spec.config, keep_key_types=True)}, spec.inputs.items())
             run.set_tags(tags)
         return _Followed(run, MetricStream(self._client, run, trial))
 

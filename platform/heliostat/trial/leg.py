@@ -11,7 +11,7 @@ from heliostat.objective import Objective
 from heliostat.redaction import FROM_ENVIRONMENT, MASK
 from heliostat.sources.snapshot import Snapshot
 from heliostat.storage.home import Home
-from heliostat.storage.records import Checkpoint, Input, Record, Resources
+from heliostat.storage.records import Checkpoint, Input, Record, Resources, Value
 from heliostat.trees import leaves
 
 
@@ -38,7 +38,7 @@ class Leg(Record):
     trial: str
     attempt: int
     seed: int
-    config: dict
+    config: dict[str, Value]
     inputs: dict[str, Input]
     resume_from: Checkpoint | None
     until: int | None = None
