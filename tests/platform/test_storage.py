@@ -15,6 +15,7 @@ from heliostat.storage import leases
 from heliostat.storage.home import Home
 from heliostat.storage.leases import Launch, is_alive
 from heliostat.storage.records import Heartbeat
+from heliostat.trial.series import as_step
 from support.commands import heliostat, results
 from support.tracked import assert_mirrored, client_for
 from support.walking import assert_unbroken
@@ -44,6 +45,18 @@ def test_scalars_of_numpy_and_torch_are_numbers(run_body):
     values = "{'a': numpy.float32(0.1), 'b': torch.tensor(0.1, requires_grad=True), 'c': numpy.array([3]), 'd': True}"
     expected = {"a": float(np.float32(0.1)), "b": torch.tensor(0.1).item(), "c": 3.0, "d": 1.0}
     assert run_body(f"trial.log(0, {values})").metrics == expected
+
+
+def test_a_whole_number_of_any_type_is_a_step(run_body):
+    steps = "50.0, numpy.float32(51), numpy.int64(52), torch.tensor(53.0)"
+    trial = run_body(f"for step in {steps}: trial.log(step, {{'a': 1}})\nwith trial.checkpoint(53.0): pass")
+    assert trial.curves()["a"].steps.tolist() == [50, 51, 52, 53]
+
+
+@pytest.mark.parametrize("step", [50.5, float("nan"), float("inf"), 1e30, "50", None, np.arange(2)])
+def test_anything_else_is_no_step(step):
+    with pytest.raises(TypeError, match="step must be a 64-bit integer"):
+        as_step(step)
 
 
 @pytest.mark.parametrize(
