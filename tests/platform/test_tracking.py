@@ -20,6 +20,7 @@ from heliostat.errors import UsageError
 from heliostat.storage.home import Home
 from heliostat.study.pinning import pin
 from heliostat.tracking.names import mlflow_name
+from heliostat.tracking.pull import pull_study
 from support.commands import free_port, heliostat, is_listening, results, wait_until
 from support.tracked import all_runs, assert_mirrored, client_for, history
 from support.walking import expected_losses
@@ -140,6 +141,17 @@ def test_sync_rebuilds_an_empty_mlflow_and_then_changes_nothing(inline, home, tm
         heliostat("sync")
         assert_mirrored(client_for(tmp_path / "new"), study.id)
     assert len(all_runs(client_for(tmp_path / "new"))) == 4
+
+
+def test_a_home_with_the_signs_of_a_uri_in_its_path_keeps_its_database_and_artifacts(inline, home, tmp_path):
+    (parent := tmp_path / "homes").mkdir()
+    odd = home.rename(parent / "a%20b #1? é+%")
+    study = inline.run("walk.py", home=odd, tracked=True)
+    assert_mirrored(client_for(odd), study.id, odd)
+    assert list(parent.iterdir()) == [odd]
+    assert list((odd / "mlflow-artifacts").rglob("config.json"))
+    shutil.rmtree(odd / "studies")
+    assert pull_study(Home.open(odd), study.id, tmp_path / "pulled").trials[0].metrics == study.trials[0].metrics
 
 
 def test_a_run_that_the_user_deleted_stays_deleted(inline, home):

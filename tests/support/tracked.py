@@ -7,8 +7,9 @@ from heliostat import load_study
 
 def client_for(home):
     from mlflow import MlflowClient
+    from sqlalchemy import URL
 
-    return MlflowClient(f"sqlite:///{home}/mlflow.db")
+    return MlflowClient(str(URL.create("sqlite", database=f"{home}/mlflow.db")))
 
 
 def all_runs(client):

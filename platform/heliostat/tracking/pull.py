@@ -22,7 +22,7 @@ from heliostat.storage.loading import load_result
 from heliostat.storage.trials import TrialStore
 from heliostat.tracking.bundles import TRIAL_BUNDLE, unpack_bundle
 from heliostat.tracking.curves import curves_table
-from heliostat.tracking.server import connect, tracking_uri
+from heliostat.tracking.server import connect, database_file, tracking_uri
 from heliostat.trees import digest
 
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 def _asking(home: Home, wanted: str) -> Iterator["MlflowClient"]:
     uri = tracking_uri(home)
     absent = Scrubber()(f"{wanted!r} is neither in the home {home} nor in MLflow at {uri}.")
-    is_new_database = uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).exists()
-    if is_new_database or not re.fullmatch(r"[\w-]+", wanted):
+    database = database_file(uri)
+    if (database and not database.exists()) or not re.fullmatch(r"[\w-]+", wanted):
         raise UsageError(absent)
     try:
         yield connect(home)

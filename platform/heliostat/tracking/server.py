@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
@@ -30,7 +31,12 @@ _SETTINGS = {
 
 def tracking_uri(home: Home) -> str:
     folder = home.root.local or Path(DEFAULT_HOME).expanduser()
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{folder / 'mlflow.db'}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{quote(str(folder / 'mlflow.db'))}"
+
+
+def database_file(uri: str) -> Path | None:
+    """The file of an SQLite URI, read as SQLAlchemy reads it."""
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).absolute() if uri.startswith(_SQLITE) else None
 
 
 def is_server(uri: str) -> bool:
@@ -40,8 +46,8 @@ def is_server(uri: str) -> bool:
 def artifact_root(home: Home) -> str | None:
     """For new experiments. Without a server, MLflow would choose `mlruns` in the current folder."""
     uri = tracking_uri(home)
-    if uri.startswith(_SQLITE):
-        return (Path(uri.removeprefix(_SQLITE)).absolute().parent / "mlflow-artifacts").as_uri()
+    if database := database_file(uri):
+        return (database.parent / "mlflow-artifacts").as_uri()
     is_database = uri.startswith(("postgres", "mysql", "mssql"))
     return f"{home.location.partition('?')[0]}/mlflow-artifacts" if is_database and str(home) == home.location else None
 
@@ -56,8 +62,8 @@ def connect(home: Home) -> "MlflowClient":
     if is_server(uri):
         return MlflowClient(uri)
     lock = machine_folder("mlflow") / digest(uri)
-    if uri.startswith(_SQLITE):
-        lock = Path(f"{uri.removeprefix(_SQLITE)}.lock")
+    if database := database_file(uri):
+        lock = Path(f"{database}.lock")
         lock.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(lock):  # the first client creates the tables, and two at once collide
         client = MlflowClient(uri)
