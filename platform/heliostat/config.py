@@ -2,10 +2,13 @@
 
 import copy
 import enum
+import itertools
 import json
 import typing
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date, time, timedelta
+from numbers import Number
 from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar
@@ -20,6 +23,7 @@ from heliostat.trees import as_text, has_typed_keys, leaves, map_leaves, plain_d
 
 InputRole = Literal["data", "model"]
 AnyConfig = TypeVar("AnyConfig", bound=BaseModel)
+_NOT_TEXT = (NoneType, Number, date, time, timedelta, Collection, BaseModel)
 
 
 class Config(BaseModel):
@@ -75,20 +79,51 @@ def leaf_fields(model: type[BaseModel], default: Any = None, prefix: str = "") -
             yield f"{prefix}{name}", field, value
 
 
-def find_field(model: type[BaseModel], key: str) -> FieldInfo | None:
-    """The field that a dotted key names, or None for an entry of a free-form mapping."""
+def find_field(model: type[BaseModel], key: str) -> FieldInfo:
+    """The declaration of what a dotted key names: a field, a nested config, or an entry of a mapping."""
     fields = {name: field for name, field, _ in leaf_fields(model)}
-    if key in fields:
-        return fields[key]
-    if any(name.startswith(f"{key}.") for name in fields):
-        return None
-    for name, field in fields.items():
-        kinds = [typing.get_origin(each) or each for each in _alternatives(field.annotation)]
-        if key.startswith(f"{name}.") and any(kind is Any or _is_subclass(kind, Mapping) for kind in kinds):
-            return None
+    is_entry = any(key.startswith(f"{name}.") and takes_mapping(field) for name, field in fields.items())
+    if is_entry or any(f"{name}.".startswith(f"{key}.") for name in fields):
+        kinds: list[Any] = [model]
+        for part in key.split("."):
+            kinds = [each for kind in kinds for each in _kinds_of_part(kind, part)] or [Any]
+        return FieldInfo.from_annotation(typing.Union[tuple(kinds)])  # type: ignore[arg-type]  # noqa: UP007
     same_ending = [name for name in fields if name.endswith(f".{key}")]
     hint = f" Did you mean {same_ending[0]!r}?" if same_ending else did_you_mean(key, fields)
     raise UsageError(f"Unknown field {key!r}.{hint}")
+
+
+def _kinds_of_part(kind: Any, part: str) -> list[Any]:
+    if _is_subclass(kind, BaseModel):
+        return _alternatives(kind.model_fields[part].annotation) if part in kind.model_fields else []
+    if not _is_mapping(kind):
+        return []
+    arguments = typing.get_args(kind)
+    return _alternatives(arguments[1]) if len(arguments) == 2 else [Any]
+
+
+def _is_mapping(kind: Any) -> bool:
+    return kind is Any or _is_subclass(typing.get_origin(kind) or kind, Mapping)
+
+
+def takes_mapping(field: FieldInfo) -> bool:
+    return any(map(_is_mapping, _alternatives(field.annotation)))
+
+
+def takes_nested_config(field: FieldInfo) -> bool:
+    return bool(_nested_models(field))
+
+
+def takes_text(field: FieldInfo, text: str) -> bool:
+    """Whether `text` can be the field's value as it stands, and not merely the spelling of one."""
+
+    def takes_any_text(kind: Any) -> bool:
+        origin = typing.get_origin(kind) or kind
+        if origin is Literal or _is_subclass(origin, enum.Enum):
+            return False
+        return _is_subclass(origin, (str, bytes)) or not _is_subclass(origin, _NOT_TEXT)
+
+    return text in choices_of(field) or any(map(takes_any_text, _alternatives(field.annotation)))
 
 
 def takes_only_text(field: FieldInfo) -> bool:
@@ -114,14 +149,14 @@ def choices_of(field: FieldInfo) -> list[Any]:
     return choices
 
 
-def holds_secret(key: str, field: FieldInfo | None) -> bool:
-    return is_secret_field(key) or (field is not None and SecretStr in _alternatives(field.annotation))
+def holds_secret(key: str, field: FieldInfo) -> bool:
+    return is_secret_field(key) or SecretStr in _alternatives(field.annotation)
 
 
 def build_config(model: type[AnyConfig], values: Mapping[str, Any]) -> AnyConfig:
     """Validate the defaults with `values` (by dotted key) laid over them."""
     tree: dict[str, Any] = {}
-    for key, value in sorted(values.items(), key=lambda item: item[0].count(".")):  # a part wins over its whole
+    for key in _wholes_before_parts(values):
         *parents, leaf = key.split(".")
         node = tree
         owner: type[BaseModel] | None = model
@@ -137,11 +172,17 @@ def build_config(model: type[AnyConfig], values: Mapping[str, Any]) -> AnyConfig
                 if tag and values.get(".".join([*parents[:depth], tag]), node[name].get(tag)) != node[name].get(tag):
                     node[name] = {}  # another member of the union, with defaults of its own
             node, owner = node[name], next(iter(_nested_models(field)), None) if field else None
-        node[_key_named(node, leaf)] = copy.deepcopy(value)
+        node[_key_named(node, leaf)] = copy.deepcopy(values[key])
     try:
         return model.model_validate(tree, by_name=True, strict=False)
     except ValidationError as error:
         raise UsageError(_explain(model, error)) from None
+
+
+def _wholes_before_parts(keys: Collection[str]) -> list[str]:
+    """A part wins over its whole. Otherwise the order stays, since it becomes that of a mapping's entries."""
+    lineages = (itertools.accumulate(key.split("."), "{}.{}".format) for key in keys)
+    return list(dict.fromkeys(name for lineage in lineages for name in lineage if name in keys))
 
 
 def _key_named(mapping: Mapping[Any, Any], part: str) -> Any:
@@ -160,7 +201,8 @@ def _explain(model: type[BaseModel], error: ValidationError) -> str:
         elif isinstance(received, dict | BaseModel) or key in secret or is_secret_field(key):
             lines.append(f"{key}: {message}." if key else f"{message}.")
         else:
-            lines.append(f"{key}: {message} (got {mask_uris(repr(received))[:200]}).")
+            hint = " Put text in quotes." * (problem["type"] == "string_type" and isinstance(received, int | float))
+            lines.append(f"{key}: {message} (got {mask_uris(repr(received))[:200]}).{hint}")
     return " ".join(lines)
 
 

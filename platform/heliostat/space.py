@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import random
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,16 +12,24 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
-from ruamel.yaml import YAML, YAMLError
 
-from heliostat.config import find_field, holds_secret, takes_none, takes_only_text
+from heliostat.config import (
+    find_field,
+    holds_secret,
+    takes_mapping,
+    takes_nested_config,
+    takes_none,
+    takes_only_text,
+    takes_text,
+)
 from heliostat.errors import UsageError
+from heliostat.parsing import Quoted, Unquoted, Unreadable, comma_in_number, parse_file, parse_value
 from heliostat.redaction import MASK, mask_uris
 from heliostat.trees import as_text, digest, plain_data
 
 MAX_CONFIG_BYTES = 1 << 20
-MAX_CONFIG_VALUES = 200_000
 _RANGES = ("uniform", "loguniform", "randint")
+_NUMBER = re.compile(r"\s*[-+]?\.?\d[\d_.]*([eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True)
@@ -102,81 +111,81 @@ class Space:
 
 def read_config_file(path: Path) -> dict[str, Any]:
     try:
-        settings = YAML(typ="safe").load(path) if (size := path.stat().st_size) <= MAX_CONFIG_BYTES else None
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read the config file {path}: {error.strerror}.") from None
-    except (YAMLError, RecursionError, ValueError) as error:
-        hint = " It holds a no-break space, as text copied from a page may." * ("\xa0".encode() in path.read_bytes())
-        raise UsageError(f"The config file {path} is not valid YAML: {_yaml_problem(error)}.{hint}") from None
-    if size > MAX_CONFIG_BYTES:
+    if len(content) > MAX_CONFIG_BYTES:
         raise UsageError(f"The config file {path} is larger than the limit of 1 MiB.")
+    try:
+        settings = parse_file(content, f"The config file {path}")
+    except Unreadable as error:
+        hint = " It holds a no-break space, as text copied from a page may." * ("\xa0".encode() in content)
+        raise UsageError(f"The config file {path} is not valid YAML: {error}.{hint}") from None
     if settings is not None and not isinstance(settings, dict):
         raise UsageError(f"The config file {path} must hold `key: value` lines, with a space after the colon.")
-    _limit_size(settings, f"The config file {path}")
     return settings or {}
 
 
-def _yaml_problem(error: Exception) -> str:
-    # The error's own text quotes the line, which may hold a secret.
-    problem = str(getattr(error, "problem", None) or getattr(error, "reason", error))
-    mark = getattr(error, "problem_mark", None)
-    return problem.split(" with value ")[0] + (f" on line {mark.line + 1}" if mark else "")
-
-
-def _limit_size(tree: Any, what: str) -> None:
-    """YAML aliases let a small text stand for a huge or endless tree."""
-    pending = [tree]
-    for _ in range(MAX_CONFIG_VALUES):
-        if not pending:
-            return
-        node = pending.pop()
-        if isinstance(node, dict | list):
-            pending += node.values() if isinstance(node, dict) else node
-        if len(pending) > MAX_CONFIG_VALUES:
-            break
-    raise UsageError(f"{what} expands to more than {MAX_CONFIG_VALUES:,} values.")
-
-
-def _entries(model: type[BaseModel], layer: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _entries(
+    model: type[BaseModel], layer: Mapping[str, Any], prefix: str = "", in_mapping: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """The settings of a layer by dotted key. `in_mapping` is true inside the value of a mapping field."""
     for name, given in layer.items():
         key = f"{prefix}{name}"
         declared = find_field(model, key)
-        given = given.get_secret_value() if isinstance(given, SecretStr) else given
-        tree = given if isinstance(given, Mapping) and all(isinstance(each, str) for each in given) else {}
-        # A mapping field whose own keys hold dots can only be set whole.
-        if tree and (declared is None or not any("." in each for each in tree)):
-            yield from _entries(model, tree, f"{key}.")
-        elif isinstance(given, str) and holds_secret(key, declared):  # never a sweep, but perhaps a list of keys
-            is_whole = given.startswith(("[", "{")) and not (declared and takes_only_text(declared))
-            yield key, _parse_value(key, given, declared) if is_whole else given
-        elif isinstance(given, str):
-            parsed = _parse_setting(key, given, declared)
-            # A mapping is laid over the default entry by entry, as it is in a file.
-            yield from _entries(model, {name: parsed}, prefix) if isinstance(parsed, dict) else [(key, parsed)]
+        value: Any = given.get_secret_value() if isinstance(given, SecretStr) else given
+        # YAML writers leave `a,b` bare, so inside a mapping no quotes are needed to keep it whole.
+        is_verbatim = isinstance(value, Quoted) or (in_mapping and isinstance(value, Unquoted))
+        if isinstance(value, str) and not (is_verbatim and takes_text(declared, value)):
+            value = _parse_setting(key, value, declared)
+        if _is_set_by_entry(value, declared):
+            yield from _entries(model, value, f"{key}.", in_mapping or not takes_nested_config(declared))
         else:
-            yield key, given if isinstance(given, Grid | Domain) else plain_data(given)
+            yield key, value if isinstance(value, Grid | Domain) else plain_data(value)
 
 
-def _parse_setting(key: str, text: str, declared: FieldInfo | None) -> Any:
+def _is_set_by_entry(value: Any, declared: FieldInfo) -> bool:
+    """A mapping is laid over the default entry by entry, unless dotted names cannot spell its keys."""
+    if not (isinstance(value, Mapping) and value and all(isinstance(key, str) for key in value)):
+        return False
+    return takes_nested_config(declared) or (takes_mapping(declared) and not any("." in key for key in value))
+
+
+def _parse_setting(key: str, text: str, declared: FieldInfo) -> Any:
+    is_bracketed = text.startswith(("[", "{"))
+    if holds_secret(key, declared):  # never a sweep, but perhaps a list of keys
+        return _parse_value(key, text, declared) if is_bracketed and not takes_only_text(declared) else text
     kind, _, rest = text.partition(":")
     kind = kind.strip().lower()
     if rest and kind in _RANGES:
         return _parse_range(key, kind, rest)
     if rest and kind == "choice":
-        return Domain(kind, _parse_options(key, _split(rest, ":"), declared))
-    is_prose = declared is not None and takes_only_text(declared) and ", " in text
-    parts = [text] if is_prose else _split(text, ",")
-    if len(parts) > 1:
-        return Grid(_parse_options(key, parts, declared))
-    return _parse_value(key, text, declared)
+        options = _split(rest, ":")
+        for option in options:
+            _refuse_comma_in_number(key, _split(option, ","), declared)
+        return Domain(kind, _parse_options(key, options, declared))
+    parts = _split(text, ",")
+    if len(parts) == 1 or (", " in text and takes_only_text(declared)):
+        return _parse_value(key, text, declared)
+    lists_values = is_bracketed or text.startswith('"') or any(map(_NUMBER.fullmatch, parts))
+    if ", " in text and takes_text(declared, text) and not lists_values:
+        return text
+    _refuse_comma_in_number(key, parts, declared)
+    return Grid(_parse_options(key, parts, declared))
 
 
-def _parse_options(key: str, parts: list[str], declared: FieldInfo | None) -> list[Any]:
+def _refuse_comma_in_number(key: str, parts: list[str], declared: FieldInfo) -> None:
+    if not takes_only_text(declared) and (complaint := comma_in_number(parts)):
+        raise UsageError(f"The value of {key}: {complaint}")
+
+
+def _parse_options(key: str, parts: list[str], declared: FieldInfo) -> list[Any]:
     if not all(part.strip() for part in parts):
         raise UsageError(f"{key} lists an empty value. Remove the stray separator, or quote the text.")
     if any(MASK in mask_uris(part) and MASK not in part for part in parts):
         raise UsageError(f"{key} sweeps over URIs that hold a password. Put it in the environment instead.")
-    options = [_parse_value(key, part.strip(), declared) for part in parts]
+    options = [plain_data(_parse_value(key, part.strip(), declared)) for part in parts]
     return list({digest(option): option for option in options}.values())
 
 
@@ -185,7 +194,8 @@ def _parse_range(key: str, kind: str, bounds: str) -> Domain:
         low, high = map(int if kind == "randint" else float, bounds.split(":"))
     except ValueError:
         numbers = "whole numbers" if kind == "randint" else "numbers"
-        raise UsageError(f"{key}={kind}:{bounds} needs two {numbers}, as in {kind}:1:10.") from None
+        hint = " Write a number without a comma." * ("," in bounds)
+        raise UsageError(f"{key}={kind}:{bounds} needs two {numbers}, as in {kind}:1:10.{hint}") from None
     if not -math.inf < low < high < math.inf:
         raise UsageError(f"{key}={kind}:{bounds} needs finite bounds, the lower one first.")
     if kind == "loguniform" and low <= 0:
@@ -193,8 +203,8 @@ def _parse_range(key: str, kind: str, bounds: str) -> Domain:
     return Domain(kind, [low, high])
 
 
-def _parse_value(key: str, text: str, declared: FieldInfo | None) -> Any:
-    if declared is not None and takes_only_text(declared):
+def _parse_value(key: str, text: str, declared: FieldInfo) -> Any:
+    if takes_only_text(declared):
         if takes_none(declared) and text.lower() in ("null", "none"):
             return None
         if len(text) > 1 and text[0] == text[-1] == '"':
@@ -205,12 +215,12 @@ def _parse_value(key: str, text: str, declared: FieldInfo | None) -> Any:
         return text
     if text == "None":
         return None
+    if isinstance(text, Unquoted) and takes_text(declared, text):  # YAML has read it once, and found text
+        return text
     try:
-        value = YAML(typ="safe").load(text)
-    except (YAMLError, RecursionError, ValueError) as error:
-        raise UsageError(f"Cannot read the value of {key}: {_yaml_problem(error)}.") from None
-    _limit_size(value, f"The value of {key}")
-    return plain_data(value)
+        return parse_value(text, f"The value of {key}")
+    except Unreadable as error:
+        raise UsageError(f"Cannot read the value of {key}: {error}.") from None
 
 
 def _split(text: str, separator: str) -> list[str]:

@@ -62,8 +62,11 @@ def has_typed_keys(tree: Any) -> bool:
 def plain_data(tree: Any) -> Any:
     """`tree` in JSON's types, except that a key may also be a number, a bool, None or a tuple of such."""
 
+    def from_array(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else to_jsonable_python(value)  # which raises its usual error
+
     def plain(value: Any) -> Any:
-        return to_jsonable_python(value, inf_nan_mode="constants", fallback=lambda scalar: scalar.tolist())
+        return to_jsonable_python(value, inf_nan_mode="constants", fallback=from_array)
 
     return map_leaves(map_keys(tree, lambda key: _hashable(plain(key))), lambda _, leaf: plain(leaf))
 

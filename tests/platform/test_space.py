@@ -28,6 +28,9 @@ class Config(heliostat.Config):
     kind: Literal["a", "b"] = "a"
     optimizer: Optimizer = Optimizer(lr=3.0)
     kwargs: dict[str, Any] = {"depth": 2}  # noqa: RUF012
+    weights: dict[str, float] = {}  # noqa: RUF012
+    names: dict[str, str] = {}  # noqa: RUF012
+    size: int | str = 1
     key: SecretStr = SecretStr("")
     files: list[heliostat.Data] = []  # noqa: RUF012
     model: heliostat.Model | None = None
@@ -54,6 +57,16 @@ SPELLINGS = [
     ("text", "my_env:make", "my_env:make"),
     ("text", "s3://bucket/key", "s3://bucket/key"),
     ("maybe", "null", None),
+    ("steps", "10,100", Grid([10, 100])),
+    ("steps", "0,1", Grid([0, 1])),
+    ("steps", "08", 8),
+    ("steps", "08,09,10", Grid([8, 9, 10])),
+    ("lr", "1,0,0.001", Grid([1, 0, 0.001])),
+    ("text", "10,000", Grid(["10", "000"])),
+    ("kwargs.x", "0.1, 0.01", Grid([0.1, 0.01])),
+    ("kwargs.x", "a,b", Grid(["a", "b"])),
+    ("kwargs.x", "Hello, world", "Hello, world"),
+    ("names.x", "007", "007"),
 ]
 
 
@@ -63,6 +76,78 @@ def test_a_value_reads_the_same_typed_and_in_yaml(tmp_path, key, text, meaning):
     for layer in ({key: text}, read_config_file(tmp_path / "c.yaml")):
         space = Space.parse(Config, [layer])
         assert {**space.fixed, **space.grid, **space.sampled} == {key: meaning}
+
+
+def read(tmp_path, content):
+    (tmp_path / "c.yaml").write_text(content)
+    return read_config_file(tmp_path / "c.yaml")
+
+
+TEXTS = ["007", "1.10", "#fff", "", "true", "null", "q_proj,v_proj", "10,000", "*.weight", "{a}: {b}", "choice:a:b"]
+
+
+@pytest.mark.parametrize("text", [*TEXTS, '"a"', "[a]"])
+@pytest.mark.parametrize("key", ["text", "maybe", "size", "kwargs.x", "kwargs.api_keys", "names.x"])
+def test_quoted_text_in_a_file_stays_text(tmp_path, key, text):
+    for content in (f"{key}: '{text}'", f"{key}: |-\n  {text}\n", json.dumps({key: text})):
+        assert Space.parse(Config, [read(tmp_path, content)]) == Space({key: text})
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_quoted_text_stays_text_at_any_depth(tmp_path, text):
+    value = f"{{a: '{text}', b: {{c: '{text}', d: [{{e: '{text}'}}]}}}}"
+    for layer in (read(tmp_path, f"kwargs: {value}"), {"kwargs": value}):
+        assert config_of(layer).kwargs == {"depth": 2, "a": text, "b": {"c": text, "d": [{"e": text}]}}
+
+
+@pytest.mark.parametrize(
+    ("content", "key", "meaning"),
+    [
+        ('lr: "0.1,0.01"', "lr", Grid([0.1, 0.01])),
+        ('{"lr": "uniform:0:1"}', "lr", Domain("uniform", [0, 1])),
+        ('kind: "a,b"', "kind", Grid(["a", "b"])),
+        ('sizes: "[1],[2,3]"', "sizes", Grid([[1], [2, 3]])),
+        ('optimizer: "{lr: 1},{lr: 2}"', "optimizer", Grid([{"lr": 1}, {"lr": 2}])),
+        ("optimizer:\n  lr: 1,2", "optimizer.lr", Grid([1, 2])),
+        ("weights:\n  a: 1,2", "weights.a", Grid([1, 2])),
+        ("kwargs:\n  a: 1,2", "kwargs.a", "1,2"),
+        ("kwargs:\n  a: None", "kwargs.a", "None"),
+        ("kwargs:\n  a: 089", "kwargs.a", "089"),
+        ("kwargs:\n  a: 1e3", "kwargs.a", 1000),
+        ("kwargs:\n  a: {b.c: 1}", "kwargs.a", {"b.c": 1}),
+    ],
+)
+def test_a_file_spells_a_space_where_text_is_not_meant(tmp_path, content, key, meaning):
+    space = Space.parse(Config, [read(tmp_path, content)])
+    assert {**space.fixed, **space.grid, **space.sampled} == {key: meaning}
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        ("steps", "10,000"),
+        ("steps", "1,500,000"),
+        ("steps", "choice:1,000:2,000"),
+        ("lr", "0,001"),
+        ("lr", "-0,05"),
+        ("lr", "0.1,0,01"),
+        ("lr", "1,000.5"),
+        ("lr", "loguniform:0,001:1"),
+        ("sizes", "[64, 10,000]"),
+        ("kwargs.x", "10,000"),
+        ("kwargs", "{lr: 0,001}"),
+    ],
+)
+def test_a_comma_inside_a_number_is_refused(tmp_path, key, text):
+    with pytest.raises(UsageError, match=f"{key}.*comma"):
+        parse(**{key: text})
+    with pytest.raises(UsageError, match="comma"):
+        config_of(read(tmp_path, f"{key}: {text}"))
+
+
+def test_a_dotted_name_reaches_an_entry_whose_key_is_a_number():
+    config = config_of({"kwargs": {"weights": {0: 1.0, 1: 9.0}}}, {"kwargs.weights.1": "5"})
+    assert config.kwargs["weights"] == {0: 1.0, 1: 5}
 
 
 def test_lists_can_be_swept_and_text_stays_text():
@@ -101,6 +186,7 @@ def test_later_layers_win_and_nested_defaults_survive():
         ({"momentum": "1"}, "Did you mean 'optimizer.momentum'"),
         ({"optimizer": {"beta": 1}}, "Unknown field 'optimizer.beta'"),
         ({"steps": "many"}, "steps: Input should be a valid integer.*'many'"),
+        ({"text": 1.1}, "text: .* Put text in quotes"),
         ({"lr": "0.1,"}, "lr lists an empty value"),
         ({"lr": "loguniform:0:1"}, "positive bounds"),
         ({"lr": "uniform:2:1"}, "the lower one first"),
@@ -133,13 +219,14 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     ("content", "message"),
     [
         ("lr: 1\nlr: 2\n", "duplicate key.*line 2"),
+        ('{"lr": 1,\n"lr": 2}', "duplicate key.*line 2"),
         ("lr=1\n", "key: value"),
         ("lr:\xa00.1\nsteps: 2\n", "no-break space"),
         ("lr: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
         (BOMB, "expands to more than"),
         ("#" * (2 << 20), "1 MiB"),
     ],
-    ids=["duplicate", "equals", "no-break space", "python", "aliases", "size"],
+    ids=["duplicate", "duplicate in JSON", "equals", "no-break space", "python", "aliases", "size"],
 )
 def test_bad_yaml_is_refused(tmp_path, content, message):
     (tmp_path / "c.yaml").write_text(content)
