@@ -16,7 +16,11 @@ class Inline:
         self.legs = []
 
     def run(self, script, *, order=0, slots=2, stop_after=None, tracked=False, **options):
-        job, rng, self.legs = find_job(script), random.Random(order), []
+        job = find_job(script)
+        return self.launch(lambda: job.run(**options), order=order, slots=slots, stop_after=stop_after, tracked=tracked)
+
+    def launch(self, start, *, order=0, slots=2, stop_after=None, tracked=False):
+        rng, self.legs = random.Random(order), []
 
         def run_legs(context, source):
             running, supervisor = [], patches.enter_context(closing(Supervisor(context)))
@@ -35,4 +39,4 @@ class Inline:
             patches.enter_context(mock.patch.object(Cluster, "capacity", return_value=Capacity([NodeType(slots, 0)])))
             if not tracked:
                 patches.enter_context(mock.patch("heliostat.study.launch.BackgroundWriter"))
-            return job.run(**options)
+            return start()
