@@ -1,172 +1,157 @@
 """CSV and TSV as spreadsheets and scripts save them. Every cell comes out as text or None."""
 
 import csv
-import re
+import io
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import reduce
+from itertools import chain, pairwise, zip_longest
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
-from heliostat.data.files import batched, read_lines
+from heliostat.data import files
+from heliostat.data.columns import is_row_of_totals
+from heliostat.data.csv_layout import Layout, find_layout
 from heliostat.data.sources import SourceFile
 from heliostat.errors import UsageError
 
 MAX_CELL_CHARACTERS = 16 << 20
-_SAMPLE_LINES = 100
-_MAX_TITLE_LINES = 20
-_TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    separator: str
-    quoted: bool = True
-
-    def rows(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
-        """Each row's trimmed cells, with the line on which the row starts."""
-        quote = '"' if self.quoted else None
-        reader = csv.reader(lines, delimiter=self.separator, quotechar=quote, skipinitialspace=True, strict=True)
-        start = 1
-        try:
-            for row in reader:
-                yield start, [cell.strip() for cell in row]
-                start = reader.line_num + 1
-        except csv.Error as error:
-            raise csv.Error(f"line {start}: {error}") from error
-
-
-# Many tab-separated corpora use no quoting, so a text there may begin with a quotation mark.
-_DIALECTS = [_Dialect(","), _Dialect("\t"), _Dialect("\t", quoted=False), _Dialect(";"), _Dialect("|")]
+_MAX_CELL_LINES = 1000  # a longer cell that crosses two blocks is left to the slower reader
+_QUOTE, _NEWLINE, _SPACE = b'"\n '
 
 
 def read_csv(file: SourceFile) -> Iterator[pa.Table]:
-    """Batches of text columns. Their schema's metadata gives the separator, which bears on decimal commas."""
+    """Batches of text columns. Their schema's metadata says how they write numbers."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    lines = (unicodedata.normalize("NFC", line) for line in read_lines(file))
-    sample = list(islice(lines, _SAMPLE_LINES))
-    if sample and re.fullmatch(r"sep=.", sample[0].rstrip("\n"), re.IGNORECASE):  # Excel's hint
-        sample[0] = "\n"
-    dialect, header_line = _layout(file, sample)
-    rows = ((line, row) for line, row in dialect.rows(chain(sample, lines)) if line >= header_line and any(row))
+    blocks = _blocks(file)
+    start = next(blocks, b"")
+    layout = find_layout(file, start.decode())
+    start = b"".join(start.split(b"\n", layout.lines_above)[layout.lines_above :])
+    decimal = file.settings.decimal or ("either" if layout.dialect.separator == ";" else "")
+    for table, following in pairwise(chain(_tables(file, layout, chain([start], blocks)), [None])):
+        assert table is not None
+        if following is None and file.settings.totals == "drop":
+            table = table[:-1]
+        elif following is None and not file.settings.totals:
+            whole = read_csv(file.with_settings(totals="keep"))  # read only if need be
+            if is_row_of_totals(table[-1:], whole, decimal):
+                raise UsageError(
+                    f"{file.path}: the last row holds totals. Add #totals=drop to the file's name to leave it out, "
+                    "or #totals=keep if it is data."
+                )
+        yield table.replace_schema_metadata({"decimal": decimal})
+
+
+def _blocks(file: SourceFile) -> Iterator[bytes]:
+    """Whole lines in UTF-8. An odd number of quotes is likely a cell of several lines, which is kept in one block."""
+    with files.open_text(file) as text:
+        lines = (unicodedata.normalize("NFC", line).encode() for line in files.lines_of(file, text))
+        while start := text.read(files.BATCH_BYTES):
+            block = unicodedata.normalize("NFC", start + next(lines, b"").decode()).encode()
+            quotes = _count(block, _QUOTE)
+            more: list[bytes] = []
+            while quotes % 2 and len(more) < _MAX_CELL_LINES and (line := next(lines, b"")):
+                more.append(line)
+                quotes += line.count(_QUOTE)
+            yield block + b"".join(more)
+
+
+def _count(block: bytes, byte: int) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == byte))  # several times as fast as bytes.count
+
+
+def _tables(file: SourceFile, layout: Layout, blocks: Iterator[bytes]) -> Iterator[pa.Table]:
+    """pyarrow parses the blocks, a few at once. From the first that is not plain CSV, Python's reader takes over."""
+    ahead: deque[tuple[bytes, Future[pa.Table | None]]] = deque()
+    lines_above = layout.lines_above
+    with ThreadPoolExecutor(threads := min(pa.cpu_count(), 8)) as pool:
+        while True:
+            while len(ahead) <= threads and (block := next(blocks, None)) is not None:
+                ahead.append((block, pool.submit(_parse, layout, block)))
+            if not ahead or (table := ahead[0][1].result()) is None:
+                break
+            lines_above += _count(ahead.popleft()[0], _NEWLINE)
+            if len(table):
+                yield table
+    lines = (line for block in chain([block for block, _ in ahead], blocks) for line in io.StringIO(block.decode()))
+    for rows in files.batched(_rows(file, layout, lines, lines_above), lambda cells: sum(map(len, cells)) + len(cells)):
+        columns = zip(layout.names, zip_longest(*rows), strict=False)
+        yield pa.table(
+            {name: pa.array([cell or None for cell in cells], pa.string()) for name, cells in columns if name}
+        )
+
+
+def _parse(layout: Layout, block: bytes) -> pa.Table | None:
+    """None unless every row has the header's cells, with no value outside a named column."""
+    separator, quote = layout.dialect
+    if not any(layout.names) or (quote and not _has_plain_quotes(block, separator)):
+        return None
+    keys = [str(index) for index in range(len(layout.names))]
     try:
-        _, header = next(rows, (0, []))
-        names = _column_names(file, header_line, header)
-        for batch in batched(_checked(file, header_line, names, rows), lambda row: sum(map(len, row)) + len(row)):
-            columns = {
-                name: pa.array([cell or None for cell in cells], pa.string())
-                for name, cells in zip(names, zip(*batch, strict=False), strict=False)
-                if name
-            }
-            yield pa.table(columns, metadata={"separator": dialect.separator})
+        table = arrow_csv.read_csv(
+            pa.BufferReader(block or b"\n"),
+            arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(block) + 1),
+            arrow_csv.ParseOptions(delimiter=separator, quote_char=quote or False),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(keys, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except (pa.ArrowInvalid, ValueError):
+        return None
+    columns = list(zip(layout.names, map(_trimmed, table.columns), strict=True))
+    if any(cells.null_count < len(cells) for name, cells in columns if not name):
+        return None
+    table = pa.table({name: cells for name, cells in columns if name})
+    if all(cells.null_count for cells in table.columns):
+        return table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
+    return table
+
+
+def _has_plain_quotes(block: bytes, separator: str) -> bool:
+    """Whether quotes only enclose whole cells. pyarrow lets any other swallow the rows up to the next."""
+    if _QUOTE not in block:
+        return True
+    content = np.frombuffer(block, np.uint8)
+    quotes = np.flatnonzero(content == _QUOTE)
+    outside = content.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip")
+    return len(quotes) % 2 == 0 and not outside.tobytes().translate(None, f'"\n{separator}'.encode())
+
+
+def _trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    # As signed bytes, all that is not visible ASCII sorts at or below the space.
+    if all(np.frombuffer(chunk.buffers()[2], np.int8).min(initial=127) > _SPACE for chunk in cells.chunks):
+        return cells
+    cells = pc.utf8_trim_whitespace(cells)
+    is_blank = pc.equal(pc.binary_length(cells), 0)
+    return pc.if_else(is_blank, None, cells) if pc.any(is_blank).as_py() else cells
+
+
+def _rows(file: SourceFile, layout: Layout, lines: Iterable[str], lines_above: int) -> Iterator[list[str]]:
+    unnamed = [index for index, name in enumerate(layout.names) if not name]
+    try:
+        for row in layout.dialect.rows(lines, lines_above):
+            if not row.fits(layout.names):
+                raise UsageError(
+                    f"{file.path}, line {row.line}: the row has {len(row.cells)} cells, but the header "
+                    f"names {len(layout.names)}. Quote cells that hold {layout.dialect.separator!r} and delete notes "
+                    "below the table, or add #header=LINE or #separator=NAME (none for one column) to the file's name."
+                )
+            for index in (index for index in unnamed if any(row.cells[index : index + 1])):
+                raise UsageError(
+                    f"{file.path}, line {row.line}: column {index + 1} has a value but no name. Add #header=LINE to "
+                    "the file's name, and #names=a+b+c to replace that line's names."
+                )
+            yield row.cells
     except csv.Error as error:
         raise UsageError(
-            f"{file.path}, {error}. Check the quotes: a quoted cell must be closed, a quote inside it "
-            f"is doubled, and a cell holds at most {MAX_CELL_CHARACTERS:,} characters."
+            f"{file.path}, {error}. A quoted cell must be closed, a quote inside it is doubled, and a cell holds at "
+            f"most {MAX_CELL_CHARACTERS:,} characters. If quotes are plain text, add #quotes=false to the file's name."
         ) from error
-
-
-def _layout(file: SourceFile, sample: Sequence[str]) -> tuple[_Dialect, int]:
-    """The dialect that splits the header and gives the most rows its width, and the header's line."""
-    tables = {dialect: _sample_table(dialect, sample) for dialect in _DIALECTS}
-
-    def fit(dialect: _Dialect) -> tuple[bool, float, int]:
-        table = tables[dialect]
-        if not table or len(table[0][1]) == 1:
-            return False, 0, 0
-        width = len(table[0][1])
-        # Counted in lines, so that a dialect that trips over a quote, or splits a quoted cell, scores less.
-        ends = [*(line for line, _ in table[1:]), table[-1][0] + 1]
-        lines = sum(end - line for (line, row), end in zip(table, ends, strict=True) if len(row) == width)
-        return True, lines, width
-
-    dialect = max(_DIALECTS, key=fit)
-    if not fit(dialect)[0]:  # one column, or a title that hides the header
-        dialect = _Dialect("\t" if ".tsv" in file.name.lower() else ",")
-        for separator in ";|\t":
-            table = tables[_Dialect(separator)]
-            widths = {len(row) for _, row in table[1:]}
-            if len(table) > 2 and len(widths) == 1 and widths != {1}:
-                raise _ragged(file, *table[1], table[0][0], 1)
-    return dialect, tables[dialect][0][0] if tables[dialect] else 1
-
-
-def _sample_table(dialect: _Dialect, sample: Sequence[str]) -> list[tuple[int, list[str]]]:
-    """The sample's rows from the header on. A title is narrow rows above an empty one, or lone cells above a table."""
-    rows: list[tuple[int, list[str]]] = []
-    with suppress(csv.Error):  # the wrong dialect, or the sample ends inside a quoted cell
-        for row in dialect.rows(sample):
-            rows.append(row)
-    filled = [sum(map(bool, row)) for _, row in rows]
-    start = 0
-    for index in range(1, min(len(rows), _MAX_TITLE_LINES + 1)):
-        is_set_off = not filled[index - 1] or (max(filled[:index]) == 1 and _is_plainly_a_table(rows[index:]))
-        if is_set_off and filled[index] > max(filled[:index]) and _is_header(rows, index):
-            start = index
-    return [(line, row) for line, row in rows[start:] if any(row)]
-
-
-def _is_header(rows: Sequence[tuple[int, list[str]]], index: int) -> bool:
-    """Whether a row that is fuller than all above it starts the table, and is not just a row of it."""
-    cells = rows[index][1]
-    return not any(map(_is_number, cells)) and max(Counter(filter(None, cells)).values()) == 1
-
-
-def _is_plainly_a_table(rows: Sequence[tuple[int, list[str]]]) -> bool:
-    """Whether the rows could not just as well be one column of texts that hold the separator."""
-    header, *body = [row for _, row in rows if any(row)] or [[]]
-    if not body or any(len(row) != len(header) for row in body):
-        return False
-    has_numbers = any(all(map(_is_number, column)) for column in zip(*body, strict=True))
-    return has_numbers or (len(header) > 2 and len(body) > 2)
-
-
-def _is_number(cell: str) -> bool:
-    return re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", cell) is not None
-
-
-def _column_names(file: SourceFile, line: int, header: list[str]) -> list[str]:
-    names = list(header)
-    if len(names) > 1 and not names[0] and all(names[1:]):
-        names[0] = "index"  # pandas and R leave the column of row labels unnamed
-    named = [name for name in header if name]
-    if named and all(map(_is_number, named)) and (len(named) == 1 or named != list(map(str, range(len(named))))):
-        raise UsageError(f"{file.path}, line {line}: expected column names, but found numbers. Add a header.")
-    for name, count in Counter(filter(None, names)).items():
-        if count > 1:
-            raise UsageError(
-                f"{file.path}, line {line}: {count} columns are named {name!r}. "
-                "The header must be one row that names each column once."
-            )
-    return names
-
-
-def _checked(
-    file: SourceFile, header_line: int, names: Sequence[str], rows: Iterable[tuple[int, list[str]]]
-) -> Iterator[list[str]]:
-    unnamed = [index for index, name in enumerate(names) if not name]
-    width = max((index + 1 for index, name in enumerate(names) if name), default=0)
-    line, row = 0, [""]
-    for line, row in rows:
-        if len(row) < width or any(row[width:]):
-            raise _ragged(file, line, row, header_line, width)
-        for index in unnamed:
-            if index < width and row[index]:
-                raise UsageError(
-                    f"{file.path}, line {header_line}: column {index + 1} has values but no name. "
-                    "The header must be one row that names each column once."
-                )
-        yield row
-    label, *sums = [cell for cell in row if cell] or [""]
-    if _TOTALS.fullmatch(label) and sums and all(map(_is_number, sums)):
-        raise UsageError(f"{file.path}, line {line}: the last row holds totals, not data. Delete it.")
-
-
-def _ragged(file: SourceFile, line: int, row: Sequence[str], header_line: int, width: int) -> UsageError:
-    return UsageError(
-        f"{file.path}, line {line}: the row has {len(row)} cells, but the header on line {header_line} "
-        f"names {width}. Quote cells that hold the separator, and delete titles and notes around the table."
-    )

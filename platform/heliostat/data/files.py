@@ -1,5 +1,6 @@
 """Which of a source's files hold data, in what format, and how their bytes become lines."""
 
+import codecs
 import io
 import os
 import re
@@ -7,10 +8,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePosixPath
-from typing import Literal, TypeVar
+from typing import Literal, TextIO, TypeVar
 
 import pyarrow as pa
 
+from heliostat.data.settings import split_settings
 from heliostat.data.sources import Source, SourceFile, has_wildcard, list_files
 from heliostat.errors import UsageError
 
@@ -43,9 +45,9 @@ def data_files(source: Source) -> list[SourceFile]:
     files = list_files(source)
     if len(files) > 1:
         files = [file for file in files if not _NOT_DATA.search(file.name)]
-        if not has_wildcard(os.fspath(source)):
+        if not has_wildcard(location := split_settings(os.fspath(source))[0]):
             files = [file for file in files if suffix_of(file) in _FORMATS] or files
-            _refuse_mixed_splits(source, files)
+            _refuse_mixed_splits(location, files)
     examples = {format_of(file): file.name for file in files}
     if not examples:
         raise UsageError(f"{source} holds no data files.")
@@ -89,25 +91,40 @@ def reading(file: SourceFile) -> Iterator[None]:
     """Names the file in whatever goes wrong while its bytes are read."""
     try:
         yield
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{file.path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
     except (OSError, pa.ArrowException) as error:
         if isinstance(error, OSError) and file.filesystem.type_name != "local":
             raise OSError(f"Cannot read {file.path}: {error}") from error  # may be an outage, worth a retry
         raise UsageError(f"Cannot read {file.path}: {error}") from error
 
 
-def read_lines(file: SourceFile, encoding: str = "utf-8-sig") -> Iterator[str]:
-    """The file's lines, each with a plain newline whatever the file uses."""
+@contextmanager
+def open_text(file: SourceFile, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """The file as text with plain newlines. An encoding in its settings wins over `encoding`."""
+    encoding = codecs.lookup(file.settings.encoding or encoding).name.removesuffix("-sig")
     with (
         reading(file),
         file.filesystem.open_input_stream(file.path, compression_of(file), buffer_size=1 << 20) as stream,
     ):
-        text = io.TextIOWrapper(stream, encoding=encoding)
-        while line := text.readline(MAX_LINE_CHARACTERS + 1):
-            if len(line) > MAX_LINE_CHARACTERS:
-                raise UsageError(f"{file.path} has a line of more than {MAX_LINE_CHARACTERS:,} characters.")
-            yield line
+        try:
+            yield io.TextIOWrapper(stream, encoding="utf-8-sig" if encoding == "utf-8" else encoding)
+        except UnicodeError as error:
+            raise UsageError(
+                f"{file.path} is not {encoding.upper()} text. Add its encoding to the file's name, "
+                "as in #encoding=cp1252 or #encoding=utf-16."
+            ) from error
+
+
+def lines_of(file: SourceFile, text: TextIO) -> Iterator[str]:
+    while line := text.readline(MAX_LINE_CHARACTERS + 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise UsageError(f"{file.path} has a line of more than {MAX_LINE_CHARACTERS:,} characters.")
+        yield line
+
+
+def read_lines(file: SourceFile, encoding: str = "utf-8") -> Iterator[str]:
+    """The file's lines, each with a plain newline whatever the file uses."""
+    with open_text(file, encoding) as text:
+        yield from lines_of(file, text)
 
 
 def is_worth_reading_ahead(files: Sequence[SourceFile]) -> bool:

@@ -3,16 +3,18 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
 from pyarrow import fs
 
-from heliostat.errors import UsageError
+from heliostat.data.settings import Settings, settings_of, split_settings
+from heliostat.errors import UsageError, did_you_mean
 
 Source = str | os.PathLike[str]
 
@@ -31,11 +33,16 @@ class SourceFile:
     name: str  # relative to the folder, or to the part of a glob before its first wildcard
     size: int
     version: str  # the hub commit, or else the modification time in nanoseconds
+    settings: Settings = field(default_factory=Settings)
+
+    def with_settings(self, **changes: Any) -> "SourceFile":
+        return replace(self, settings=self.settings.model_copy(update=changes))
 
 
 def list_files(source: Source, *, hidden: bool = False) -> list[SourceFile]:
     """The files that `source` names, sorted by name. Hidden ones count if spelt out, or with `hidden`."""
-    source = os.fspath(source)
+    settings = settings_of(os.fspath(source))
+    source, _ = split_settings(os.fspath(source))
     if not source.strip():
         raise UsageError("The path of an input is empty. Name a file, a folder, a glob or a URI.")
     try:
@@ -47,6 +54,9 @@ def list_files(source: Source, *, hidden: bool = False) -> list[SourceFile]:
     if len(found) > MAX_FILES:
         raise UsageError(f"{source} names more than {MAX_FILES:,} files. Pack them into larger ones.")
     if not found:
+        if unknown := re.search(r"#(\w+)=[^#/]*$", source):
+            hint = did_you_mean(unknown[1], Settings.model_fields)
+            raise UsageError(f"{source} does not exist, and {unknown[1]!r} is not a setting.{hint}")
         if pattern:
             raise UsageError(f"No file matches {source}.")
         is_folder = root.type == fs.FileType.Directory
@@ -58,6 +68,7 @@ def list_files(source: Source, *, hidden: bool = False) -> list[SourceFile]:
             name=info.path.removeprefix(root.path).lstrip("/") or info.base_name,
             size=info.size,
             version=commit or str(info.mtime_ns),
+            settings=settings,
         )
         for info in found
     }

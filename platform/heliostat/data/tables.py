@@ -1,6 +1,7 @@
 """Tables and records from CSV, JSON lines, Parquet or lines of text."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,17 +20,21 @@ if TYPE_CHECKING:
     import ray.data
 
 
-def read_table(source: Source, columns: Columns | None = None) -> pa.Table:
+def read_table(source: Source, columns: Columns | None = None, *, names: Sequence[str] | None = None) -> pa.Table:
     """The whole source as one table.
 
     `columns` are found in any letter case, and come back in the order and spelling given. Give their
     types too where the job knows them: `{"id": str, "reward": float}` names any cell that does not fit.
+
+    `names` are all the columns of a CSV file that has no header. The source's own `#header=` or `#names=` wins.
     """
-    return _typed(_as_stored(source, columns), source, columns)
+    return _typed(_as_stored(source, columns, names), source, columns)
 
 
-def _as_stored(source: Source, columns: Columns | None) -> pa.Table:
+def _as_stored(source: Source, columns: Columns | None, names: Sequence[str] | None) -> pa.Table:
     files = data_files(source)
+    if names and not files[0].settings.names and files[0].settings.header in (None, "none"):
+        files = [file.with_settings(names=tuple(names)) for file in files]
     batches = load(source, files, partial(_batches, columns=columns), lambda batch: batch.nbytes)
     if format_of(files[0]) != "json":  # there a key that is left out is null; elsewhere it is another table
         for batch in batches:
@@ -42,15 +47,17 @@ def _as_stored(source: Source, columns: Columns | None) -> pa.Table:
 
 
 def read_records(
-    source: Source, columns: Sequence[str] | None = None, *, as_text: bool = False
+    source: Source, columns: Sequence[str] | None = None, *, as_text: bool = False, names: Sequence[str] | None = None
 ) -> list[dict[str, Any]]:
     """The rows as dictionaries. Those from JSON stay as written, so their keys and types may vary.
 
     With `as_text`, so do a CSV file's cells: an answer of `007` or `1.50` is not read as a number.
+    `names` is as for `read_table`.
     """
     files = data_files(source)
     if format_of(files[0]) != "json":
-        return (_as_stored if as_text else read_table)(source, columns).to_pylist()
+        table = _as_stored(source, columns, names)
+        return (table if as_text else _typed(table, source, columns)).to_pylist()
     records = load(source, files, read_json, lambda record: record.size)
     if columns is None:
         return [record.fields for record in records]
@@ -124,21 +131,24 @@ def _json_batches(file: SourceFile, choose: Callable[[list[str]], list[str]]) ->
         yield pa.table(columns)
 
 
-def _separator(table: pa.Table) -> bytes | None:
-    return (table.schema.metadata or {}).get(b"separator")
+def _decimal(table: pa.Table) -> str | None:
+    """How a CSV file's cells write numbers. None for the other formats, which have types."""
+    metadata = table.schema.metadata or {}
+    return metadata[b"decimal"].decode() if b"decimal" in metadata else None
 
 
 def _typed(table: pa.Table, source: Source, columns: Columns | None) -> pa.Table:
     types = columns if isinstance(columns, Mapping) else {}
-    decimal_comma = _separator(table) == b";"
-    typed = []
-    for name, cells in zip(table.column_names, table.columns, strict=True):
+    decimal = _decimal(table)
+
+    def typed(name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         place = f"{source}, column {name!r}"
         if kind := types.get(name):
-            typed.append(convert(cells, ARROW_TYPES[kind], place, decimal_comma=decimal_comma))
-        else:
-            typed.append(infer(cells, place, decimal_comma=decimal_comma) if _separator(table) else cells)
-    return pa.table(typed, names=table.column_names)
+            return convert(cells, ARROW_TYPES[kind], place, decimal or "")
+        return cells if decimal is None else infer(cells, place, decimal)
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return pa.table(list(pool.map(typed, table.column_names, table.columns)), names=table.column_names)
 
 
 def _blocks(file: SourceFile, columns: Columns | None, schema: pa.Schema) -> Iterator[pa.Table]:
@@ -150,12 +160,7 @@ def _blocks(file: SourceFile, columns: Columns | None, schema: pa.Schema) -> Ite
             raise UsageError(f"{place} and the first rows of the source differ in the columns {', '.join(odd)}.")
         yield pa.table(
             [
-                convert(
-                    batch[field.name],
-                    field.type,
-                    f"{place}, column {field.name!r}",
-                    decimal_comma=_separator(batch) == b";",
-                )
+                convert(batch[field.name], field.type, f"{place}, column {field.name!r}", _decimal(batch) or "")
                 if field.name in batch.column_names
                 else pa.nulls(len(batch), field.type)
                 for field in schema

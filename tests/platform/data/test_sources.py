@@ -60,6 +60,12 @@ def test_relative_paths_and_versions(tree, monkeypatch):
         ("", "is empty"),
         ("https://example.com/a.csv", "Download the file"),
         ("nowhere://bucket/a.csv", "Cannot list"),
+        ("a.csv#encodng=latin-1", "'encodng' is not a setting. Did you mean 'encoding'"),
+        ("a.csv#encoding=klingon", "#encoding= takes one of Python's encodings, .* not 'klingon'"),
+        ("a.csv#encoding=hex", "#encoding= takes"),
+        ("a.csv#separator=::", "#separator= takes comma, tab, .* not '::'"),
+        ('a.csv#separator="', "#separator= takes"),
+        ("a.csv#header=0", "#header= takes the number of a line, or none, not '0'"),
         ("hf://owner/name", "hf://datasets/OWNER/NAME"),
     ],
 )
@@ -67,6 +73,14 @@ def test_nothing_there(tmp_path, monkeypatch, source, message):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UsageError, match=message):
         list_files(source)
+
+
+@pytest.mark.parametrize("prefix", ["", "file://"])
+@pytest.mark.parametrize("tail", ["", "/*.csv", "/take#2=b.csv"])
+def test_settings_follow_any_source_and_other_hashes_are_part_of_its_name(tmp_path, prefix, tail):
+    folder = write(tmp_path / "C#", "take#2=b.csv")
+    (file,) = list_files(f"{prefix}{folder}{tail}#separator=tab#header=3")
+    assert (file.name, file.settings.separator, file.settings.header) == ("take#2=b.csv", "\t", 3)
 
 
 def test_too_many_files(tree, monkeypatch):

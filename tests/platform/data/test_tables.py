@@ -5,13 +5,14 @@ import json
 import math
 import pickle
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heliostat.data import files, json_files, read_records, read_table
+from heliostat.data import csv_files, files, json_files, read_records, read_table, read_text
 from heliostat.errors import UsageError
 
 CLEAN = 'id,name,score,ok\n1,Zoë,1234.5,true\n2,"two\nlines",-0.25,false\n3,NA,,true\n'
@@ -42,6 +43,7 @@ SAME_TABLE = {
     "clean.csv": CLEAN,
     "PACKED.CSV.GZ": gzip.compress(CLEAN.encode()),
     "bom-crlf.csv": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old-mac.csv": CLEAN.replace("\n", "\r"),
     "tabs.tsv": CLEAN.replace(",", "\t"),
     "tabs.csv": CLEAN.replace(",", "\t"),
     "pipes.csv": CLEAN.replace(",", "|"),
@@ -54,6 +56,9 @@ SAME_TABLE = {
     "padded-notes.csv": "Results,,,\n" + CLEAN,
     "empty-rows.csv": "\n" + CLEAN.replace("\n3", "\n  \n3") + ",,,\n\n",
     "trailing-separator.csv": CLEAN.replace("ok\n", "ok,\n").replace("e\n", "e,\n"),
+    "rows-end-in-a-separator.csv": CLEAN.replace("e\n", "e,\n"),
+    "header-ends-in-a-separator.csv": CLEAN.replace("ok\n", "ok,\n"),
+    "title-above-semicolons.csv": "Results\n" + CLEAN.replace(",", ";"),
     "spellings.csv": CLEAN.replace("true", "TRUE").replace(",,", ",n/a,").replace("-0.25", "-2.5E-01"),
     "decomposed.csv": CLEAN.replace("ë", "e\u0308"),
     "lines.jsonl": LINES,
@@ -75,21 +80,13 @@ def test_every_way_of_saving_gives_the_same_table(save, name):
 
 
 REFUSED = [
-    ("a.csv", "Results\na;b\nx;y\n", "header on line 1 names 1"),
-    ("a.csv", "text\nHello, world\nGood, bye\nSee, you\nThank, you\n", "line 2: the row has 2 cells, but the header"),
-    ("a.csv", "text\nHello, world\nGood, bye\n", "line 2: the row has 2 cells"),
+    ("a.csv", "text\nHello, world\nGood, bye\n", "line 2: the row has 2 cells, but the header names 1"),
     ("a.csv", CLEAN + "4,cut", "line 6: the row has 2 cells"),
     ("a.csv", CLEAN + '4,"open,1,true\n', "line 6: unexpected end of data"),
-    ("a.csv", CLEAN + ",Total,1234.25,\n", "line 6: the last row holds totals"),
-    ("a.csv", "1.5,2\n3,4\n", "line 1: expected column names"),
-    ("a.csv", "a,a\n1,2\n", "2 columns are named 'a'"),
-    ("a.csv", "a,,b\n1,2,3\n", "column 2 has values but no name"),
-    ("a.csv", 'x\n2\n"1,234"\n', "column 'x', data row 2: '1,234' is not a number"),
-    ("a.csv", "x;y\n1.234;1\n2,5;2\n", "data row 2: '2,5' is not a number"),
-    ("a.csv", "x\n(kg)\n1\n2\n3\n4\n", r"data row 1: '\(kg\)' is not a number"),
+    ("a.csv", 'n,text\n1,"open\n2,b\n3,c\n', "line 2: unexpected end of data"),
+    ("a.csv", 'n,text\n1,"open\n2,b\n3,"open too\n4,d\n', "line 2: ',' expected after"),
     ("a.csv", "a,b\n", "is empty"),
     ("a.csv", "", "is empty"),
-    ("a.csv", CLEAN.encode("utf-16"), "is not UTF-8"),
     ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], "Cannot read"),
     ("a.jsonl", LINES + '{"id": 4,', "line 4: not valid JSON"),
     ("a.json", '\n[\n{"id": 1},\n]', "line [34]: not valid JSON"),
@@ -106,6 +103,104 @@ def test_a_broken_or_ambiguous_file_is_named_with_its_cause(save, name, content,
     with pytest.raises(UsageError, match=message) as error:
         read_table(save(content, name))
     assert name in str(error.value)
+
+
+# A file, what its message says, a setting that the message names, and the table with that setting.
+AMBIGUOUS = [
+    ("Results\na;b\nx;y\n", "below a title, or a text", "#header=2", {"a": ["x"], "b": ["y"]}),
+    ("tags\na|b\nx|y\n", "below a title, or a text", "#separator=none", {"tags": ["a|b", "x|y"]}),
+    ("text\nHi, you\nBye, all\n", "the row has 2 cells", "#separator=none", {"text": ["Hi, you", "Bye, all"]}),
+    ("1.5,2\n3,4\n", "may be a row of data", "#header=1", {"1.5": [3], "2": [4]}),
+    ("1.5,2\n3,4\n", "may be a row of data", "#header=none", {"column_1": [1.5, 3], "column_2": [2, 4]}),
+    ("2001,2002\n1999,2005\n", "may be a row of data", "#names=a+b", {"a": [2001, 1999], "b": [2002, 2005]}),
+    ("a,,b\n1,2,3\n", "column 2 has a value but no name", "#header=1#names=a+c+b", {"a": [1], "c": [2], "b": [3]}),
+    ("k,n\na,7\nb,5\nTotal,12\n", "last row holds totals", "#totals=drop", {"k": ["a", "b"], "n": [7, 5]}),
+    ("k;n\na;0,5\nTotal;0,5\n", "last row holds totals", "#totals=keep", {"k": ["a", "Total"], "n": [0.5, 0.5]}),
+    ('x\n2\n"1,234"\n', "data row 2: '1,234' is not a number", "#decimal=point", {"x": [2, 1234]}),
+    ('x\n2\n"1,234"\n', "data row 2: '1,234' is not a number", "#decimal=comma", {"x": [2, 1.234]}),
+    ('x\n2\n"1,2"\n', "data row 2: '1,2' is not a number", "#decimal=point", {"x": ["2", "1,2"]}),
+    ("x;y\n1.234;1\n2,5;2\n", "'2,5' is not a number", "#decimal=comma", {"x": [1234, 2.5], "y": [1, 2]}),
+    ("x;y\n1\xa0234,5;1\n", "is not a number", "#decimal=comma", {"x": [1234.5], "y": [1]}),
+    ('a,b\n"Yes" he said,1\n', "If quotes are plain text", "#quotes=false", {"a": ['"Yes" he said'], "b": [1]}),
+    ("a\nZoë €\n".encode("cp1252"), "is not UTF-8", "#encoding=cp1252", {"a": ["Zoë €"]}),
+    ("a\tb\r\n東\t1\r\n".encode("utf-16"), "is not UTF-8", "#encoding=utf-16", {"a": ["東"], "b": [1]}),
+]
+
+
+@pytest.mark.parametrize(("content", "cause", "setting", "expected"), AMBIGUOUS, ids=[case[2] for case in AMBIGUOUS])
+def test_an_ambiguous_file_names_the_setting_that_decides_it(save, content, cause, setting, expected):
+    path = save(content)
+    with pytest.raises(UsageError, match=cause) as error:
+        read_table(path)
+    assert setting.partition("=")[0] + "=" in str(error.value)
+    assert read_table(f"{path}{setting}").to_pydict() == expected
+
+
+VALID = [
+    ("text\nin | out | up\na | b | c\nd | e | f\n", {"text": ["in | out | up", "a | b | c", "d | e | f"]}),
+    ("text\nplain\none;two\nplain\n", {"text": ["plain", "one;two", "plain"]}),
+    ("a|b\nx\ny\n", {"a|b": ["x", "y"]}),
+    ("1990,2000\n0.5,7\n", {"1990": [0.5], "2000": [7]}),
+    ("0,1\n0.5,7\n", {"0": [0.5], "1": [7]}),
+    (",0\n0,7\n", {"index": [0], "0": [7]}),
+    (",a\n\nx,y\nz,w\n", {"index": ["x", "z"], "a": ["y", "w"]}),
+    ("loss,n\nPartial,9\nTotal,2\n", {"loss": ["Partial", "Total"], "n": [9, 2]}),
+    ("n\n1\n-99999999999999999999\n", {"n": ["1", "-99999999999999999999"]}),
+    ("n\n0x1F\n0x20\n", {"n": ["0x1F", "0x20"]}),
+    ("n\n00\n10\n", {"n": ["00", "10"]}),
+    ("n\ntrue\n0\n", {"n": ["true", "0"]}),
+    ("day;n\n01.02.2024;1\n13/02/2024;2\n", {"day": ["01.02.2024", "13/02/2024"], "n": [1, 2]}),
+    ('size,n\n5" disk,1\n3" disk,2\n', {"size": ['5" disk', '3" disk'], "n": [1, 2]}),
+]
+
+
+@pytest.mark.parametrize(("content", "expected"), VALID)
+def test_a_valid_table_is_read_without_a_word(save, caplog, content, expected):
+    assert read_table(save(content)).to_pydict() == expected
+    assert not caplog.messages
+
+
+NOTICED = [
+    ("Results\n\na,b\nx,y\n", "above line 3 is left out as a title", {"a": ["x"], "b": ["y"]}),
+    ("5.1,oak\n4.9,elm\n", "may be a row of data", {"5.1": [4.9], "oak": ["elm"]}),
+    ("0,1\n0,2\n", "may be a row of data", {"0": [0], "1": [2]}),
+    ("a,a,a_1\n1,2,3\n", "several columns are named 'a'", {"a_1_1": [1], "a_2": [2], "a_1_3": [3]}),
+    ("x, m;y, m\n1,5;2,5\n", "another separator fits too", {"x, m": [1.5], "y, m": [2.5]}),
+    ("y\n3\n1\n4\n1\nnone of them\n", "row 5: 'none of them' is not", {"y": ["3", "1", "4", "1", "none of them"]}),
+    ("cost\n$5\n#DIV/0!\n", "row 1: '$5' is not a number", {"cost": ["$5", "#DIV/0!"]}),
+]
+
+
+@pytest.mark.parametrize(("content", "notice", "expected"), NOTICED, ids=[case[1] for case in NOTICED])
+def test_a_doubtful_reading_comes_with_a_warning(save, caplog, content, notice, expected):
+    assert read_table(save(content)).to_pydict() == expected
+    assert notice in caplog.messages[0]
+
+
+def test_a_caller_names_the_columns_of_a_file_without_a_header(save):
+    rows = [{"question": "Odd, or even?", "A": "2", "B": "2"}, {"question": "Red?", "A": "no", "B": "07"}]
+    content, names = '"Odd, or even?",2,2\nRed?,no,07\n', list(rows[0])
+    assert read_records(save(content), as_text=True, names=names) == rows
+    assert read_records(save("Question,a,b\n" + content), as_text=True, names=names) == rows
+    assert read_table(save("1;0,5\n2;1,5\n"), {"y": float}, names=["x", "y"]).to_pydict() == {"y": [0.5, 1.5]}
+    assert read_records(f"{save('1 2')}#separator=space#names=u+v", names=["x", "y"]) == [{"u": 1, "v": 2}]
+    with pytest.raises(UsageError, match="line 1: the row has 3 cells, but the header names 2"):
+        read_table(save(content), names=["x", "y"])
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.txt", "Zoë\n"), ("a.jsonl", '"Zoë"\n'), ("a.csv", "text\nZoë\n")])
+@pytest.mark.parametrize(("saved", "named"), [("latin-1", "latin-1"), ("utf-16", "utf-16"), ("utf-8-sig", "UTF8")])
+def test_every_format_takes_an_encoding(save, name, content, saved, named):
+    assert read_text(f"{save(content.encode(saved), name)}#encoding={named}") == ["Zoë"]
+
+
+def test_a_fault_in_a_later_block_is_given_its_line(save, monkeypatch):
+    monkeypatch.setattr(files, "BATCH_BYTES", 64)
+    start = "Title\n\nn,text\n" + '1,"two\nlines"\n' * 50
+    with pytest.raises(UsageError, match="line 104: the row has 3 cells"):
+        read_table(save(start + "1,2,3\n"))
+    with pytest.raises(UsageError, match="holds totals"):
+        read_table(save("kind,n\n" + "a,1\n" * 50 + "Total,50\n"))
 
 
 def test_what_only_looks_like_a_number_stays_text(save):
@@ -191,12 +286,51 @@ CELLS = st.text("ab é中,;|\t\"'\n\u2028", max_size=8).map(lambda text: f"<{tex
     separator=st.sampled_from(",;\t|"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     newline=st.sampled_from(["\n", "\r\n"]),
+    block=st.sampled_from([100, 1 << 20]),
 )
-def test_whatever_the_csv_module_writes_reads_back(tmp_path_factory, rows, separator, quoting, newline):
+def test_whatever_the_csv_module_writes_reads_back(tmp_path_factory, rows, separator, quoting, newline, block):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator, quoting=quoting, lineterminator=newline).writerows(["abcd", *rows])
-    assert [tuple(record.values()) for record in read_records(path)] == rows
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "BATCH_BYTES", block)
+        patch.setattr(csv_files, "_rows", lambda file, layout, lines, above: map(pytest.fail, lines))  # pyarrow alone
+        assert [tuple(record.values()) for record in read_records(path)] == rows
+
+
+NOISE = st.text('a" ,\n\xa0', max_size=4)
+
+
+@settings(derandomize=True, deadline=None, max_examples=500, database=None)
+@given(rows=st.lists(st.tuples(NOISE | NOISE.map('"{}"'.format), NOISE), max_size=4), block=st.sampled_from([4, 99]))
+def test_sloppy_text_reads_as_with_the_strict_csv_module_or_not_at_all(tmp_path_factory, rows, block):
+    text = "x,y\n1,2\n" + "".join(f"{first},{second}\n" for first, second in rows)
+    (path := tmp_path_factory.getbasetemp() / "sloppy.csv").write_text(text, encoding="utf-8")
+    try:
+        parsed = list(csv.reader(io.StringIO(text), skipinitialspace=True, strict=True))
+    except csv.Error:
+        parsed = [["x", "y"], ["broken"]]
+    expected = [cells for row in parsed[1:] if any(cells := [cell.strip() or None for cell in row])]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "BATCH_BYTES", block)
+        if all(len(cells) >= 2 and not any(cells[2:]) for cells in expected):
+            assert read_records(path, as_text=True) == [{"x": x, "y": y} for x, y, *_ in expected]
+        else:
+            with pytest.raises(UsageError, match=r"line \d"):
+                read_records(path, as_text=True)
+
+
+@settings(derandomize=True, deadline=None, max_examples=100, database=None)
+@given(
+    rows=st.lists(st.tuples(st.integers(-999, 999), st.floats(-1e20, 1e20), st.booleans(), CELLS), min_size=1),
+    style=st.sampled_from([{}, {"sep": ";", "decimal": ","}, {"sep": "\t"}, {"encoding": "utf-8-sig"}]),
+)
+def test_whatever_pandas_writes_reads_back_with_its_types(tmp_path_factory, rows, style):
+    frame, path = pd.DataFrame(rows, columns=list("abcd")), tmp_path_factory.getbasetemp() / "frame.csv"
+    frame.to_csv(path, **style)
+    table = read_table(path)
+    assert table.to_pydict() == frame.reset_index().to_dict("list")
+    assert table.schema.types == [pa.int64(), pa.int64(), pa.float64(), pa.bool_(), pa.string()]
 
 
 @settings(derandomize=True, deadline=None, max_examples=500, database=None)
