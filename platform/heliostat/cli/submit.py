@@ -146,10 +146,12 @@ def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) 
 
 def _pack_inputs(sources: set[str], folder: Path) -> dict[str, str]:
     """A relative path means a file here, and travels. An absolute one means a file on the cluster."""
+    from heliostat.data.settings import split_settings
     from heliostat.data.sources import list_files
     from heliostat.sources.snapshot import check_upload_size
 
-    relative = (each for each in sorted(sources) if ":" not in each and not Path(each).expanduser().is_absolute())
+    locations = sorted({split_settings(each)[0] for each in sources})
+    relative = (each for each in locations if ":" not in each and not Path(each).expanduser().is_absolute())
     listed = {each: list_files(each) for each in relative if Path(each).exists() or not _may_be_hub_name(each)}
     sizes = {os.path.relpath(file.path): file.size for files in listed.values() for file in files}
     check_upload_size(
@@ -162,7 +164,8 @@ def _pack_inputs(sources: set[str], folder: Path) -> dict[str, str]:
             (folder / place / file.name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file.path, folder / place / file.name)
         moved[source] = str(place / files[0].name if Path(source).is_file() else place)
-    return moved
+    parts = {source: split_settings(source) for source in sources}
+    return {source: moved[location] + settings for source, (location, settings) in parts.items() if location in moved}
 
 
 def _may_be_hub_name(source: str) -> bool:

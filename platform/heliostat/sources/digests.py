@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from heliostat.data.settings import split_settings
 from heliostat.data.sources import MAX_FILES, list_files
 from heliostat.errors import UsageError
 from heliostat.storage.home import machine_folder
@@ -71,6 +72,7 @@ class Survey:
     @classmethod
     def of_input(cls, source: str) -> "Survey":
         """A declared input: a file, a folder or a glob."""
+        source, _ = split_settings(source)
         try:
             survey = cls.of(source) if source and Path(source).exists() else None
             if survey and survey.stamps:

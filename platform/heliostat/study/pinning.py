@@ -8,6 +8,7 @@ from pathlib import Path
 
 from heliostat import hub
 from heliostat.config import InputRole
+from heliostat.data.settings import settings_of, split_settings
 from heliostat.data.sources import list_files
 from heliostat.errors import UsageError, did_you_mean
 from heliostat.redaction import mask_uris
@@ -29,6 +30,11 @@ def check_builtin(path: str, source: str, builtins: Mapping[str, Sequence[str]])
 
 
 def pin(home: Home, role: InputRole, source: str) -> Input:
+    location, settings = split_settings(source)
+    if settings:
+        settings_of(source)  # a wrong one stops the launch
+        pinned = pin(home, role, location)
+        return pinned.model_copy(update={"source": pinned.source + settings})
     if source.startswith("run:"):
         return _pin_artifact(home, role, source)
     if source.startswith("mlflow:"):
@@ -91,4 +97,4 @@ def stage(home: Home, pinned: Input) -> None:
             (folder / "files").upload(name, Path(survey.folder, name))
         if content_digest(Survey.of_input(pinned.source)) != pinned.digest:
             raise UsageError(f"{pinned.source} has changed since the launch. Run the same command again.")
-        folder.write(STAGED_MARKER, Path(pinned.source).name.encode() if Path(pinned.source).is_file() else b"")
+        folder.write(STAGED_MARKER, Path(survey.source).name.encode() if Path(survey.source).is_file() else b"")

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from heliostat.cluster import Capacity, Cluster
 from heliostat.config import InputRole, build_config, check_round_trip, dump_config, find_inputs, leaves_of_type
+from heliostat.data.settings import split_settings
 from heliostat.errors import InputMissing, NeverFits, UsageError, did_you_mean
 from heliostat.jobs import Job
 from heliostat.redaction import FROM_ENVIRONMENT, slow_digest
@@ -39,12 +40,9 @@ class Point:
 
     @cached_property
     def identity(self) -> str:
-        """An input counts by its content, wherever it lies."""
-        return digest(
-            replace_leaves(
-                self.config, self.guessed_secrets | {path: each.digest for path, each in self.inputs.items()}
-            )
-        )
+        """An input counts by its content, wherever it lies, and by the settings that it is read with."""
+        inputs = {path: each.digest + split_settings(each.source)[1] for path, each in self.inputs.items()}
+        return digest(replace_leaves(self.config, self.guessed_secrets | inputs))
 
 
 @dataclass

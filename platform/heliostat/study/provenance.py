@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from heliostat.data.settings import split_settings
 from heliostat.jobs import Job
 from heliostat.redaction import Scrubber
 from heliostat.sources.ignoring import git
@@ -33,7 +34,9 @@ def mentions_of(
     return Mentions(
         modules={named[1] for _, value in values if (named := _NAMED_CODE.fullmatch(value))},
         texts={value for path, value in values if path not in inputs},
-        inputs={source for sources in inputs.values() for source in sources if source and "://" not in source},
+        inputs={
+            split_settings(each)[0] for sources in inputs.values() for each in sources if each and "://" not in each
+        },
         secrets=Scrubber(secrets).secrets,
     )
 

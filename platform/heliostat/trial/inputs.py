@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from heliostat import hub
+from heliostat.data.settings import split_settings
 from heliostat.data.sources import SourceFile, list_files
 from heliostat.errors import UsageError
 from heliostat.sources.digests import Survey
@@ -48,6 +49,11 @@ def locate(home: Home, pinned: Input, given: str, in_place: list[Survey] | None 
 
     An input that the job will read where it lies is added to `in_place`.
     """
+    location, settings = split_settings(given)
+    return _locate(home, pinned, location, [] if in_place is None else in_place) + settings
+
+
+def _locate(home: Home, pinned: Input, given: str, in_place: list[Survey]) -> str:
     if pinned.kind == "hub" and pinned.role == "model":
         return str(hub.download(pinned.source, pinned.digest))
     if pinned.kind == "hub":
@@ -58,8 +64,7 @@ def locate(home: Home, pinned: Input, given: str, in_place: list[Survey] | None 
             raise UsageError(f"{pinned.source} has changed since the launch.")
         return given if pinned.role == "data" else str(_node_copy(Folder.at(given), pinned.digest))
     if pinned.kind == "files" and (survey := survey_in_place(pinned)):
-        if in_place is not None:
-            in_place.append(survey)
+        in_place.append(survey)
         return given
     if pinned.stored_at:
         trial_id, _, name = pinned.stored_at.partition("/")

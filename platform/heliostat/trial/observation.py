@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from heliostat.data.settings import split_settings
 from heliostat.sources import places
 from heliostat.sources.libraries import installed_folders
 from heliostat.sources.present import Present
@@ -51,7 +52,7 @@ class Observation:
         """The places that `texts` name, of those that may hold a job's data."""
         return {
             place
-            for place in places.places_in(texts)
+            for place in places.places_in(split_settings(text)[0] for text in texts)
             if place not in self.too_broad and not f"{place}/".startswith(self._unwatched)
         }
 

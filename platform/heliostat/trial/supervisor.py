@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from heliostat.data.settings import split_settings
 from heliostat.errors import UsageError
 from heliostat.redaction import Scrubber
 from heliostat.sources.digests import Survey
@@ -191,7 +192,7 @@ class Supervisor:
         if leg.resume_from and leg.resume_from.trial != leg.trial and (attempt := trial.attempt(leg.attempt)):
             inherited += trial.reads_at(attempt.start.parent)  # its curve goes back through its own checkpoint
         texts = [each for path, each in leaves(leg.config).items() if isinstance(each, str) and path not in leg.inputs]
-        located = [start.values[path] for path in leg.inputs if start.values[path].startswith("/")]
+        located = [split_settings(start.values[path])[0] for path in leg.inputs if start.values[path].startswith("/")]
         ledger = Ledger(self._observation, start.scratch, texts, located, desk.scrub)
         desk.evidence = Evidence(ledger, inherited, in_place)
 
