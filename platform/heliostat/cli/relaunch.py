@@ -12,7 +12,7 @@ from heliostat.errors import UsageError
 def resume(arguments: Sequence[str]) -> int:
     parser = Parser("heliostat resume", "Continue a study. Pass key=value for a secret, or an input that has moved.")
     parser.add_argument("study", metavar="STUDY", help="its id, the start of its id, or its name")
-    parser.add_argument("--current", action="store_true", help="use today's source; no other study reuses such trials")
+    parser.add_argument("--current", action="store_true", help="use today's source and files, whatever has changed")
     add_running_options(parser)
     parsed = parser.read(arguments)
     from heliostat.cli.outcome import run_and_show
