@@ -38,7 +38,7 @@ class Cloud:
         self._add_worker()
 
     def _environment(self, name):
-        return self._settings | self.hub.environment(name) | {"NODE": name}
+        return self._settings | self.hub.environment(name) | {"NODE_NAME": name}
 
     def _add_worker(self):
         self.workers.append(name := next(self._names))

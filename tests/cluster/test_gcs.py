@@ -46,9 +46,9 @@ def test_an_input_includes_its_subfolders(gcs):
 
 @pytest.mark.slow
 def test_a_killed_trial_resumes_from_gcs_and_is_then_reused(gcs, tmp_path):
-    laptop = Laptop(tmp_path, {"HELIOSTAT_HOME": gcs("home"), "NODE": "laptop", "RAY_TMPDIR": str(tmp_path)})
+    laptop = Laptop(tmp_path, {"HELIOSTAT_HOME": gcs("home"), "NODE_NAME": "laptop", "RAY_TMPDIR": str(tmp_path)})
     gate = Folder.at(gcs("gate"))
-    command = ["heliostat", "run", "descent.py", f"gate={gcs('gate')}", "--debug", "--json=result.json"]
+    command = ["heliostat", "run", "descent.py", f"gate={gcs('gate')}", "--json=result.json"]
 
     def launch():
         laptop.run(*command)
@@ -65,3 +65,5 @@ def test_a_killed_trial_resumes_from_gcs_and_is_then_reused(gcs, tmp_path):
     (stored,) = Home.open(gcs("home")).trials()
     assert list(stored.curves()["loss"].steps) == list(range(descent.STEPS))
     assert stored.artifacts.names() == ["answer.txt"]
+    written = stored.folder.read(stored.kept_files()["steps.txt"].path)
+    assert list(map(int, written.split())) == list(range(descent.STEPS))

@@ -20,7 +20,7 @@ class Config(heliostat.Config):
 
 def hold(gate: str) -> None:
     filesystem, folder = fs.FileSystem.from_uri(gate)
-    filesystem.open_output_stream(f"{folder}/{os.environ['NODE']}").close()
+    filesystem.open_output_stream(f"{folder}/{os.environ['NODE_NAME']}").close()
     while not filesystem.get_file_info(f"{folder}/open").is_file:
         time.sleep(0.2)
 
@@ -33,6 +33,8 @@ def descent(config: Config, trial: heliostat.Trial) -> None:
     for step in range(first, STEPS):
         x -= config.lr * 2 * x
         trial.log(step, {"loss": x * x})
+        with Path("steps.txt").open("a") as file:
+            print(step, file=file)
         if step == CHECKPOINT_STEP:
             with trial.checkpoint(step) as folder:
                 (folder / "x").write_text(repr(x))

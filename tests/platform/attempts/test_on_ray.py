@@ -37,17 +37,6 @@ for step in trial.steps(8, engine=engine):
 """
 
 
-@pytest.fixture
-def two_nodes(monkeypatch):
-    from ray.cluster_utils import Cluster
-
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
-    cluster.add_node(num_cpus=1)
-    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
-    yield
-    cluster.shutdown()
-
-
 @pytest.mark.parametrize("place", ["cluster", "two_nodes"])
 def test_a_preempted_rank_makes_all_save_and_resume_their_generators_and_folder(place, project, control, request):
     request.getfixturevalue(place)

@@ -64,10 +64,13 @@ def test_a_model_that_one_trial_logs_is_loaded_by_a_later_one(inline, project, h
     else:
         mlflow.sklearn.autolog(log_models=False)
         model = LinearRegression().fit([[0], [1]], [1, 3])
-        mlflow.sklearn.log_model(model, name="line", pip_requirements=[])
+        mlflow.sklearn.log_model(model, name="line")
     trial.log(0, {"loss": model.predict([[2]])[0]})
     """
     script = write_job(project, body, fields="source: str = ''")
     first = inline.run(script, tracked=True)
     assert finished(first)[0]["training_r2_score"] == 1
+    requirements = first.trials[0].artifact("line/requirements.txt").read_text()
+    assert "scikit-learn" in requirements
+    assert "heliostat" not in requirements
     assert finished(inline.run(script, values={"source": first.trials[0].run_id})) == [{"loss": pytest.approx(5)}]
