@@ -1,6 +1,5 @@
 """Logged transitions, grouped by task. A transition is a row [obs, action, reward, new_obs, terminated]."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.printed_lists import unprinted
 from heliostat_algorithms.comrl.config import SPLITS, CertainSettings
 
 COLUMNS = ("obs", "actions", "rewards", "new_obs", "terminateds")
@@ -45,7 +45,7 @@ def _matrix(cells: Any, place: str) -> np.ndarray:
         if isinstance(cells, pa.ChunkedArray):
             cells = cells.to_numpy()
         if (cells := np.asarray(cells)).dtype == object:  # lists, which a CSV file prints
-            cells = [json.loads(cell) if isinstance(cell, str) else np.ravel(cell).tolist() for cell in cells]
+            cells = [np.ravel(unprinted(cell)).tolist() for cell in cells]
         matrix = np.array(cells, np.float32).reshape(len(cells), -1)
     except (ValueError, TypeError):
         raise InputError(f"{place}: there must be rows, each a number or a list of numbers of one length.") from None

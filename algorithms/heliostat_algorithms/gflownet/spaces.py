@@ -1,7 +1,6 @@
 """Discrete objects with moves between them: the class that a user extends, and the paper's two."""
 
 import itertools
-import json
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from heliostat_algorithms.common.errors import InputError
+from heliostat_algorithms.common.printed_lists import unprinted
 from heliostat_algorithms.common.user_code import resolve
 
 MOST_LISTED = 500_000
@@ -88,7 +88,7 @@ class Space(gym.Env):
     def from_descriptions(self, descriptions: list[Any]) -> np.ndarray:
         """The inverse of `describe`. A list may be printed, as it is in a CSV file."""
         try:
-            rows = [json.loads(each) if isinstance(each, str) else each for each in descriptions]
+            rows = list(map(unprinted, descriptions))
             return np.array(rows, int).reshape(len(rows), -1)
         except (ValueError, TypeError):
             raise InputError("data: each obs must be a list of whole numbers, all of one length.") from None

@@ -1,20 +1,26 @@
 """Pairs of answers with people's preferences: read, generated and split."""
 
 import math
+import operator
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from heliostat_algorithms.common.errors import InputError
-from heliostat_algorithms.common.llm.records import Columns, Record, as_text, as_word, without_empty
+from heliostat_algorithms.common.llm.records import Columns, Record, as_text, as_word, is_message, without_empty
+from heliostat_algorithms.common.printed_lists import unprinted
 from heliostat_algorithms.judge_tuning.config import PairColumns
 
 A, TIE, B = 0.0, 0.5, 1.0
 _WORDS = {"": math.nan} | dict.fromkeys(("tie", "tie_(bothbad)", "draw", "equal"), TIE)
 _WORDS |= {prefix + side: label for prefix in ("", "model_", "response_") for side, label in (("a", A), ("b", B))}
 _NUMBERS = {"zero_one": {"0": A, "0.5": TIE, "1": B}, "one_two": {"1": A, "0": TIE, "2": B}}
+_INSTRUCTION_COLUMNS = ("instruction", "prompt", "question", "input", "conversations", "messages")
+_SPEAKER = re.compile(r"(?:\A\s*|\n\n)(?:Human|Assistant): ?")
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,11 @@ def read_pairs(records: Sequence[Record], named: PairColumns | None = None) -> l
         return columns.require(given) if given else columns.require(*usual)
 
     def answers(letter: str, digit: str) -> list[str]:
-        return [stem + end for stem in ("output", "response", "answer") for end in (f"_{letter}", f"_{digit}", digit)]
+        stems = ("output", "response", "answer", "conversation")
+        return [stem + end for stem in stems for end in (f"_{letter}", f"_{digit}", digit)]
 
-    instruction = column(named.instruction, "instruction", "prompt", "question", "input")
-    further = columns.find("input") if instruction == columns.find("instruction") else None
+    instruction = columns.require(named.instruction) if named.instruction else columns.find(*_INSTRUCTION_COLUMNS)
+    further = columns.find("input") if instruction and instruction == columns.find("instruction") else None
     is_chosen_first = not named.a and columns.find("chosen")
     a = column(named.a, "chosen", *answers("a", "1"))
     b = column(named.b, "rejected", *answers("b", "2"))
@@ -55,17 +62,44 @@ def read_pairs(records: Sequence[Record], named: PairColumns | None = None) -> l
 
     pairs = []
     for row, (record, label) in enumerate(zip(records, labels, strict=True)):
-        task, context = as_text(record.get(instruction)), as_text(record.get(further or ""))
+        if instruction:
+            task = as_text(_as_chat(record.get(instruction)))
+            first, second = (_last_message(_as_chat(record.get(side))) for side in (a, b))
+        else:
+            task, first, second = _parted(_turns(record.get(a)), _turns(record.get(b)))
+            if not task:
+                wanted = " or ".join(_INSTRUCTION_COLUMNS)
+                raise columns.missing(f"a column called {wanted}, or two chats that begin alike (pair {row + 1})")
+        context = as_text(record.get(further or ""))
         name = as_text(record.get(id_column)) if id_column else str(row)
         whole = f"{task}\n\n{context}" if context.strip() else task
-        pair = Pair(whole, _answer(record.get(a)), _answer(record.get(b)), label, name, task)
+        pair = Pair(whole, first, second, label, name, task)
         # Were the chosen answer always first, a judge that always says A would be perfect.
         pairs.append(pair.swapped() if is_chosen_first and random.Random(row).random() < 0.5 else pair)
     return pairs
 
 
-def _answer(cell: Any) -> str:
-    return as_text(cell[-1:] if isinstance(cell, list) else cell)  # a chat's last message
+def _as_chat(cell: Any) -> Any:
+    """The messages that a CSV cell prints. Any other text stays text, even if it is JSON."""
+    messages = unprinted(cell)
+    is_chat = isinstance(messages, list) and messages and all(map(is_message, messages))
+    return messages if is_chat and messages[0].keys() & {"role", "from"} else cell
+
+
+def _last_message(cell: Any) -> str:
+    return as_text(cell[-1:] if isinstance(cell, list) else cell)
+
+
+def _turns(cell: Any) -> list[str]:
+    """Of a list of messages, or of a transcript such as HH-RLHF's."""
+    chat = _as_chat(cell)
+    return list(map(as_text, chat)) if isinstance(chat, list) else _SPEAKER.split(as_text(chat))[1:]
+
+
+def _parted(first: list[str], second: list[str]) -> tuple[str, str, str]:
+    """The turns that two chats share, and then the rest of each, which is at least its last turn."""
+    shared = len(list(takewhile(bool, map(operator.eq, first[:-1], second[:-1]))))
+    return as_text(first[:shared]), as_text(first[shared:]), as_text(second[shared:])
 
 
 def _labels(records: Sequence[Record], columns: Columns, named: PairColumns) -> list[float]:

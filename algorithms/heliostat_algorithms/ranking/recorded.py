@@ -12,7 +12,7 @@ from heliostat_algorithms.ranking.arena import Array, Pair
 from heliostat_algorithms.ranking.config import RankingConfig, check_size
 from heliostat_algorithms.ranking.dealer import Query, Source, Verdict
 
-ITEM_COLUMNS = ("item", "model", "system", "checkpoint")
+ITEM_COLUMNS = ("item", "model", "system", "checkpoint", "generator")
 EXAMPLE_COLUMNS = ("example", "example_id", "question_id", "id", "prompt", "question")
 _WINNERS = {"model_a": 0.0, "a": 0.0, "model_b": 1.0, "b": 1.0, "tie": 0.5, "tie_(bothbad)": 0.5, "draw": 0.5}
 

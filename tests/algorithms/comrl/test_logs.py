@@ -32,6 +32,11 @@ def test_blocks_and_printed_lists_change_nothing():
     assert_same(Logs.of_tables([printed[:130], printed[130:130], printed[130:]]))
 
 
+def test_lists_as_numpy_prints_them_change_nothing():
+    cells = [np.array2string(np.array(row), floatmode="unique") for row in TABLE["obs"].to_pylist()]
+    assert_same(Logs.of_tables([TABLE.set_column(0, "obs", pa.array(cells))]))
+
+
 def test_focals_folders_need_consent(tmp_path):
     for task, number, parts in episodes():
         steps = np.empty((20, 4), object)

@@ -56,6 +56,35 @@ def test_chosen_answers_stand_on_both_sides():
     assert set(contents(pairs)) == {("q", "good", "bad", 0), ("q", "bad", "good", 1)}
 
 
+def chat(*texts, keys=("role", "content")):
+    return [dict(zip(keys, turn, strict=True)) for turn in zip(("user", "assistant"), texts, strict=False)]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"chosen": "\n\nHuman: q\n\nAssistant: x", "rejected": "\n\nHuman: q\n\nAssistant: y"},
+        {"conversation_a": chat("q", "x"), "conversation_b": chat("q", "y"), "winner": "model_a"},
+        {"prompt": "q", "chosen": str(chat("q", "x")), "rejected": str(chat("q", "y"))},
+        {"prompt": chat([{"type": "text", "text": "q"}]), "chosen": "x", "rejected": "y"},
+        {
+            "conversations": chat("q", keys=("from", "value")),
+            "chosen": {"from": "gpt", "value": "x"},
+            "rejected": {"from": "gpt", "value": "y"},
+        },
+    ],
+)
+def test_a_chat_gives_its_texts(record):
+    assert contents(read_pairs([record])) == [("q", "x", "y", 0)]
+
+
+def test_an_answer_that_is_json_stays_as_written():
+    record = {"prompt": "q", "chosen": '[{"content": "x"}]', "rejected": "['y']"}
+    assert contents(read_pairs([record])) == [(*record.values(), 0)]
+    with pytest.raises(InputError, match="or two chats that begin alike"):
+        read_pairs([{"chosen": "x", "rejected": "y"}])
+
+
 def test_what_is_ambiguous_or_missing_is_named():
     zero_one = [ARENA | {"label": label} for label in (0, 1)]
     with pytest.raises(InputError, match=r"columns\.numbers=zero_one"):

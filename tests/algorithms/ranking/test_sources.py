@@ -174,3 +174,8 @@ def test_a_function_may_compare_names_without_prompts_and_may_raise(tmp_path, mo
     assert (judge["queries"], judge["failed"], judge["disagreed"]) == (len(calls), len(calls) // 5, 0)
     with pytest.raises(InputError, match=r"must take \(a, b, prompt\)"):
         live({"mine": Function(function="referees:longer")}, tmp_path)
+
+
+def test_alpaca_evals_outputs_name_their_generator():
+    records = [{"instruction": "q", "output": f"by {name}", "generator": name} for name in "xy"]
+    assert Exhibits(records, RankingConfig()).outputs == {("x", "q"): "by x", ("y", "q"): "by y"}

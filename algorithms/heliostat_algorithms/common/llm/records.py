@@ -10,6 +10,7 @@ from typing import Any
 from heliostat_algorithms.common.errors import InputError
 
 Record = Mapping[str, Any]
+_PART_TYPES = ("text", "input_text", "output_text", "image", "image_url")  # of a message's content
 _NUMBER_WORDS = dict.fromkeys(("", "na", "n/a", "null", "none"), "nan") | {"true": "1", "false": "0"}
 
 
@@ -18,10 +19,15 @@ class Columns:
 
     def __init__(self, records: Sequence[Record], what: str) -> None:
         self._names = {_folded(key): key for key in dict.fromkeys(key for record in records for key in record)}
-        self._what = what
+        self._records, self._what = records, what
 
     def find(self, *names: str) -> str | None:
         return next((self._names[key] for key in map(_folded, names) if key in self._names), None)
+
+    def filled(self, *names: str) -> str | None:
+        """The first that has something in it."""
+        found = filter(None, map(self.find, names))
+        return next((name for name in found if any(row.get(name) not in (None, "") for row in self._records)), None)
 
     def require(self, *names: str) -> str:
         if (found := self.find(*names)) is None:
@@ -46,10 +52,19 @@ def without_empty(records: Iterable[Record]) -> list[Record]:
     return [record for record in records if any(cell not in (None, "") for cell in record.values())]
 
 
+def is_message(cell: Any) -> bool:
+    """Whether this is a chat's message, in OpenAI's or ShareGPT's keys."""
+    return isinstance(cell, Mapping) and ("content" in cell or cell.keys() >= {"from", "value"})
+
+
 def as_text(cell: Any) -> str:
     """A cell as text. A chat becomes its messages' contents, a paragraph each."""
     if isinstance(cell, list):
-        return "\n\n".join(as_text(part.get("content") if isinstance(part, Mapping) else part) for part in cell)
+        return "\n\n".join(filter(None, map(as_text, cell)))
+    if is_message(cell):
+        return as_text(cell.get("content") or cell.get("value"))
+    if isinstance(cell, Mapping) and cell.get("type") in _PART_TYPES:
+        return as_text(cell.get("text"))
     return "" if cell is None else str(cell)
 
 
