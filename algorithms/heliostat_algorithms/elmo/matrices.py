@@ -1,10 +1,9 @@
-"""Numeric features and label matrices in the formats of the field: sparse text, ARFF, SciPy and NumPy."""
+"""Numeric features and label matrices in the formats of the field: sparse text, SciPy and NumPy."""
 
 import re
 from array import array
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from xml.etree import ElementTree
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +13,7 @@ from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.labels import Tags
 
 _HEADER = re.compile(r"\d+\s+\d+(\s+\d+)?")
-_SPARSE_ROW = re.compile(r"[\d,\s]*?(\b\d+:[-+.\deE]+\s*)+(#.*)?")
-_ATTRIBUTE = re.compile(r"""@attribute\s+('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s{]+)""", re.IGNORECASE)
+_SPARSE_ROW = re.compile(r"[-+\d,\s]*?(\b\d+:[-+.\deE]+\s*)+(#.*)?")
 
 
 def is_sparse_text(first_lines: Sequence[str]) -> bool:
@@ -33,7 +31,7 @@ def read_sparse_text(lines: Iterable[str], place: str) -> tuple[csr_array, Tags 
     numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.startswith("#"))
     first = next(numbered, (1, ""))
     header = list(map(int, first[1].split())) if _HEADER.fullmatch(first[1].strip()) else []
-    rows = _RowBuilder()
+    rows = RowBuilder()
     labels: list[list[str]] = []
     for number, line in numbered if header else chain([first], numbered):
         words = line.partition("#")[0].split()
@@ -44,40 +42,12 @@ def read_sparse_text(lines: Iterable[str], place: str) -> tuple[csr_array, Tags 
         rows.add((word.split(":") for word in words[count:]), f"{place}, line {number}", "column:value")
     if header and len(labels) != header[0]:
         raise InputError(f"{place} has {len(labels):,} rows, but its header says {header[0]:,}.")
-    tags = Tags.of_numbers(labels, place, header[2] if header[2:] else None) if any(labels) else None
+    tags, used = None, set(chain.from_iterable(labels))
+    if "-1" in used and used <= {"-1", "+1", "1"}:  # LIBSVM's two classes
+        tags = Tags.of_names([[label.removeprefix("+") for label in row] for row in labels], place)
+    elif used:
+        tags = Tags.of_numbers(labels, place, header[2] if header[2:] else None)
     return rows.matrix(place, header[1] if header else None), tags
-
-
-def read_arff(lines: Iterable[str], place: str, label_names: Collection[str]) -> tuple[csr_array, Tags | None]:
-    """Mulan's layout, sparse or dense: the attributes that `label_names` lists are labels, and the rest features."""
-    filled = ((number, line) for number, each in enumerate(lines, 1) if (line := each.strip()) and line[0] != "%")
-    attributes = []
-    for _, line in filled:
-        if line.lower().startswith("@data"):
-            break
-        if found := _ATTRIBUTE.match(line):
-            attributes.append(re.sub(r"\\(.)", r"\1", found[1][1:-1]) if found[1][0] in "'\"" else found[1])
-    rows = _RowBuilder()
-    for number, line in filled:
-        if line.startswith("{"):
-            pairs: Iterable = (pair.split() for pair in line.strip("{}").split(",") if pair.strip())
-        elif len(values := line.split(",")) == len(attributes):
-            pairs = enumerate(values)
-        else:
-            raise InputError(f"{place}, line {number}: {len(values)} values for {len(attributes)} attributes.")
-        rows.add(pairs, f"{place}, line {number}", "numbers, with none missing")
-    matrix, wanted = rows.matrix(place, len(attributes)), set(label_names)
-    is_label = np.array([name in wanted for name in attributes], bool)
-    names = [name for name in attributes if name in wanted]
-    return matrix[:, ~is_label], Tags(matrix[:, is_label] > 0, place, names) if names else None
-
-
-def read_mulan_names(lines: Iterable[str], place: str) -> list[str]:
-    try:
-        elements = ElementTree.fromstring("".join(lines)).iter()
-    except ElementTree.ParseError as error:
-        raise InputError(f"{place} is not XML: {error}.") from None
-    return [element.attrib["name"] for element in elements if "name" in element.attrib]
 
 
 def matrix_of(arrays: Mapping[str, np.ndarray], place: str) -> np.ndarray | csr_array:
@@ -115,7 +85,7 @@ def _scipy_matrix(arrays: Mapping[str, np.ndarray]) -> csr_array:
     return matrix.tocsr()
 
 
-class _RowBuilder:
+class RowBuilder:
     def __init__(self) -> None:
         self._columns, self._values, self._starts = array("i"), array("f"), [0]
 

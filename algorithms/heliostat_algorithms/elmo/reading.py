@@ -12,7 +12,8 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from heliostat_algorithms.common.errors import InputError
-from heliostat_algorithms.elmo import matrices
+from heliostat_algorithms.common.labelled_lines import split_labels, without_marked_labels
+from heliostat_algorithms.elmo import arff, matrices
 from heliostat_algorithms.elmo.config import Layout
 from heliostat_algorithms.elmo.labels import Splitter, Tags
 from heliostat_algorithms.elmo.sources import PACKED
@@ -67,14 +68,14 @@ class Reader:
         elif suffix in (".npy", ".npz"):
             yield Block(matrices.matrix_of(self.storage.arrays(file), source))
         elif suffix == ".arff":
-            features, tags = matrices.read_arff(self._lines(file), source, label_names)
+            features, tags = arff.read_arff(self._lines(file), source, label_names)
             yield Block(features, tags=tags)
         elif self._is_sparse(file):
             features, tags = matrices.read_sparse_text(self._lines(file), source)
             yield Block(features, tags=tags)
         else:
             lines = self._lines(file)
-            while texts := [line.strip() for line in islice(lines, _BLOCK_ROWS)]:
+            while texts := [without_marked_labels(line) for line in islice(lines, _BLOCK_ROWS)]:
                 yield Block(as_texts(texts))
 
     def labelled(self, source: str, labels: str | None, label_names: Collection[str] = ()) -> tuple[Inputs, Tags]:
@@ -95,17 +96,21 @@ class Reader:
             return _aligned(inputs, self._tags(labels), source)
         if column:
             tags = self._tags_of_cells(cells, column, source)
+        elif are_texts(inputs) and (lines := split_labels(list(self._lines(self._identify(source)[1])))):
+            rows = self._splitter.split(lines.labels, source, are_lines=False)
+            inputs, tags = as_texts(lines.texts), Tags.of_names(rows, source)
         if tags is None:
             raise InputError(
                 f"{source} holds no labels. Name the file that has them, as labels= (or validation_labels=, "
-                "test_labels=). An ARFF file needs its XML list as label_names=."
+                "test_labels=), or begin each line with its labels and a tab. "
+                "An ARFF file needs its XML list as label_names=."
             )
         return inputs, tags
 
     def label_names(self, source: str) -> list[str]:
         suffix, file = self._identify(source)
         if suffix == ".xml":
-            names = matrices.read_mulan_names(self._lines(file, "names_encoding"), source)
+            names = arff.read_mulan_names(self._lines(file, "names_encoding"), source)
         elif suffix in _TABLES:
             names = []
             for table in self.storage.tables(source):

@@ -10,7 +10,8 @@ import pytest
 from scipy import sparse
 
 from heliostat_algorithms.common.errors import InputError
-from heliostat_algorithms.elmo.reading import are_texts
+from heliostat_algorithms.elmo.config import Layout
+from heliostat_algorithms.elmo.reading import Reader, are_texts
 from support.outside_data import outside
 
 NAMES = ["café", "maths", "only-in-test", "physics"]
@@ -50,6 +51,11 @@ def repository_json(folder, split, rows):
 def names_on_lines(folder, split, rows):
     write(folder / f"{split}_raw_texts.txt", [*TEXTS, "", ""], end="\r\n", encoding="utf-8-sig")
     write(folder / f"{split}_labels.txt", map(" ".join, named(rows)), end="\r\n")
+
+
+def fasttext_lines(folder, split, rows):
+    marked = ("".join(f"__label__{name} " for name in row) for row in named(rows))
+    write(folder / f"{split}.txt", map(str.__add__, marked, TEXTS))
 
 
 def numbers_on_lines(folder, split, rows):
@@ -122,6 +128,7 @@ FORMATS = {
     "Parquet": table(".parquet", list),
     "sparse text": sparse_text(["6 3 4"]),
     "LIBSVM": sparse_text([]),
+    "fastText's lines": fasttext_lines,
     "sparse ARFF": arff(True),
     "dense ARFF": arff(False),
     "SciPy": scipy_files,
@@ -226,7 +233,7 @@ TEXT_FILE = {"data.txt": ["one", "two"]}
         ({"data.txt": ["1 0:1", "2 1:1", "2 1:x"]}, "line 3: expected column:value"),
         ({"data.txt": ["1 0:1", "2 1:1", "2 1:nan"]}, "data row 3: a value is missing or not finite"),
         ({"data.arff": ["@attribute a numeric", "@data", "1"]}, "XML list as label_names"),
-        ({"data.arff": ["@attribute a numeric", "@data", "?"]}, "line 3: expected numbers, with none missing"),
+        ({"data.arff": ["@attribute a numeric", "@data", "?"]}, "line 3: a is missing"),
     ],
 )
 def test_mistakes_are_named(files, message, tmp_path, read):
@@ -244,6 +251,16 @@ def test_other_encodings_damaged_matrices_and_unclear_folders_are_named(tmp_path
     write(tmp_path / "tst.txt", TEXTS)
     with pytest.raises(InputError, match=r"both trn\.npz and trn\.txt could be `data`"):
         read(tmp_path)
+
+
+def test_labels_before_a_tab_are_read_and_marked_ones_never_reach_the_model(tmp_path, storage):
+    reader = Reader(storage, Layout())
+    lines = ["7\ttea|milk\tHow much goes in a cup?", "8\t\tIs this on topic?", "9\ttea\tGreen or black?"]
+    texts, tags = reader.labelled(str(write(tmp_path / "a.txt", lines)), None)
+    assert texts.tolist() == ["How much goes in a cup?", "Is this on topic?", "Green or black?"]
+    assert (tags.names, tags.matrix.toarray().tolist()) == (["tea", "milk"], [[1, 1], [0, 0], [1, 0]])
+    (block,) = reader.blocks(str(write(tmp_path / "b.txt", ["__label__tea Green or black?", "2 cups"])))
+    assert block.inputs.tolist() == ["Green or black?", "2 cups"]
 
 
 def test_the_built_in_data(read):
