@@ -107,6 +107,14 @@ def test_a_special_token_in_a_prompt_stays_text(llama):
     assert [engine.answer([Request("a</s>", chat=chat)])[0].input_tokens for chat in (True, False)] == [6, 5]
 
 
+def test_a_prompt_that_the_template_also_spells_stays_text(llama):
+    engine = Engine(llama)
+    engine.tokenizer.chat_template = "a</s>{{ messages[0].content }}"
+    plain = engine.tokenizer.encode("a</s>", add_special_tokens=False, split_special_tokens=True)
+    assert engine._encode(Request("a</s>")) == [plain[0], engine.tokenizer.eos_token_id, *plain]
+    assert engine.tokenizer.eos_token_id not in engine._encode_choice("</s>", Request(""))
+
+
 def test_a_prompt_past_the_context_fails_alone(llama):
     long, short = Engine(llama).answer([Request("x" * 300, choices=CHOICES), Request("x:", choices=CHOICES)])
     assert (long.failure, short.failure) == (TOO_LONG, None)

@@ -16,6 +16,7 @@ from heliostat_algorithms.common.llm.local import hub_arguments
 from heliostat_algorithms.common.llm.writer import Writer
 
 TOO_LONG = "longer than the model's context"
+_PLACEHOLDER = "THE-PROMPT-GOES-HERE"
 _TIMED_PROMPT_TOKENS, _TIMED_STEPS = 32, 4
 
 
@@ -110,17 +111,23 @@ class Engine:
         if not self._is_chat(request):
             tokens = self.tokenizer.encode(request.prompt, split_special_tokens=True, verbose=False)
             return tokens or [self.tokenizer.eos_token_id]
-        messages = [{"role": "user", "content": request.prompt}]
-        text = self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        text = self._as_chat(request.prompt)
         encode = partial(self.tokenizer.encode, add_special_tokens=False, verbose=False)
         if not any(token in request.prompt for token in self._special_tokens):
             return encode(text)
         # A judged answer that spells the template's own markers must not be able to end the user's turn.
-        before, prompt, after = text.partition(request.prompt.strip())
+        before, _, after = self._as_chat(_PLACEHOLDER).partition(_PLACEHOLDER)
+        prompt = text.removeprefix(before).removesuffix(after)
         return encode(before) + encode(prompt, split_special_tokens=True) + encode(after)
+
+    def _as_chat(self, prompt: str) -> str:
+        messages = [{"role": "user", "content": prompt}]
+        return self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 
     def _encode_choice(self, choice: str, request: Request) -> Tokens:
         """As it is spelt where it will stand: at the start of a reply, or after a space in running text."""
         before, gap = ("", "") if self._prefixes is None else ("\n", "") if self._is_chat(request) else (":", " ")
         skipped = len(self.tokenizer.encode(before, add_special_tokens=False))
-        return self.tokenizer.encode(before + gap + choice, add_special_tokens=False)[skipped:]
+        return self.tokenizer.encode(before + gap + choice, add_special_tokens=False, split_special_tokens=True)[
+            skipped:
+        ]
