@@ -11,13 +11,14 @@ from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.journal import Journal
 from heliostat_algorithms.skipgpt import pruning, results
 from heliostat_algorithms.skipgpt.base_model import Base
-from heliostat_algorithms.skipgpt.choice import Question, score_choices
+from heliostat_algorithms.skipgpt.choice import score_choices
 from heliostat_algorithms.skipgpt.config import Baseline, RouterLayout, SkipGPTConfig
 from heliostat_algorithms.skipgpt.engine import EngineFactory, TorchEngine
 from heliostat_algorithms.skipgpt.evaluation import TextScore, score_text
 from heliostat_algorithms.skipgpt.gates import DENSE, Argmax, FixedCapacity, Policy, Random, Static
 from heliostat_algorithms.skipgpt.lora import add_lora, merge_lora
 from heliostat_algorithms.skipgpt.model import SkipModel
+from heliostat_algorithms.skipgpt.questions import Question
 from heliostat_algorithms.skipgpt.results import Row
 from heliostat_algorithms.skipgpt.saving import Card, Tuned, Weights, is_router, router_weights, set_weights
 from heliostat_algorithms.skipgpt.start import start_routers

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ def make_windows(
     length = window - len(start)
 
     def cut(name: str, paragraphs: list[str], most: int | None, stride: int | None = None) -> Tensor:
-        tokens = _tokenise(paragraphs, tokenizer)
+        tokens = _tokenise(paragraphs, tokenizer, separator)
         if len(tokens) < (stride or length) + length:
             raise InputError(
                 f"The {name} part of the text has {len(tokens)} tokens"
@@ -118,12 +119,23 @@ def _without(paragraphs: list[str], others: list[str], separator: str) -> list[s
     return [paragraph for paragraph in paragraphs if words(paragraph) not in repeated]
 
 
-def _tokenise(paragraphs: list[str], tokenizer: Any) -> Tensor:
+def _tokenise(paragraphs: list[str], tokenizer: Any, separator: str) -> Tensor:
+    """A special token counts as one only in the separator. Spelt in a document, it is plain text."""
+    encode = partial(tokenizer.encode, add_special_tokens=False, verbose=False)
+    separator_ids = encode(separator)
+    is_special = separator_ids != encode(separator, split_special_tokens=True)
     # In pieces, because a tokenizer needs about a hundred times its input in memory.
     pieces = [torch.empty(0, dtype=torch.int32)]
     for start in range(0, len(paragraphs), _PARAGRAPHS_PER_CALL):
-        text = "".join(paragraphs[start : start + _PARAGRAPHS_PER_CALL])
-        ids = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        ids, text = [], []
+        for paragraph in paragraphs[start : start + _PARAGRAPHS_PER_CALL]:
+            if is_special and paragraph.endswith(separator):
+                ids += encode("".join([*text, paragraph.removesuffix(separator)]), split_special_tokens=True)
+                ids += separator_ids
+                text = []
+            else:
+                text.append(paragraph)
+        ids += encode("".join(text), split_special_tokens=True)
         pieces.append(torch.tensor(ids, dtype=torch.int32))
     return torch.cat(pieces)
 

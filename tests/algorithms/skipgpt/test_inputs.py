@@ -11,16 +11,11 @@ from scipy import stats
 from tokenizers import processors
 
 from heliostat_algorithms.common.errors import InputError
-from heliostat_algorithms.skipgpt.choice import (
-    Question,
-    accuracy,
-    option_scores,
-    read_questions,
-    score_choices,
-)
+from heliostat_algorithms.skipgpt.choice import accuracy, option_scores, score_choices
 from heliostat_algorithms.skipgpt.config import TextConfig
 from heliostat_algorithms.skipgpt.gates import DENSE
 from heliostat_algorithms.skipgpt.model import SkipModel
+from heliostat_algorithms.skipgpt.questions import Question, read_questions
 from heliostat_algorithms.skipgpt.text import make_windows
 from support.outside_data import outside
 
@@ -65,6 +60,16 @@ def test_each_window_begins_with_the_start_token_of_a_model_that_has_one(llama):
     assert (windows.tuning == 256).sum(0).tolist() == [len(windows.tuning)] + [0] * 9
 
 
+@pytest.mark.parametrize(("separator", "ends"), [("\n", 0), (None, 100)])
+def test_a_special_token_in_a_document_stays_text(llama, separator, ends):
+    tokenizer = llama.tokenizer()
+    documents = [f"{number:03} {tokenizer.eos_token} ab" for number in range(100)]
+    config = TextConfig(**EVERYTHING, separator=separator)
+    windows = make_windows(documents, tokenizer, len(documents[0]) + 1, config)
+    tokens = torch.cat([windows.test, windows.validation, windows.tuning])
+    assert (len(tokens), (tokens == tokenizer.eos_token_id).sum()) == (100, ends)
+
+
 def test_too_little_text_says_so(llama):
     with pytest.raises(InputError, match="too few for two windows of 128"):
         parts(["short"], llama.tokenizer(), window=128)
@@ -91,6 +96,23 @@ NESTED = {"stem": "Why?", "choices": [{"text": "one", "label": "A"}, {"text": "t
         ({"question": NESTED, "answerKey": "B"}, ASKED),
         ({"question": "Why?", "choices": ["one", "two"], "answer": 1}, ASKED),
         ({"question": "Why?", "choices": ["one", "two"], "answer": "b"}, ASKED),
+        ({"Question": "Why?", "A": "one", "B": "two", "C": None, "Answer": "B"}, ASKED),
+        ({"question": "Why?", "options": "['A)one', 'B)two']", "correct": "B"}, ASKED),
+        ({"query": "Question: Why?\nAnswer: ", "choices": ["one", "two"], "gold": 1}, ASKED),
+        ({"question": "Question: Why?\nAnswer:", "choices": ["one", "two"], "answer": 1}, ASKED),
+        ({"question": "Question: Why?", "choices": ["one", "two"], "answer": "two"}, ASKED),
+        (
+            {"question": "Q: Why? A:", "choices": [1, 2.5], "answer": 0},
+            Question([("Q: Why? A:", " 1"), ("Q: Why? A:", " 2.5")], 0),
+        ),
+        (
+            {"passage": "P.", "question": "Why?", "options": ["(A)one", "(B)two"], "label": "B", "answer": None},
+            Question([(f"P.\n{context}", option) for context, option in ASKED.options], 1),
+        ),
+        (
+            {"context_options": ["So Al", "So Bo"], "continuation": "won.", "gold": 1},
+            Question([("So Al", " won."), ("So Bo", " won.")], 1),
+        ),
         ({"goal": "Why?", "sol1": "one", "sol2": "two"}, ASKED),
         (
             {"ctx": "He", "endings": ["sat", "ran"], "label": "0"},
@@ -138,6 +160,13 @@ def test_option_scores_are_summed_log_probabilities(base, unwrapped):
     score = score_choices(model, tokenizer, [Question(options, gold) for gold in range(3)])
     assert score.correct.argmax() == np.argmax(expected) == 0
     assert score.correct_normalised.argmax() == np.argmax(np.divide(expected, [2, 12, 3])) == 1
+
+
+def test_a_special_token_in_a_question_stays_text(llama, unwrapped):
+    tokenizer = llama.tokenizer()
+    question = Question([(f"Is {tokenizer.eos_token}", f" {tokenizer.eos_token}")], 0)
+    tokens = option_scores(SkipModel(unwrapped(llama)), tokenizer, question, DENSE)[2]
+    assert tokens == len("".join(question.options[0]))  # a token for each byte
 
 
 def test_accuracy_has_wilsons_interval():
