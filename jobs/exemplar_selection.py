@@ -89,7 +89,8 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     if config.recorded or config.data == BANDIT or config.model == SIMULATED:
         return {"calls": 0, "model": "recorded" if config.recorded else "simulated"}
     if config.saved:
-        total = FewShotPrompt.load(config.saved).estimate(read(config.data, config, labelled=False))
+        saved = FewShotPrompt.load(config.saved)
+        total = saved.estimate(read(config.data, config, saved.task))
     else:
         total = selection.estimate(config, *split_and_task(config, seed=0), Prices.stated_by(config.named_model[1]))
     return total.figures(config.llm.max_dollars)
@@ -134,8 +135,8 @@ def select_and_save(config: Config, trial: heliostat.Trial, client: "Client") ->
 def apply_saved(config: Config, trial: heliostat.Trial, client: "Client") -> None:
     from heliostat_algorithms.exemplar_selection.prompt import FewShotPrompt
 
-    saved, items = FewShotPrompt.load(str(config.saved), config.api_key), read(config.data, config, labelled=False)
-    results = saved.answer(items, client, trial.artifacts / "predictions.jsonl")
+    saved = FewShotPrompt.load(str(config.saved), config.api_key)
+    results = saved.answer(read(config.data, config, saved.task), client, trial.artifacts / "predictions.jsonl")
     metrics = {f"selected/test/{name}": value for name, value in results.items()} | client.totals()
     trial.log(0, metrics | {"validation/score": math.nan if saved.validation is None else saved.validation})
     trial.summarize([{"model": saved.name, **results}])
@@ -153,11 +154,13 @@ def compare_rules(config: Config, trial: heliostat.Trial) -> None:
     figures.draw_rules(results, trial.artifacts / "rules.png")
 
 
-def read(source: str, config: Config, *, labelled: bool = True) -> list["Example"]:
+def read(source: str, config: Config, applying: "Task | None" = None) -> list["Example"]:
+    """The items that a saved task is applied to need no answers."""
     from heliostat.data import read_records
-    from heliostat_algorithms.exemplar_selection.examples import read_examples
+    from heliostat_algorithms.exemplar_selection.reading import read_examples
 
-    return read_examples(read_records(source, as_text=True), config.columns, config.labels, labelled=labelled)
+    records, known = read_records(source, as_text=True), applying.labels if applying else ()
+    return read_examples(records, config.columns, config.labels, labelled=not applying, known_labels=known)
 
 
 def split_and_task(config: Config, seed: int) -> tuple["Split", "Task"]:

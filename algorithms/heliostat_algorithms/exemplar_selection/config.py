@@ -77,6 +77,7 @@ class ExampleColumns(Settings):
     input: str | None = Field(None, description="The column of the input.")
     target: str | None = Field(None, description="The column of the right answer.")
     rationale: str | None = Field(None, description="The column of the reasoning that leads to it.")
+    options: str | None = Field(None, description="The column that lists a question's options.")
 
 
 class SelectionConfig(Settings):

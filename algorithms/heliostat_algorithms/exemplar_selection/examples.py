@@ -1,14 +1,12 @@
-"""Labelled examples: read, generated and split."""
+"""Labelled examples: generated and split."""
 
 import random
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 from heliostat_algorithms.common.errors import InputError
-from heliostat_algorithms.common.llm.records import Columns, Record, as_text, without_empty
-from heliostat_algorithms.exemplar_selection.config import ExampleColumns, SelectionConfig
+from heliostat_algorithms.exemplar_selection.config import SelectionConfig
 
 
 @dataclass(frozen=True)
@@ -31,36 +29,6 @@ class Split:
     pool: list[Example]
     validation: list[Example]
     test: list[Example]
-
-
-def read_examples(
-    records: Sequence[Record],
-    named: ExampleColumns | None = None,
-    words: Mapping[str, str] | None = None,
-    *,
-    labelled: bool = True,
-) -> list[Example]:
-    """`words` replaces labels. A target that ends in `#### answer`, as in GSM8K, holds its own rationale."""
-    named, records = named or ExampleColumns(), without_empty(records)
-    columns = Columns(records, "The examples")
-
-    def column(given: str | None, *usual: str, required: bool) -> str:
-        return columns.require(given) if given else columns.require(*usual) if required else columns.find(*usual) or ""
-
-    text = column(named.input, "input", "question", "text", "prompt", "sentence", required=True)
-    answer = column(named.target, "target", "answer", "label", "output", required=labelled)
-    reasoning, name = column(named.rationale, "rationale", "reasoning", required=False), columns.find("id")
-    replacements = {label.casefold(): word for label, word in (words or {}).items()}
-    examples = []
-    for row, record in enumerate(records, start=1):
-        question, target, rationale = (as_text(record.get(each)).strip() for each in (text, answer, reasoning))
-        if solved := re.fullmatch(r"(.*)\n#### *(.+)", target, re.DOTALL):
-            rationale, target = re.sub(r"<<[^<>]*>>", "", solved[1]).strip(), solved[2].replace(",", "")
-        if not question or (labelled and not target):
-            raise InputError(f"Example {row} has nothing in its column {answer if question else text}.")
-        target = replacements.get(target.casefold(), target)
-        examples.append(Example(question, target, rationale, as_text(record.get(name)) if name else str(row)))
-    return examples
 
 
 def split(examples: Sequence[Example], held_out: Sequence[Example] | None, config: SelectionConfig, seed: int) -> Split:

@@ -10,6 +10,7 @@ from typing import Self
 
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Reply, Request
+from heliostat_algorithms.common.questions import split_cue
 from heliostat_algorithms.common.settings import Settings
 from heliostat_algorithms.common.user_code import resolve
 from heliostat_algorithms.exemplar_selection.config import Scoring, SelectionConfig, Template
@@ -17,6 +18,8 @@ from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars
 
 _MOST_LABELS = 100
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+_PLACES = re.compile(r"\{(?:input|output)\}")
+_LEAD = re.compile(r"(#+ )?[A-Z]\w*:")
 _CONCLUSION = "So the answer is"
 
 
@@ -53,12 +56,12 @@ class Task(Settings):
         return task
 
     def prompt(self, exemplars: Exemplars, query: str) -> str:
-        before, between, after = re.split(r"\{(?:input|output)\}", self.template.example)
-        shown = [before + each.input + between + self._output(each) + after for each in exemplars]
+        after = self.template.example.partition("{output}")[2]
+        shown = [self._asked(each.input) + self._output(each) + after for each in exemplars]
         instruction = self.template.instruction
         if instruction is None and self.labels:
             instruction = f"Answer with one of these labels and nothing else: {', '.join(self.labels)}."
-        return "\n\n".join(filter(None, [instruction, *shown, (before + query + between).rstrip(" ")]))
+        return "\n\n".join(filter(None, [instruction, *shown, self._asked(query).rstrip(" ")]))
 
     def requests(self, exemplars: Exemplars, query: str, *, voting: bool = False) -> list[Request]:
         prompt, chat = self.prompt(exemplars, query), self.template.chat
@@ -66,6 +69,8 @@ class Task(Settings):
             return [Request(prompt, choices=self.labels, chat=chat)]
         # A model that continues text goes on to invent the next example.
         start = self.template.example.partition("{input}")[0].strip()
+        if self._is_whole(query) or self._has_lead(query):
+            start = lead[0] if (lead := _LEAD.match(query)) else ""
         stop = "\n" if self.labels else f"\n{start}" if start else "\n\n"
         votes = self.scoring.votes if voting else 1
         temperature = self.scoring.vote_temperature if votes > 1 else 0.0
@@ -83,6 +88,23 @@ class Task(Settings):
             return resolve("scoring.scorer", self.scoring.scorer)
         same = str if self.labels else _last_number if self.scoring.scorer == "last_number" else _normalised
         return lambda prediction, target: bool(prediction) and same(prediction) == same(target)
+
+    def _is_whole(self, text: str) -> bool:
+        """Whether the input already ends in a cue for the answer: a usual one, or the template's."""
+        between = _PLACES.split(self.template.example)[1].rstrip()
+        return bool(split_cue(text)[1]) or (between.endswith(":") and "\n" in between and text.endswith(between))
+
+    def _has_lead(self, text: str) -> bool:
+        """Whether the input starts with a word such as `Question:`, where the template would put its own."""
+        before = _PLACES.split(self.template.example)[0]
+        return bool(_LEAD.fullmatch(before.strip())) and text.startswith((before, "Question: ", "Q: "))
+
+    def _asked(self, text: str) -> str:
+        """All that comes before the answer. What the input has of the template already is not added again."""
+        if self._is_whole(text):
+            return f"{text.rstrip()} "
+        before, between, _ = _PLACES.split(self.template.example)
+        return (text if self._has_lead(text) else before + text) + between
 
     def _output(self, example: Example) -> str:
         is_reasoned = example.rationale and not self.labels

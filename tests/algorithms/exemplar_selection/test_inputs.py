@@ -8,9 +8,10 @@ from heliostat.data import read_records
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Reply
 from heliostat_algorithms.exemplar_selection.arms import DrawnArms, features_of, label_groups
-from heliostat_algorithms.exemplar_selection.config import Scoring, SelectionConfig, Template
+from heliostat_algorithms.exemplar_selection.config import ExampleColumns, Scoring, SelectionConfig, Template
 from heliostat_algorithms.exemplar_selection.embeddings import TFIDF, Embeddings, choose_sets
-from heliostat_algorithms.exemplar_selection.examples import Example, read_examples, split
+from heliostat_algorithms.exemplar_selection.examples import Example, split
+from heliostat_algorithms.exemplar_selection.reading import read_examples
 from heliostat_algorithms.exemplar_selection.task import Task
 from support.outside_data import outside
 
@@ -34,8 +35,74 @@ def test_columns_labels_and_worked_solutions():
         Example("hi", "place", id="1"),
         Example("2+2?", "4000", "It is 4.", id="2"),
     ]
+    assert read_examples([{"text": "Where?", "label": "Hm.\n#### Paris, Texas"}])[0].target == "Paris, Texas"
     with pytest.raises(InputError, match="Example 2 has nothing in its column label"):
         read_examples([{"text": "a", "label": 0}, {"text": "b", "label": ""}])
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"question": "Why?", "options": "['A)one', 'B)two']", "correct": "B"},
+        {"question": "Why?", "choices": ["one", "two"], "answer": 1},
+        {"question": "Why?", "choices": ["one", "two"], "answer": "two"},
+        {"question": "Why?", "A": "one", "B": "two", "answer": "b"},
+        {"question": "Why?\nA. one\nB. two", "choices": ["one", "two"], "answer": 1},
+        {"query": "Why?\nA. one\nB. two", "choices": ["A", "B"], "gold": 1},
+        {"question": "Why?\nAnswer:", "choices": ["one", "two"], "answer": 1},
+    ],
+)
+def test_a_prompt_shows_the_options_once_and_their_letter_answers(record):
+    (example,) = read_examples([record])
+    assert example.target == "B"
+    assert Task().prompt((), example.input).removeprefix("Input: ") == "Why?\nA. one\nB. two\nAnswer:"
+
+
+def test_options_are_shown_without_answers_too_and_a_stray_answer_is_named():
+    rows = [{"question": "Why?", "picks": ["one", "two"], "answer": letter} for letter in "ABC"]
+    named = ExampleColumns(options="picks")
+    with pytest.raises(InputError, match="Example 3 has the answer 'C', which is none of its options"):
+        read_examples(rows, named)
+    assert read_examples([rows[0] | {"answer": None}], named, labelled=False) == [
+        Example("Why?\nA. one\nB. two", id="1")
+    ]
+
+
+def test_an_instruction_or_a_passage_comes_before_the_input_unless_that_is_named():
+    rows = [
+        {"instruction": "Add.", "input": "1 2", "output": "3"},
+        {"instruction": "Say hi.", "input": "", "output": "hi"},
+    ]
+    assert [each.input for each in read_examples(rows)] == ["Add.\n\n1 2", "Say hi."]
+    assert read_examples(rows[:1], ExampleColumns(input="input"))[0].input == "1 2"
+
+
+def test_lines_that_begin_with_their_label():
+    def pairs(lines, **options):
+        return [(each.target, each.input) for each in read_examples([{"text": line} for line in lines], **options)]
+
+    questions, reviews = ["LOC:city Where is it ?", "NUM:date When ?"], ["1 good film", "0 too long", "1 a joy"]
+    assert pairs(questions, labelled=False) == [("LOC:city", "Where is it ?"), ("NUM:date", "When ?")]
+    assert pairs(questions, named=ExampleColumns(target="coarse")) == [("LOC", "Where is it ?"), ("NUM", "When ?")]
+    assert pairs(reviews) == [("1", "good film"), ("0", "too long"), ("1", "a joy")]
+    assert pairs(reviews, labelled=False, known_labels=("0", "1")) == pairs(reviews)
+    assert pairs(reviews, labelled=False, known_labels=("no", "yes")) == [("", line) for line in reviews]
+
+
+@pytest.mark.parametrize(
+    ("layout", "text", "asked", "stop"),
+    [
+        ("Input: {input}\nAnswer: {output}", "Question: Why?\nAnswer:", "Question: Why?\nAnswer:", "\nQuestion:"),
+        ("Input: {input}\nAnswer: {output}", "Q: Why? A:", "Q: Why? A:", "\nQ:"),
+        ("Input: {input}\nAnswer: {output}", "Question: Why?", "Question: Why?\nAnswer:", "\nQuestion:"),
+        ("Input: {input}\nAnswer: {output}", "Rich in vitamin A:", "Input: Rich in vitamin A:\nAnswer:", "\nInput:"),
+        ("Text: {input}\nMood: {output}", "Text: fine\nMood:", "Text: fine\nMood:", "\nText:"),
+        ("In French: {input} = {output}", "Q: Why?", "In French: Q: Why? =", "\nIn French:"),
+    ],
+)
+def test_an_input_is_formatted_only_once(layout, text, asked, stop):
+    (request,) = Task(template=Template(example=layout)).requests((Example(text, "so"),), text)
+    assert (request.prompt, request.stop) == (f"{asked} so\n\n{asked}", (stop,))
 
 
 def test_gsm8ks_own_solutions_score_and_another_problems_do_not():
