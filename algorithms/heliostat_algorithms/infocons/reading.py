@@ -1,9 +1,11 @@
 """Clouds and meshes in the files that users keep them in."""
 
+import codecs
 import io
 import re
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from heliostat_algorithms.infocons.clouds import Cloud
 from heliostat_algorithms.infocons.evaluation import TRUE_PART
 
 _EXTRA = "point-clouds"
+_HEADER_BYTES = 1 << 16
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _NUMBER = re.compile(r"\s*[-+−]?(?:[\d.,\s]+(?:e[-+]?\d+)?|nan|inf)\s*", re.IGNORECASE)
 
 
@@ -71,7 +75,8 @@ def _from_arrays(file: NamedFile, arrays: Mapping[str, np.ndarray]) -> list[Clou
 def _mesh(file: NamedFile, count: int) -> np.ndarray:
     """Sampled by area. A file with no faces is a cloud."""
     trimesh = require("trimesh", extra=_EXTRA)
-    scene = trimesh.load_scene(io.BytesIO(file.read()), file_type=file.suffix[1:], process=False, skip_materials=True)
+    content = _tidied(file) if file.suffix in (".off", ".obj") else file.read()
+    scene = trimesh.load_scene(io.BytesIO(content), file_type=file.suffix[1:], process=False, skip_materials=True)
     shape = scene.to_geometry()
     if not len(getattr(shape, "faces", ())):
         return np.asarray(shape.vertices)
@@ -79,14 +84,35 @@ def _mesh(file: NamedFile, count: int) -> np.ndarray:
 
 
 def _ply(file: NamedFile, count: int) -> np.ndarray:
-    ply = require("plyfile", extra=_EXTRA).PlyData.read(io.BytesIO(file.read()))
+    content = _tidied(file, rb"^\s*format\s+ascii")
+    header, end, body = content.partition(b"end_header")
+    content = re.sub(rb"[ \t]+(?=[\r\n])", b"", header) + end + body
+    ply = require("plyfile", extra=_EXTRA).PlyData.read(io.BytesIO(content))
+    if "vertex" not in ply:
+        raise InputError(f"{file.path} holds no vertices.")
     if "face" in ply and ply["face"].count:
-        return _mesh(file, count)
-    return np.column_stack([ply["vertex"][axis] for axis in "xyz"])
+        return _mesh(replace(file, read=lambda: content), count)
+    return _coordinates(file, ply["vertex"].data)
 
 
 def _pcd(file: NamedFile, _: int) -> np.ndarray:
-    return require("pypcd4", extra=_EXTRA).PointCloud.from_fileobj(io.BytesIO(file.read())).numpy(("x", "y", "z"))
+    content = _tidied(file, rb"^\s*DATA\s+ascii")
+    return _coordinates(file, require("pypcd4", extra=_EXTRA).PointCloud.from_fileobj(io.BytesIO(content)).pc_data)
+
+
+def _tidied(file: NamedFile, sign_of_text: bytes = b"") -> bytes:
+    """A text file with plain line ends and single spaces, which the libraries insist on. A binary one as it is."""
+    content = file.read().removeprefix(codecs.BOM_UTF8)
+    if not re.search(sign_of_text, content[:_HEADER_BYTES].replace(b"\r", b"\n"), re.MULTILINE):
+        return content
+    return b"".join(b" ".join(words) + b"\n" for line in content.splitlines() if (words := line.split()))
+
+
+def _coordinates(file: NamedFile, records: np.ndarray) -> np.ndarray:
+    fields = {name.lower(): name for name in records.dtype.names or ()}
+    if not fields.keys() >= set("xyz"):
+        raise InputError(f"{file.path} needs the fields x, y and z. It has {', '.join(fields.values())}.")
+    return np.column_stack([records[fields[axis]] for axis in "xyz"])
 
 
 def _las(file: NamedFile, _: int) -> np.ndarray:
@@ -99,10 +125,10 @@ def _kitti(file: NamedFile, _: int) -> np.ndarray:
 
 def _text(file: NamedFile, _: int) -> np.ndarray:
     """The columns x, y and z of a header, or else the first three. With semicolons, a comma is a decimal point."""
-    lines = file.read().decode("utf-8-sig").replace('"', "").splitlines()
-    lines = [line for line in lines if line.strip(" \t,;")]
+    lines = file.read().decode("utf-8-sig").splitlines()
+    lines = [line for line in lines if line.strip(' \t,;"')]
     separator = next((mark for mark in ";," if lines and mark in lines[-1]), None)
-    rows = (re.split(separator or "[ \t]+", line.strip()) for line in lines)
+    rows = (re.split(separator or "[ \t]+", line.replace('"', "").strip()) for line in lines)
     columns = [0, 1, 2]
     for start, cells in enumerate(rows):
         names = [cell.strip(" /#").casefold() for cell in cells if cell.strip(" /#") or separator]
@@ -110,9 +136,17 @@ def _text(file: NamedFile, _: int) -> np.ndarray:
             columns = [names.index(axis) for axis in "xyz"]
         # Titles, and the count that starts a .pts file, come first. A damaged first point must not pass for one.
         elif sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[:3]) > 1:
-            body = [line.replace(",", ".") for line in lines[start:]] if separator == ";" else lines[start:]
-            return np.loadtxt(body, delimiter=separator, usecols=columns, ndmin=2)
+            return _points(lines[start:], separator, columns)
     raise InputError(f"{file.path} has no line that starts with three numbers.")
+
+
+def _points(lines: list[str], separator: str | None, columns: list[int]) -> np.ndarray:
+    if error := next(filter(None, map(_SPREADSHEET_ERROR.match, lines)), None):  # NumPy would take it for a comment
+        raise ValueError(f"{error[0]!r} is not a number")
+    lines = [line.replace(",", ".") for line in lines] if separator == ";" else lines
+    if separator:
+        lines = [re.sub(r'\s+"', '"', line) if '"' in line else line for line in lines]
+    return np.loadtxt(lines, delimiter=separator, usecols=columns, ndmin=2, quotechar='"')
 
 
 def _refuse_beyond_limit(file: NamedFile, size: int) -> None:

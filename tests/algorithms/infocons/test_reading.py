@@ -61,6 +61,27 @@ def test_every_format_gives_the_same_points(name, tmp_path):
     np.testing.assert_allclose(cloud.points, POINTS, atol=1e-6)
 
 
+AS_TEXT = {name: WRITERS[name] for name in ("ascii.ply", "a.xyz", "a.txt", "a.pts", "a.csv", "named.csv", "a.obj")} | {
+    "a.pcd": lambda path: pypcd4.PointCloud.from_xyz_points(POINTS).save(path, pypcd4.Encoding.ASCII)
+}
+
+
+@pytest.mark.parametrize("name", AS_TEXT)
+@pytest.mark.parametrize(("old", "new"), [("\n", " \n"), ("\n", "\t\r\n"), ("\n", "\r"), (" ", "   "), (" ", "\t")])
+def test_white_space_in_a_text_file_changes_no_point(name, old, new, tmp_path):
+    AS_TEXT[name](path := tmp_path / name)
+    path.write_bytes(path.read_text().replace(old, new).encode("utf-8-sig"))
+    np.testing.assert_allclose(read(path)[0].points, POINTS, atol=1e-6)
+
+
+def test_fields_are_found_in_any_letter_case(tmp_path):
+    pypcd4.PointCloud.from_points(POINTS, tuple("ZYX"), [np.float64] * 3).save(tmp_path / "a.pcd")
+    assert read(tmp_path / "a.pcd")[0].points.tolist() == POINTS[:, ::-1].tolist()
+    pypcd4.PointCloud.from_points(POINTS, tuple("xyw"), [np.float64] * 3).save(tmp_path / "a.pcd")
+    with pytest.raises(InputError, match="It has x, y, w"):
+        read(tmp_path / "a.pcd")
+
+
 @pytest.mark.parametrize("suffix", ["off", "obj", "stl", "ply"])
 def test_a_mesh_is_sampled_by_area(suffix, tmp_path):
     trimesh.creation.box((2, 2, 8)).export(path := tmp_path / f"box.{suffix}")
@@ -102,7 +123,7 @@ def test_a_damaged_file_is_named(name, message, tmp_path):
         read(tmp_path / name)
 
 
-@pytest.mark.parametrize("first", ["n/a,2,3", ",2,3", "1,about 2,3", "1,2,−3"])
+@pytest.mark.parametrize("first", ["n/a,2,3", ",2,3", "1,about 2,3", "1,2,−3", "#DIV/0!,2,3", '"1,000.5",2,3'])
 def test_a_damaged_first_point_is_not_taken_for_a_title(first, tmp_path):
     (tmp_path / "a.csv").write_text(f"x,y,z\n{first}\n4,5,6\n7,8,9\n")
     with pytest.raises(InputError, match=r"a\.csv cannot be read"):
