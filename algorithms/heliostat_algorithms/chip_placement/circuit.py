@@ -18,7 +18,8 @@ ORIENTATIONS = {
     "FE": ((0, -1), (-1, 0)),
 }
 MATRICES = np.array(list(ORIENTATIONS.values()))
-_AFTER_A_TURN = np.array([MATRICES.tolist().index((MATRICES[1] @ each).tolist()) for each in MATRICES])
+_QUARTER_TURN, _UPSIDE_DOWN = list(ORIENTATIONS).index("W"), list(ORIENTATIONS).index("FS")
+_AFTER = np.array([[MATRICES.tolist().index((change @ each).tolist()) for each in MATRICES] for change in MATRICES])
 Pin = tuple[int, float, float]  # its object, and its offset from that one's centre
 
 
@@ -39,6 +40,9 @@ class Circuit:
     die: np.ndarray  # [[left, bottom], [right, top]]
     grid: np.ndarray  # corners lie on multiples of these, from the die's corner
     may_rotate: bool = False
+    upside_down_rows: np.ndarray | None = (
+        None  # for each step of the grid upwards, if cells must face as their row does
+    )
 
     @property
     def centres(self) -> np.ndarray:
@@ -47,6 +51,10 @@ class Circuit:
     @property
     def movable(self) -> np.ndarray:
         return ~self.fixed
+
+    @property
+    def turnable(self) -> np.ndarray:
+        return self.movable if self.upside_down_rows is None else self.movable & self.macros
 
     @property
     def obstacles(self) -> np.ndarray:
@@ -69,8 +77,23 @@ class Circuit:
 
     def turned(self, chosen: np.ndarray) -> Self:
         """By a quarter, anticlockwise. Corners stay."""
-        after = np.where(chosen, _AFTER_A_TURN[self.orientations], self.orientations)
-        return replace(self.oriented(chosen.astype(int)), orientations=after)
+        return self._changed(np.where(chosen, _QUARTER_TURN, 0))
+
+    def facing(self, orientations: np.ndarray) -> Self:
+        """From the present orientations to these. Corners stay."""
+        return self._changed((_AFTER[:, self.orientations] == orientations).argmax(0))
+
+    def facing_rows(self) -> Self:
+        """With each cell mirrored, if need be, so that its power rails meet those of its row."""
+        if self.upside_down_rows is None:
+            return self
+        is_cell = self.movable & ~self.macros
+        rows = np.where(is_cell, (self.corners[:, 1] - self.die[0, 1]) / self.grid[1], 0).round().astype(int)
+        is_wrong = (MATRICES[self.orientations, 1, 1] < 0) != self.upside_down_rows.take(rows, mode="clip")
+        return self._changed(np.where(is_cell & is_wrong, _UPSIDE_DOWN, 0))
+
+    def _changed(self, changes: np.ndarray) -> Self:
+        return replace(self.oriented(changes), orientations=_AFTER[changes, self.orientations])
 
     def hpwl(self) -> float:
         if len(self.net_starts) < 2:

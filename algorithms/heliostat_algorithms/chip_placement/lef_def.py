@@ -13,6 +13,9 @@ import numpy as np
 from heliostat_algorithms.chip_placement.circuit import ORIENTATIONS, Circuit, Pin, net_arrays
 from heliostat_algorithms.chip_placement.config import LayoutConfig
 from heliostat_algorithms.chip_placement.files import Design, number, orientation, plain, text_of
+from heliostat_algorithms.chip_placement.obstacles import with_separate_obstacles
+from heliostat_algorithms.chip_placement.reduction import places_cells
+from heliostat_algorithms.chip_placement.rows import Row, on_sites
 from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.named_files import NamedFile
 
@@ -63,6 +66,8 @@ class _Library:
                 closes_pin, closes_macro = bool(pin) and following == pin, following == name
                 pin, macro = "" if closes_pin else pin, None if closes_macro and not closes_pin else macro
                 place += 2 if closes_pin or closes_macro or not macro else 1
+            elif key == "BEGINEXT":  # a tool's own text, without semicolons
+                place = [word.upper() for word in words].index("ENDEXT", place) + 1
             elif key == "PROPERTYDEFINITIONS":  # whose lines begin with MACRO and PIN too
                 place = [word.upper() for word in words].index(key, place + 1) + 1
             elif key in ("MACRO", "SITE") and not macro:
@@ -118,7 +123,8 @@ class _Reader:
         self.library, self.units = library, 100.0  # DEF's default
         self.die: np.ndarray | None = None
         self.objects: list[_Object] = []
-        self.rows: list[np.ndarray] = []
+        self.rows: list[Row] = []
+        self.unknown_sites: set[str] = set()
         self.nets: list[list[Pin]] = []
         self.clauses: dict[int, tuple[int, int]] = {}  # where in the text each component's position is, or would be
         self._components: dict[str, tuple[int, _Macro]] = {}
@@ -134,14 +140,8 @@ class _Reader:
             self.die = np.array([points.min(0), points.max(0)])
             if not ((points == self.die[0]) | (points == self.die[1])).all():
                 raise ValueError("the die is no rectangle; give its bounding box, and blockages for the rest")
-        elif key == "ROW" and (site := self.library.sites.get(words[2])) and site.size:
-            counts, size = (
-                np.array([number(words[n]) for n in (7, 9)] if len(words) > 9 else [1, 1]),
-                np.multiply(site.size, self.units),
-            )
-            step = np.array([number(words[n]) for n in (11, 12)]) if words[10:11] == ["STEP"] else size
-            corner = np.array([number(words[3]), number(words[4])])
-            self.rows.append(np.round([corner, corner + (counts - 1) * step + size]))
+        elif key == "ROW":
+            self._row(list(takewhile(lambda word: word not in ("+", ";"), words)))
         elif key == "-" and section == "COMPONENTS":
             self._component(words, tokens)
         elif key == "-" and section == "PINS" and (found := _position(words)) and found[1]:
@@ -157,6 +157,16 @@ class _Reader:
                 self.objects.append(_Object("a blockage", box[1] - box[0], box[0], 0, True, True, True))
         elif key == "-" and section == "NETS":
             self._net(list(takewhile("+".__ne__, words)))
+
+    def _row(self, words: list[str]) -> None:
+        if not (site := self.library.sites.get(words[2])) or not site.size:
+            self.unknown_sites.add(words[2])
+            return
+        corner, size = np.array([number(words[3]), number(words[4])]), np.round(np.multiply(site.size, self.units))
+        counts = np.array([number(words[7]), number(words[9])]) if words[6:] else np.ones(2)
+        step = np.array([number(words[11]), number(words[12])]) if words[10:] else size
+        box = np.round([corner, corner + (counts - 1) * step + size])
+        self.rows.append(Row(box, (step[0] if counts[0] > 1 else size[0], size[1]), orientation(words[5])))
 
     def _component(self, words: list[str], tokens: list[re.Match[str]]) -> None:
         if not (macro := self.library.macros.get(words[2])) or not macro.size:
@@ -229,7 +239,7 @@ def read_def(file: NamedFile, libraries: Sequence[NamedFile], layout: LayoutConf
             line, start = text.count("\n", 0, tokens[0].start()) + 1, " ".join(token[0] for token in tokens[:3])
             cause = "it ends too soon" if isinstance(error, IndexError) else error
             raise InputError(f"{file.path}, line {line}: cannot read {start!r}: {cause}.") from None
-    rows, die = np.array(reader.rows), reader.die
+    rows, die = np.array([row.box for row in reader.rows]), reader.die
     die = (
         np.reshape(layout.die, (2, 2))
         if layout.die
@@ -255,21 +265,32 @@ def read_def(file: NamedFile, libraries: Sequence[NamedFile], layout: LayoutConf
         may_rotate=bool(layout.rotate),
         **net_arrays(reader.nets),
     ).oriented(ways)
-    return Design(circuit, partial(_write_def, text, reader.clauses, circuit), [])
+    warnings, with_cells = [], places_cells(circuit, layout)
+    if with_cells and reader.rows:
+        circuit = on_sites(circuit, reader.rows)
+    elif with_cells and reader.unknown_sites:
+        raise InputError(
+            f"{file.path}: no LEF file gives the size of the rows' site {min(reader.unknown_sites)}. "
+            "Add the technology's LEF file, or place the macros alone with layout.cells=drop."
+        )
+    else:
+        circuit = with_separate_obstacles(circuit, circuit.macros | with_cells)
+        if with_cells:
+            warnings.append("There are no rows, so the cells are placed on the manufacturing grid, and not on sites.")
+    return Design(circuit, partial(_write_def, text, reader.clauses, circuit, with_cells), warnings)
 
 
-def _write_def(text: str, clauses: dict[int, tuple[int, int]], read: Circuit, placed: Circuit, folder: Path) -> None:
+def _write_def(
+    text: str, clauses: dict[int, tuple[int, int]], read: Circuit, with_cells: bool, placed: Circuit, folder: Path
+) -> None:
+    """Without `with_cells`, a cell that moved with its cluster is on no site, and so is left to a cell placer."""
     parts, done, names = [], 0, list(ORIENTATIONS)
+    has_moved = (placed.corners != read.corners).any(1) | (placed.orientations != read.orientations)
     for each, (start, end) in clauses.items():
-        has_moved = (placed.corners[each] != read.corners[each]).any() or placed.orientations[
-            each
-        ] != read.orientations[each]
-        if has_moved and not np.isnan(placed.corners[each]).any():
+        is_placed = read.movable[each] and (with_cells or read.macros[each])
+        if (is_placed or has_moved[each]) and not np.isnan(placed.corners[each]).any():
             x, y = map(plain, placed.corners[each].round())
-            parts += [
-                text[done:start],
-                f"+ PLACED ( {x} {y} ) {names[placed.orientations[each]]}",
-                " " * (start == end),
-            ]
+            clause = f"+ PLACED ( {x} {y} ) {names[placed.orientations[each]]}" if is_placed else "+ UNPLACED"
+            parts += [text[done:start], clause, " " * (start == end)]
             done = end
     (folder / "placement.def").write_text("".join([*parts, text[done:]]), errors="surrogateescape", newline="")

@@ -29,7 +29,7 @@ def legalise(circuit: Circuit, moves: int, rng: np.random.Generator) -> Circuit 
     check_room(circuit)
     steps = (circuit.corners - circuit.die[0])[circuit.movable] / circuit.grid
     if np.allclose(steps, steps.round(), rtol=0, atol=1e-9) and not circuit.fault():
-        return circuit
+        return circuit.facing_rows()
     state = Arrangement.of(circuit, board := Board.of(circuit))
     for heats, share in _REPAIR_ROUNDS:
         if anneal(board, state, int(share * moves), heats, False, int(rng.integers(2**31))):

@@ -14,6 +14,11 @@ from heliostat_algorithms.common.extras import require
 _MOST_PLACED_WHOLE = 1000
 
 
+def places_cells(whole: Circuit, layout: LayoutConfig) -> bool:
+    is_wanted = layout.cells == "place" or (layout.cells == "auto" and whole.movable.sum() <= _MOST_PLACED_WHOLE)
+    return bool(is_wanted and (whole.movable & ~whole.macros).any())
+
+
 @dataclass(frozen=True)
 class Reduction:
     whole: Circuit
@@ -24,11 +29,7 @@ class Reduction:
     @classmethod
     def of(cls, whole: Circuit, layout: LayoutConfig) -> Self:
         cells = whole.movable & ~whole.macros
-        if (
-            layout.cells == "place"
-            or not cells.any()
-            or (layout.cells == "auto" and whole.movable.sum() <= _MOST_PLACED_WHOLE)
-        ):
+        if places_cells(whole, layout) or not cells.any():
             reduction = cls(whole, whole, np.arange(len(cells)), np.zeros_like(cells))
         elif not (whole.movable & whole.macros).any():
             raise InputError(f"The design has {cells.sum():,} cells and no movable macro, and this places macros.")
@@ -87,8 +88,7 @@ class Reduction:
         whole, places = self.whole, self.places
         in_cluster = (places >= 0) & self.is_cluster[places]
         is_kept = (places >= 0) & ~in_cluster
-        for _ in range(3):
-            whole = whole.turned(is_kept & (placed.orientations[places] != whole.orientations))
+        whole = whole.facing(np.where(is_kept, placed.orientations[places], whole.orientations))
         corners = np.where(is_kept[:, None], placed.corners[places], whole.corners)
         return replace(whole, corners=np.where(in_cluster[:, None], placed.centres[places] - whole.sizes / 2, corners))
 

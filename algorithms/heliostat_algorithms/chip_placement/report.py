@@ -35,7 +35,7 @@ def deliver(placer: Placer, design: Design, problem: Reduction, folder: Path) ->
         "grid": placed.grid.tolist(),
         "utilisation": placed.sizes[placed.movable].prod(1).sum() / (placed.die[1] - placed.die[0]).prod(),
         "placed": int(placed.movable.sum()),
-        "turned": int((placed.orientations != problem.circuit.orientations).sum()),
+        "turned": int((placed.turnable & (placed.orientations != problem.circuit.orientations)).sum()),
         "obstacles": int(placed.obstacles.sum()),
         "cells_left_to_place": left_out,
         "nets": len(placed.net_starts) - 1,

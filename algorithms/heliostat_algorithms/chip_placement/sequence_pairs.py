@@ -33,7 +33,7 @@ class Board(NamedTuple):
     @classmethod
     def of(cls, circuit: Circuit) -> Self:
         is_body, origin, grid = circuit.movable | circuit.obstacles, circuit.die[0], circuit.grid
-        limits, forms = np.floor((circuit.die[1] - origin) / grid + _SLACK), (circuit, circuit.turned(circuit.movable))
+        limits, forms = np.floor((circuit.die[1] - origin) / grid + _SLACK), (circuit, circuit.turned(circuit.turnable))
         sizes = np.ceil(np.stack([each.sizes for each in forms], 1) / grid - _SLACK)
         low = np.floor((circuit.corners - origin) / grid + _SLACK).clip(0, limits)
         high = np.ceil((circuit.corners + circuit.sizes - origin) / grid - _SLACK).clip(0, limits)
@@ -93,7 +93,7 @@ class Arrangement(NamedTuple):
         )
         turns[is_body] = self.turns
         placed[circuit.movable] = (circuit.die[0] + corners * circuit.grid)[circuit.movable[is_body]]
-        return replace(circuit.turned(turns), corners=placed)
+        return replace(circuit.turned(turns & circuit.turnable), corners=placed).facing_rows()
 
 
 def _topological(before: np.ndarray, keys: np.ndarray) -> np.ndarray:

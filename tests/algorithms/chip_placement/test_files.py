@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import re
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
@@ -14,7 +15,8 @@ from hypothesis import strategies as st
 from heliostat.data.sources import list_files
 from heliostat_algorithms.chip_placement.baselines import at_random, by_descent
 from heliostat_algorithms.chip_placement.config import LayoutConfig, SamplingConfig
-from heliostat_algorithms.chip_placement.legaliser import legalise
+from heliostat_algorithms.chip_placement.legaliser import legalise, refine
+from heliostat_algorithms.chip_placement.obstacles import tiling
 from heliostat_algorithms.chip_placement.potentials import spread
 from heliostat_algorithms.chip_placement.reading import read_design
 from heliostat_algorithms.chip_placement.reduction import Reduction
@@ -135,6 +137,83 @@ def test_a_written_placement_reads_back_legal_and_as_long(texts, seed, tmp_path)
     assert (again.fault(), again.hpwl()) == (None, placed.hpwl())
     np.testing.assert_equal([again.corners, again.sizes], [placed.corners, placed.sizes])
     assert texts is not LEF_DEF or "+ WEIGHT 3 ;\n- u1 ram + SOURCE USER + FIXED ( 10000 0 ) W ;" in written.read_text()
+
+
+def test_a_blockage_around_a_fixed_macro_leaves_room_for_the_others():
+    halo = LEF_DEF["top.def"].replace("( 0 16000 ) ( 4000 20000 )", "( 9000 0 ) ( 15000 7000 )")
+    circuit, rng = read(LEF_DEF | {"top.def": halo}).circuit, np.random.default_rng(0)
+    assert circuit.sizes[circuit.obstacles].prod(1).sum() == 6000 * 7000 + 4000 * 1000
+    assert legalise(at_random(circuit, rng), 10_000, rng).fault() is None
+
+
+def test_a_tools_extension_in_a_lef_file_is_passed_over():
+    extended = LEF_DEF["cells.lef"].replace("MACRO ram", 'BEGINEXT "tag" CREATOR "tool" ENDEXT MACRO ram')
+    np.testing.assert_equal(vars(read(LEF_DEF | {"cells.lef": extended}).circuit), vars(read(LEF_DEF).circuit))
+
+
+# Each row's left end, sites and orientation, by its height. One is short, and one is missing.
+ROWS = {1100 + 2000 * n: (700, 30, "FS" if n % 2 else "N") for n in (0, 1, 2, 3, 5, 6)} | {15_100: (4700, 9, "FS")}
+WITH_CELLS = {
+    "cells.lef": LEF_DEF["cells.lef"].replace(
+        "END LIBRARY", "MACRO inv CLASS CORE ; SIZE 1.5 BY 2 ; PIN a PORT RECT 0 0 0.2 0.4 ; END END a END inv"
+    ),
+    "top.def": "UNITS DISTANCE MICRONS 1000 ; DIEAREA ( 0 0 ) ( 20000 20000 ) ;\n"
+    + "".join(f"ROW r{y} core {x} {y} {way} DO {count} BY 1 STEP 500 0 ;\n" for y, (x, count, way) in ROWS.items())
+    + "COMPONENTS 15 ;\n- m ram ;\n- tap inv + FIXED ( 700 1100 ) N ;\n- east inv + PLACED ( 5 5 ) E ;\n"
+    + "".join(f"- c{n} inv ;\n" for n in range(12))
+    + "END COMPONENTS\nNETS 12 ;\n"
+    + "".join(f"- n{n} ( c{n} a ) ( m q ) ;\n" for n in range(12))
+    + "END NETS\n",
+}
+
+
+@pytest.mark.parametrize("layout", [{}, {"rotate": True}, {"die": (0, 0, 14_321, 19_000)}])
+def test_cells_are_written_on_the_sites_of_rows_and_face_as_those_do(layout, tmp_path):
+    design, rng = read(WITH_CELLS, **layout), np.random.default_rng(0)
+    problem = Reduction.of(design.circuit, LayoutConfig(**layout))
+    placed = refine(legalise(at_random(problem.circuit, rng), 50_000, rng), 2000, rng)
+    design.write(problem.restored(placed), tmp_path)
+    text = (tmp_path / "placement.def").read_text()
+    cells = re.findall(r"inv \+ PLACED \( (\d+) (\d+) \) (\w+)", text)
+    assert len(cells) == 13
+    for x, y, way in cells:
+        left, count, row_way = ROWS[int(y)]
+        assert int(x) in range(left, left + 500 * (count - 2), 500)
+        assert way in {"N": ("N", "FN"), "FS": ("FS", "S")}[row_way]
+    again = read(WITH_CELLS | {"top.def": text}, **layout).circuit
+    assert (again.fault(), again.hpwl()) == (None, placed.hpwl())
+
+
+def test_cells_that_only_guided_the_macros_are_written_as_unplaced(tmp_path):
+    pytest.importorskip("pymetis")
+    layout, rng = {"cells": "cluster", "clusters": 2}, np.random.default_rng(0)
+    design = read(WITH_CELLS, **layout)
+    problem = Reduction.of(design.circuit, LayoutConfig(**layout))
+    design.write(problem.restored(legalise(problem.settled(at_random(problem.circuit, rng)), 1000, rng)), tmp_path)
+    statuses = re.findall(r"(ram|inv) \+ (\w+)", (tmp_path / "placement.def").read_text())
+    assert statuses == [("ram", "PLACED"), ("inv", "FIXED"), *[("inv", "UNPLACED")] * 13]
+
+
+def test_cells_without_sites_are_refused_or_warned_of():
+    unknown = WITH_CELLS | {"top.def": WITH_CELLS["top.def"].replace(" core ", " unit ")}
+    with pytest.raises(InputError, match="size of the rows' site unit"):
+        read(unknown)
+    assert read(unknown, cells="drop").circuit.grid.tolist() == [5, 5]
+    (warning,) = read(WITH_CELLS | {"top.def": re.sub("ROW.*", "", WITH_CELLS["top.def"])}).warnings
+    assert "no rows" in warning
+
+
+@given(st.lists(st.lists(st.integers(0, 6), min_size=4, max_size=4), max_size=5), st.booleans())
+def test_tiles_cover_each_wanted_square_once(numbers, is_outside):
+    def cover(boxes):
+        counts = np.zeros((6, 6), int)
+        for (left, bottom), (right, top) in boxes.astype(int):
+            counts[left:right, bottom:top] += 1
+        return counts
+
+    boxes = np.sort(np.reshape(numbers, (-1, 2, 2)), 1)
+    tiles = tiling(boxes, np.array([[0, 0], [6, 6]]) if is_outside else None)
+    np.testing.assert_equal(cover(tiles), (cover(boxes) > 0) != is_outside)
 
 
 def test_wrong_counts_only_warn():
