@@ -101,7 +101,7 @@ def _header(worded: Iterator[tuple[int, list[str]]], place: str) -> tuple[str, l
 
 def _attribute(words: list[str], column: int, place: str) -> _Attribute:
     """Numbers stay numbers, and NO and YES are 0 and 1. Any other nominal value gets a column of its own."""
-    if len(words) > 1 and words[1].lower() in ("numeric", "real", "integer"):
+    if len(words) > 1 and words[1].lower().startswith(("numeric", "real", "integer")):
         return _Attribute(_unquoted(words[0]), column, 1, None)
     if len(words) < 4 or (words[1], words[-1]) != ("{", "}"):
         raise InputError(f"{place}: only numeric and nominal attributes are read, not {' '.join(words):.60}.")

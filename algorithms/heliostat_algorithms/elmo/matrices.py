@@ -13,7 +13,7 @@ from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.labels import Tags
 
 _HEADER = re.compile(r"\d+\s+\d+(\s+\d+)?")
-_SPARSE_ROW = re.compile(r"[-+\d,\s]*?(\b\d+:[-+.\deE]+\s*)+(#.*)?")
+_SPARSE_ROW = re.compile(r"[-+.\d,\s]*?(\b\d+:[-+.\deE]+\s*)+(#.*)?")
 
 
 def is_sparse_text(first_lines: Sequence[str]) -> bool:
@@ -38,7 +38,7 @@ def read_sparse_text(lines: Iterable[str], place: str) -> tuple[csr_array, Tags 
         if not words and (not header or len(labels) >= header[0]):
             continue  # only a header can tell an empty row from an empty line
         count = next((index for index, word in enumerate(words) if ":" in word), len(words))
-        labels.append(" ".join(words[:count]).replace(",", " ").split())
+        labels.append([label.removesuffix(".0") for label in " ".join(words[:count]).replace(",", " ").split()])
         rows.add((word.split(":") for word in words[count:]), f"{place}, line {number}", "column:value")
     if header and len(labels) != header[0]:
         raise InputError(f"{place} has {len(labels):,} rows, but its header says {header[0]:,}.")

@@ -85,7 +85,7 @@ def test_a_fault_in_arff_is_named(text, names, message):
 
 
 def test_libsvms_two_signed_classes_are_labels():
-    lines = ["+1 0:0.5", "-1 1:2", "1 0:3"]
+    lines = ["+1 0:0.5", "-1.0 1:2", "1.0 0:3"]
     matrix, tags = read_sparse_text(lines, "a.txt")
     assert is_sparse_text(lines)
     assert matrix.toarray().tolist() == [[0.5, 0], [0, 2], [3, 0]]
