@@ -1,6 +1,7 @@
 """Numeric features with optional labels, from a table, NumPy files or LIBSVM text."""
 
 import io
+import logging
 import math
 import zipfile
 from collections.abc import Collection
@@ -113,7 +114,14 @@ def _from_table(table: pa.Table, place: str, label: str | None, ignore: Collecti
     names = table.column_names
     label = find_column(label, names, place) if label else _usual(LABEL_NAMES, names)
     left_out = {label, *(find_column(name, names, place) for name in ignore)}
-    left_out |= {name for name in names if name.casefold() in ID_NAMES}
+    ids = [name for name in names if name.casefold() in ID_NAMES and name not in left_out]
+    for name in ids:
+        if name.casefold() == "index" and _may_be_a_feature(table[name]):
+            logging.getLogger("heliostat").warning(
+                f"{place}: the column {name!r} is left out as the rows' numbers, although it does not count upwards. "
+                "Rename it if it is a feature, or else name it in `ignore`."
+            )
+    left_out |= set(ids)
     labels = None
     if label:
         if table[label].null_count:
@@ -128,6 +136,13 @@ def _from_table(table: pa.Table, place: str, label: str | None, ignore: Collecti
         blocks.append(block := _numbers(table[name], f"{place}, column {name!r}"))
         columns += [name] if block.shape[1] == 1 else [f"{name}[{index}]" for index in range(block.shape[1])]
     return Examples(np.hstack(blocks), labels, columns)
+
+
+def _may_be_a_feature(cells: pa.ChunkedArray) -> bool:
+    """The row numbers of a shuffled table look no different, so this is a doubt and not a verdict."""
+    if pa.types.is_integer(cells.type):
+        return not (np.diff(cells.to_numpy().astype(float)) > 0).all()
+    return pa.types.is_floating(cells.type)
 
 
 def _encoded_images(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:

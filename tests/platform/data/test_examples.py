@@ -83,3 +83,12 @@ def test_encoded_images_are_decoded(tmp_path):
         read([encoded(pixels[0]), encoded(pixels[1]), encoded(pixels[2, :2])])
     with pytest.raises(UsageError, match="row 1: not an image"):
         read([{"bytes": b"text", "path": None}] * 3)
+
+
+@pytest.mark.parametrize(
+    ("first", "ignore", "is_named"), [(9, [], True), (9, ["index"], False), (2.5, [], True), (0, [], False)]
+)
+def test_an_index_that_may_be_a_feature_is_not_left_out_silently(first, ignore, is_named, tmp_path, caplog):
+    (tmp_path / "a.csv").write_text(f"Index,height,label\n{first},170,0\n4,180,1\n")
+    assert read_examples(tmp_path / "a.csv", ignore=ignore).columns == ["height"]
+    assert ("'Index' is left out" in caplog.text) == is_named
