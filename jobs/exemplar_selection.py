@@ -156,10 +156,10 @@ def compare_rules(config: Config, trial: heliostat.Trial) -> None:
 
 def read(source: str, config: Config, applying: "Task | None" = None) -> list["Example"]:
     """The items that a saved task is applied to need no answers."""
-    from heliostat.data import read_records
+    from heliostat.data.questions import read_question_records
     from heliostat_algorithms.exemplar_selection.reading import read_examples
 
-    records, known = read_records(source, as_text=True), applying.labels if applying else ()
+    records, known = read_question_records(source), applying.labels if applying else ()
     return read_examples(records, config.columns, config.labels, labelled=not applying, known_labels=known)
 
 
