@@ -12,7 +12,7 @@ from heliostat_algorithms.common.llm.records import Columns, Record, as_text, as
 from heliostat_algorithms.common.printed_lists import unprinted
 
 ANSWER_COLUMNS = ("target", "answer", "label", "output", "answerKey", "gold", "correct", "answer_index")
-_LIST_COLUMNS = ("choices", "options", "endings")
+LIST_COLUMNS = ("choices", "options", "endings")
 _OPTION_STEMS = ("", "option", "option_", "choice", "choice_", "answer", "answer_", "ending", "sol", "op")
 _CUE = re.compile(r"""(?:\n|[.?!]["”']? )\s*(?:#+ )?(?:Answer|A|Response|Output|Assistant|Solution):\s*\Z""")
 
@@ -46,7 +46,7 @@ def flattened(records: Sequence[Record]) -> list[Record]:
 
 def options_of(records: Sequence[Record], columns: Columns, named: str | None = None) -> list[Options] | None:
     """Each record's options, from a column of lists or from a column for each. None if there are no such columns."""
-    if column := columns.require(named) if named else columns.filled(*_LIST_COLUMNS):
+    if column := columns.require(named) if named else columns.filled(*LIST_COLUMNS):
         return [_in_cell(record.get(column), f"Row {row}: {column}") for row, record in enumerate(records, start=1)]
     for stem in _OPTION_STEMS:
         # A bare number is the name of a column in a table without a header.
@@ -68,7 +68,7 @@ def _in_columns(record: Record, names: Sequence[Any], keys: Sequence[str]) -> Op
 def _in_cell(cell: Any, place: str) -> Options:
     cell, keys = unprinted(cell) or [], []
     if isinstance(cell, str):
-        cell = _split_at_letters(cell, place)
+        cell = _split_text(cell, place)
     if isinstance(cell, Mapping):
         keys, cell = (cell.get("label", []), cell["text"]) if "text" in cell else (list(cell), list(cell.values()))
     if not isinstance(cell, list):
@@ -87,17 +87,18 @@ def _mark(letter: str) -> str:
     return rf"(?:\(?[{letter}{letter.lower()}] ?\)|{letter}[.:](?=\s|\d))\s*"
 
 
-def _split_at_letters(text: str, place: str) -> list[str]:
-    """Options in one text, such as MathQA's `a ) 38 , b ) 27`."""
+def _split_text(text: str, place: str) -> list[str]:
+    """Options in one text: lettered as in MathQA's `a ) 38 , b ) 27`, or else on lines or between bars."""
     parts = [text.strip()]
     for letter in ascii_uppercase:
         pieces = re.split(rf"(?:\A|\s*[,;]\s*|\s+){_mark(letter)}", parts[-1], maxsplit=1)
         if len(pieces) == 1:
             break
         parts[-1:] = pieces
-    if len(parts) < 3 or parts[0]:
+    options = parts[1:] if len(parts) > 2 and not parts[0] else re.split(r"\n+|\|", text.strip())
+    if len(options) < 2:
         raise InputError(f"{place} must be a list of options, or a text such as 'A) one B) two', not {text!r:.60}.")
-    return parts[1:]
+    return options
 
 
 def right_places(answers: Sequence[Any], options: Sequence[Options]) -> list[int | None]:

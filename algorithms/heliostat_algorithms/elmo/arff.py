@@ -86,7 +86,7 @@ def _unquoted(word: str) -> str:
 
 
 def _header(worded: Iterator[tuple[int, list[str]]], place: str) -> tuple[str, list[_Attribute]]:
-    relation, attributes, column = "", [], 0
+    relation, attributes, column = "", list[_Attribute](), 0
     for number, (keyword, *words) in worded:
         match keyword.lower():
             case "@data":

@@ -9,6 +9,7 @@ from heliostat_algorithms.common.labelled_lines import split_labels
 from heliostat_algorithms.common.llm.records import Columns, Record, as_text
 from heliostat_algorithms.common.questions import (
     ANSWER_COLUMNS,
+    LIST_COLUMNS,
     Options,
     flattened,
     options_of,
@@ -59,7 +60,10 @@ def read_examples(
             raise InputError(f"Example {row} has nothing in its column {answer if question else text}.")
 
     if options := options_of(records, columns, named.options):
-        inputs, targets = list(map(_with_options, inputs, options)), _as_letters(targets, options)
+        letters = _as_letters(targets, options)
+        # Columns such as a and b hold options only if the answers name them.
+        if letters or named.options or columns.filled(*LIST_COLUMNS):
+            inputs, targets = list(map(_with_options, inputs, options)), letters or targets
     ids = [as_text(record.get(name)) if name else str(row) for row, record in enumerate(records, start=1)]
     return list(map(Example, inputs, targets, [rationale for _, rationale in solutions], ids))
 
@@ -103,13 +107,13 @@ def _with_options(text: str, options: Options) -> str:
     return "\n".join(filter(None, [question, *(f"{letter}. {option}" for letter, option in lettered), cue.strip()]))
 
 
-def _as_letters(targets: list[str], options: Sequence[Options]) -> list[str]:
-    """Where most answers name no option, they are free text, and stay as they are."""
+def _as_letters(targets: list[str], options: Sequence[Options]) -> list[str] | None:
+    """None if most answers name no option, and so are free text."""
     places = right_places(targets, options)
     answered = [row for row, target in enumerate(targets) if target and options[row].texts]
     strays = [row for row in answered if places[row] is None]
     if 2 * len(strays) > len(answered):
-        return targets
+        return None
     if strays:
         raise InputError(
             f"Example {strays[0] + 1} has the answer {targets[strays[0]]!r:.60}, which is none of its options."

@@ -127,7 +127,7 @@ def _tokenise(paragraphs: list[str], tokenizer: Any, separator: str) -> Tensor:
     # In pieces, because a tokenizer needs about a hundred times its input in memory.
     pieces = [torch.empty(0, dtype=torch.int32)]
     for start in range(0, len(paragraphs), _PARAGRAPHS_PER_CALL):
-        ids, text = [], []
+        ids, text = list[int](), list[str]()
         for paragraph in paragraphs[start : start + _PARAGRAPHS_PER_CALL]:
             if is_special and paragraph.endswith(separator):
                 ids += encode("".join([*text, paragraph.removesuffix(separator)]), split_special_tokens=True)

@@ -16,6 +16,8 @@ def options(record):
         {"Options": "['one, {two}' '5%']"},
         {"options": ["(A) one, {two}", "(B) 5%"]},
         {"options": "a ) one, {two} , b ) 5%"},
+        {"options": "one, {two} | 5%"},
+        {"options": "A. one, {two}\nB. 5%"},
         {"options": {"A": "one, {two}", "B": "5%"}},
         {"choices": {"text": ["one, {two}", "5%"], "label": ["1", "2"]}},
         {"question": {"stem": "?", "choices": [{"text": "one, {two}", "label": "A"}, {"text": "5%", "label": "B"}]}},

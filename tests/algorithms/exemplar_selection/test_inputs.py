@@ -68,6 +68,12 @@ def test_options_are_shown_without_answers_too_and_a_stray_answer_is_named():
     ]
 
 
+def test_a_free_answer_stays_and_only_a_list_is_then_taken_for_options():
+    assert read_examples([{"question": "3+4?", "a": 3, "b": 4, "answer": 7}]) == [Example("3+4?", "7", id="1")]
+    (example,) = read_examples([{"question": "Which?", "options": ["one", "two"], "answer": "A and B"}])
+    assert (example.input, example.target) == ("Which?\nA. one\nB. two", "A and B")
+
+
 def test_an_instruction_or_a_passage_comes_before_the_input_unless_that_is_named():
     rows = [
         {"instruction": "Add.", "input": "1 2", "output": "3"},
