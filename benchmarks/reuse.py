@@ -36,7 +36,7 @@ import os, sys, time
 import numpy as np
 
 os.sched_setaffinity(0, {0})
-folder, count = sys.argv[1], int(sys.argv[2])
+folder, count = sys.argv[1][::-1], int(sys.argv[2])
 order, weights = np.random.default_rng(0).permutation(count), np.zeros((256, 10), np.float32)
 for line in sys.stdin:
     first, last = map(int, line.split())
@@ -58,7 +58,7 @@ def training(config: Config, trial):
     plain = {name: value for name, value in os.environ.items() if name != "HELIOSTAT_ATTEMPT"}
     children = [
         subprocess.Popen(
-            [sys.executable, "-c", f"import sys; sys.argv[1:] = {[folder, config.count]}; exec(open('loop.py').read())"],
+            [sys.executable, "loop.py", folder[::-1], str(config.count)],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=variables,
         )
         for folder, variables in ((config.watched, os.environ), (config.unwatched[::-1], plain))
@@ -111,7 +111,7 @@ def second_launch(scratch: Path, repeats: int) -> tuple[float, float, float]:
 def observed_loop(scratch: Path, count: int, repeats: int) -> tuple[list[float], float]:
     """Each run's time with its reads observed over its time without, and the microseconds that a file takes."""
     (scratch / "loop.py").write_text(LOOP.replace("FOLDERS", str(FOLDERS)))
-    (scratch / "training.py").write_text(TRAINING + "NAMED = 'loop.py'\n")
+    (scratch / "training.py").write_text(TRAINING)
     values = {"watched": str(scratch / "a"), "unwatched": str(scratch / "b")[::-1], "count": count}
     study = load_job(scratch / "training.py").run(values=values, seeds=repeats, max_concurrent=1, home=scratch / "home")
     metrics = [trial.metrics for trial in study.trials]

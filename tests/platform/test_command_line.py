@@ -223,5 +223,6 @@ def spawning(config: heliostat.Config, trial: Trial):
 def test_a_job_can_start_actors_and_a_reused_worker_starts_clean(cluster, project):
     (project / "spawning.py").write_text(SPAWNING)
     first, second = (trial["metrics"] for trial in results("run", "spawning.py", "--seeds", 2)["trials"])
-    assert first == {"doubled": 0, "calls": 1, "pid": first["pid"], "seed": 0, "threads": 2}
-    assert second == first | {"doubled": 4, "pid": second["pid"], "seed": 1}
+    assert first.pop("pid") != second.pop("pid")
+    assert first == {"doubled": 0, "calls": 1, "seed": 0, "threads": 2}
+    assert second == first | {"doubled": 4, "seed": 1}
