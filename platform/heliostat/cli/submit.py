@@ -152,7 +152,9 @@ def _pack_inputs(sources: set[str], folder: Path) -> dict[str, str]:
 
     locations = sorted({split_settings(each)[0] for each in sources})
     relative = (each for each in locations if ":" not in each and not Path(each).expanduser().is_absolute())
-    listed = {each: list_files(each) for each in relative if Path(each).exists() or not _may_be_hub_name(each)}
+    listed = {
+        each: list_files(each, hidden=True) for each in relative if Path(each).exists() or not _may_be_hub_name(each)
+    }
     sizes = {os.path.relpath(file.path): file.size for files in listed.values() for file in files}
     check_upload_size(
         sizes, Path.cwd(), "Put large inputs in a bucket, or name them by their absolute path on the cluster."

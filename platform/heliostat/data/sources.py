@@ -19,6 +19,7 @@ from heliostat.errors import UsageError, did_you_mean
 Source = str | os.PathLike[str]
 
 MAX_FILES = 1_000_000
+NOT_DATA = frozenset({".git", ".gitignore", ".DS_Store"})  # tools rewrite these while the data stays as it is
 _HUB_URI = re.compile(
     r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)"
     r"(?:@(?P<revision>refs/(?:convert|pr)/[^/]+|[^/]+))?"
@@ -138,7 +139,9 @@ def _matches(
         if not rest:
             return
     for child in _children(filesystem, start.path):
-        if child.base_name.startswith(".") and not (part.startswith(".") or (hidden and not pattern)):
+        if child.base_name.startswith(".") and not (
+            part.startswith(".") or (hidden and not pattern and child.base_name not in NOT_DATA)
+        ):
             continue
         if part == "**":
             yield from _matches(filesystem, child, pattern, hidden)

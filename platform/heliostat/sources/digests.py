@@ -6,23 +6,24 @@ import os
 import stat
 import time
 import uuid
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from heliostat.data.settings import split_settings
-from heliostat.data.sources import MAX_FILES, list_files
+from heliostat.data.sources import MAX_FILES, NOT_DATA, list_files
 from heliostat.errors import UsageError
 from heliostat.storage.home import machine_folder
 from heliostat.trees import digest
 
 Stamp = tuple[int, int, int, int]  # size, time of modification, time of change, inode
 
-# Tools rewrite these while the data beside them stays as it is.
-_NOT_DATA = frozenset({".git", ".DS_Store"})
+MOST_OUTLINED_FILES = 10_000_000
+_changed_ns = itemgetter(2)
 _TICK_NS = 20 * 10**6
 _COARSE_TICK_NS = 2 * 10**9
 
@@ -49,24 +50,11 @@ class Survey:
         if not stat.S_ISDIR(found.st_mode):
             stamps = {Path(path).name: _stamp(found)} if stat.S_ISREG(found.st_mode) else {}
             return cls(str(Path(path).parent), stamps, began_ns, path)
-        stamps, pending = {}, [""]
-        while pending and len(stamps) <= MAX_FILES:
-            prefix = pending.pop()
-            descriptor = os.open(f"{path}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)  # spares each stat the path's lookup
-            try:
-                for entry in os.scandir(descriptor):
-                    name = entry.name
-                    if name in _NOT_DATA or (less and f"{path}/{prefix}{name}" in less):
-                        continue
-                    if entry.is_file():
-                        each = entry.stat()
-                        stamps[prefix + name] = each.st_size, each.st_mtime_ns, each.st_ctime_ns, each.st_ino
-                    elif recursive and entry.is_dir():
-                        pending.append(f"{prefix}{name}/")
-            finally:
-                os.close(descriptor)
-        if len(stamps) > MAX_FILES:
-            raise OSError(f"it holds more than {MAX_FILES:,} files. Pack them into larger ones.")
+        stamps = {}
+        for more in _walk(path, recursive, less):
+            stamps |= more
+            if len(stamps) > MAX_FILES:
+                raise OSError(f"it holds more than {MAX_FILES:,} files. Pack them into larger ones.")
         return cls(path, stamps, began_ns, path)
 
     @classmethod
@@ -83,14 +71,10 @@ class Survey:
             raise UsageError(f"Cannot list {source}: {error}") from None
         return cls(files[0].path.removesuffix(files[0].name).rstrip("/"), stamps, began_ns, source)
 
-    @property
-    def size(self) -> int:
-        return sum(stamp[0] for stamp in self.stamps.values())
-
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two surveys only if the files are untouched. Empty if one was written too recently to tell."""
-        if self.stamps and changed_since(max(self.stamps.values(), key=lambda stamp: stamp[2]), self.began_ns):
+        if self.stamps and changed_since(max(self.stamps.values(), key=_changed_ns), self.began_ns):
             return ""
         return hashlib.sha256(marshal.dumps(self.stamps, 2)).hexdigest()  # version 2 writes equal data alike
 
@@ -116,6 +100,49 @@ class Survey:
         _save(whole.with_suffix(".files"), lasting)
         _save(whole, (self.fingerprint, known := digest(hashes)))
         return known
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A summary of a file, or of a folder that may be too large to survey."""
+
+    count: int
+    size: int
+    newest: Stamp | None
+    by_times: str  # a digest of the names, sizes and times
+
+    @classmethod
+    def of(cls, path: str, *, recursive: bool = True, less: Container[str] = ()) -> "Outline":
+        """Raises OSError."""
+        count, size, newest, parts = 0, 0, list[Stamp](), []
+        for stamps in filter(None, _walk(path, recursive, less) if Path(path).is_dir() else [Survey.of(path).stamps]):
+            count, size = count + len(stamps), size + sum(stamp[0] for stamp in stamps.values())
+            newest = [max((*newest, *stamps.values()), key=_changed_ns)]
+            parts.append(digest({name: stamp[:3] for name, stamp in stamps.items()}))
+            if count > MOST_OUTLINED_FILES:
+                raise OSError(f"{path} holds more than {MOST_OUTLINED_FILES:,} files.")
+        return cls(count, size, next(iter(newest), None), digest(sorted(parts)))
+
+
+def _walk(path: str, recursive: bool, less: Container[str]) -> Iterator[dict[str, Stamp]]:
+    """The files of one folder at a time, by their names below `path`. Links are followed."""
+    pending = [""]
+    while pending:
+        prefix, stamps = pending.pop(), {}
+        descriptor = os.open(f"{path}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)  # spares each stat the path's lookup
+        try:
+            for entry in os.scandir(descriptor):
+                name = entry.name
+                if name in NOT_DATA or (less and f"{path}/{prefix}{name}" in less):
+                    continue
+                if entry.is_file():
+                    each = entry.stat()
+                    stamps[prefix + name] = each.st_size, each.st_mtime_ns, each.st_ctime_ns, each.st_ino
+                elif recursive and entry.is_dir() and os.access(name, os.R_OK, dir_fd=descriptor):
+                    pending.append(f"{prefix}{name}/")
+        finally:
+            os.close(descriptor)
+        yield stamps
 
 
 def _stamp(found: os.stat_result) -> Stamp:

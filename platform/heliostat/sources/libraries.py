@@ -53,9 +53,9 @@ class Libraries:
         return " ".join([*map(self._version, releases), *[f"at {place}"] * (not is_installed)])
 
     def _owners(self, name: str, place: Path, is_installed: bool) -> list[Path]:
-        """The `dist-info` folders beside `place` that claim it."""
+        """The `dist-info` or `egg-info` folders beside `place` that claim it."""
         if place.parent not in self._releases:
-            self._releases[place.parent] = {each.name.lower(): each for each in place.parent.glob("*.dist-info")}
+            self._releases[place.parent] = {each.name.lower(): each for each in place.parent.glob("*-info")}
         releases = self._releases[place.parent]
         namesakes = [folder for label, folder in releases.items() if label.partition("-")[0] == name.lower()]
         if namesakes or not releases:
@@ -68,9 +68,8 @@ class Libraries:
         try:
             if release.stat().st_ctime > self._began_at:  # a running attempt may have the one before
                 return CHANGED
-            version = (
-                (release / "METADATA").read_bytes().partition(_VERSION_LINE)[2].partition(b"\n")[0].decode().strip()
-            )
+            described = next((each for each in (release / "METADATA", release / "PKG-INFO") if each.is_file()), release)
+            version = described.read_bytes().partition(_VERSION_LINE)[2].partition(b"\n")[0].decode().strip()
             if not (release / "direct_url.json").exists():
                 return version
         except OSError:

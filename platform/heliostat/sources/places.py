@@ -51,7 +51,14 @@ def systems() -> tuple[str, ...]:
 
 def too_broad() -> list[str]:
     """Folders that hold far more than any job's data, and so never count as a whole."""
-    usual = (Path.home(), Path(tempfile.gettempdir()), Path("/tmp"), Path("/var/tmp"), Path("/usr/local"))
+    usual = (
+        Path.home(),
+        Path(tempfile.gettempdir()),
+        Path("/tmp"),
+        Path("/var/tmp"),
+        Path("/usr/local"),
+        Path("/dev/shm"),
+    )
     return sorted({str(each) for path in usual for each in (path, *path.parents)})
 
 

@@ -15,9 +15,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from heliostat.data.sources import MAX_FILES
 from heliostat.redaction import MASK, is_secret_setting, mask_uris, slow_digest
 from heliostat.sources.credentials import holds_credentials, secrets_of
-from heliostat.sources.digests import Survey
+from heliostat.sources.digests import Outline, Survey
 from heliostat.sources.libraries import Libraries
 from heliostat.sources.naming import is_launch_block, names_in, texts_in
 from heliostat.sources.snapshot import PLATFORM, Snapshot
@@ -81,7 +82,7 @@ class Present:
         if kind == "unseen":
             return ""
         if name.startswith("/"):
-            return _outside(fact)
+            return state_outside(fact)
         if fact not in self._lasting:
             self._lasting[fact] = self._of_software(name) if kind in ("library", "python") else self._in_project(fact)
         return self._lasting[fact]
@@ -155,26 +156,33 @@ class Present:
         return found
 
 
-def _outside(fact: Fact) -> str:
-    kind, path, less = fact.kind, fact.name, set(fact.less)
+def outline_of(fact: Fact) -> Outline:
+    return Outline.of(fact.name, recursive=fact.kind == "tree", less=set(fact.less))
+
+
+def state_outside(fact: Fact, outline: Outline | None = None) -> str:
+    """Pass the fact's `outline` if it is at hand, since a large tree takes long to walk."""
+    kind, path, less = fact.kind, Path(fact.name), set(fact.less)
     if kind == "exists":
-        return kind_of(path)
+        return kind_of(fact.name)
     try:
         if kind == "code":
-            return _syntax(Path(path).read_bytes())
-        if kind == "file" and Path(path).is_file() and Path(path).stat().st_size <= _LARGEST_SEARCHED_FOR_SECRETS:
-            return _bytes(content := Path(path).read_bytes(), holds_credentials(path.lstrip("/"), content))
-        names = sorted(each.name for each in Path(path).iterdir() if str(each) not in less) if kind != "file" else []
+            return _syntax(path.read_bytes())
+        if kind == "file" and not path.is_file():
+            return kind_of(fact.name)
+        if kind == "file" and path.stat().st_size <= _LARGEST_SEARCHED_FOR_SECRETS:
+            return _bytes(content := path.read_bytes(), holds_credentials(path.name, content))
+        names = sorted(each.name for each in path.iterdir() if str(each) not in less) if kind != "file" else []
         if kind == "names":
             return digest(names)[:_LENGTH]
-        survey = Survey.of(path, recursive=kind == "tree", less=less)
-        if survey.size > MOST_HASHED_BYTES:
-            return BY_TIMES + digest([names, {name: stamp[:3] for name, stamp in survey.stamps.items()}])[:_LENGTH]
-        return digest([names, survey.content()])[:_LENGTH]
+        outline = outline or outline_of(fact)
+        if outline.size > MOST_HASHED_BYTES or outline.count > MAX_FILES:
+            return BY_TIMES + digest([names, outline.by_times])[:_LENGTH]
+        return digest([names, Survey.of(fact.name, recursive=kind == "tree", less=less).content()])[:_LENGTH]
     except (FileNotFoundError, NotADirectoryError):
-        return ABSENT
+        return ABSENT if not path.exists() else CHANGED
     except OSError:
-        return "unreadable" if kind == "file" or not os.access(path, os.R_OK) else CHANGED
+        return CHANGED if os.access(path, os.R_OK) else "unreadable"
 
 
 def _variable(name: str) -> str:

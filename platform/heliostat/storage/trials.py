@@ -172,6 +172,8 @@ class TrialStore:
             if attempt.end and attempt.end.status in ("finished", "paused"):
                 ended = [attempt.end.reads] if attempt.end.reads else []
                 return ended + (self.reads_at(self.newest_checkpoint()) if newer else [])
+            if attempt.end and attempt.end.reads and "input" in attempt.end.reads.states:
+                return [attempt.end.reads]  # it was edited at some time, perhaps before the last checkpoint
         return self.reads_at(self.newest_checkpoint())
 
     def reads_at(self, checkpoint: Checkpoint | None) -> list[Reads]:

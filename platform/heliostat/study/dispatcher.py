@@ -18,7 +18,7 @@ from heliostat.search.scales import ScaleCheck
 from heliostat.storage.leases import Launch
 from heliostat.storage.records import AttemptEnd, AttemptStart, Checkpoint, Progress, Reads, StudyState
 from heliostat.storage.studies import StudyStore
-from heliostat.storage.trials import TrialStore
+from heliostat.storage.trials import Attempt, TrialStore
 from heliostat.strategy import Means
 from heliostat.study.director import Director, Task
 from heliostat.study.display import Display, Pulse, RunningTrial
@@ -256,12 +256,13 @@ class Dispatcher:
             return self._director.arrive(task, None)
         if self._launch.holds(trial.id) or not self._launch.try_lease(trial.id):
             return self._busy.append(task)
-        if not self._is_mixed and self._reuse.why_stale(trial):
+        last = trial.last_attempt()
+        if not self._is_mixed and self._reuse.why_stale_after(trial, last):
             self._launch.release(trial.id)
             return self._offer(self._director.renew(task))
         for reads in self._reuse.checked_reads(trial):
             self._conflict(reads)
-        values = self._arrival(trial, task.candidate.until)
+        values = self._arrival(trial, last, task.candidate.until)
         if values is None:
             return self._ready.append(task)
         self._launch.release(trial.id)
@@ -293,9 +294,9 @@ class Dispatcher:
             self._display.notice(f"Starting at step {checkpoint.step}, from the unfinished trial {checkpoint.trial}.")
         return checkpoint
 
-    def _arrival(self, trial: TrialStore, rung: int | None) -> Means | None:
+    def _arrival(self, trial: TrialStore, last: Attempt | None, rung: int | None) -> Means | None:
         """The objectives at the first step from `rung` on, or all last values. None if the trial is not there yet."""
-        last, names = trial.last_attempt(), [objective.name for objective in self._plan.search.objectives]
+        names = [objective.name for objective in self._plan.search.objectives]
         end = last.end if last else None
         # Rows after the last checkpoint of a broken attempt may yet be superseded, so they are no evidence.
         if end is None or end.status not in ("finished", "paused"):

@@ -9,7 +9,7 @@ from heliostat.sources.snapshot import Snapshot
 from heliostat.storage.loading import true_state
 from heliostat.storage.records import CHANGED, Code, Reads
 from heliostat.storage.studies import Roster, StudyStore
-from heliostat.storage.trials import TrialStore
+from heliostat.storage.trials import Attempt, TrialStore
 from heliostat.study.plan import Plan
 from heliostat.study.preflight import worker_placements
 from heliostat.trial.environment import inherited_path
@@ -51,7 +51,9 @@ class Reuse:
         return "it went on after a change to what it had read" if newest.is_mixed else self.why_stale(newest)
 
     def why_stale(self, trial: TrialStore) -> str | None:
-        last = trial.last_attempt()
+        return self.why_stale_after(trial, trial.last_attempt())
+
+    def why_stale_after(self, trial: TrialStore, last: Attempt | None) -> str | None:
         if last is None or last.start.launch == self.launch:
             return None
         if last.end is None or (trial.id, last.number) not in self._verdicts:  # one that runs moves on

@@ -19,16 +19,21 @@ class Evidence:
         self.ledger, self._inherited, self._inputs = ledger, list(inherited), inputs
         self.edited_input: str | None = None
         self._touched: set[str] = set()
-        self._survey_at = 0.0
+        self._survey_at, self._has_hashed = 0.0, False
 
     def record(self, *, is_final: bool = False) -> Reads:
         began = time.monotonic()
-        if is_final or began >= self._survey_at:
+        is_thorough = is_final or began >= self._survey_at
+        own = self.ledger.record(is_thorough)
+        if is_thorough:
             self._touched |= {each.source for each in self._inputs if self._is_touched(each)}
             took_s = time.monotonic() - began  # a walk over a million files must not follow every checkpoint
-            self._survey_at = began + took_s / _LARGEST_RECORDING_SHARE if took_s > _QUICK_S else 0.0
+            self._survey_at = (
+                began + took_s / _LARGEST_RECORDING_SHARE if took_s > _QUICK_S and self._has_hashed else 0.0
+            )
+            self._has_hashed = True
         of_inputs = Reads(states={"input": dict.fromkeys(self._touched, CHANGED)} if self._touched else {})
-        return Reads.joined([*self._inherited, self.ledger.record(), of_inputs])
+        return Reads.joined([*self._inherited, own, of_inputs])
 
     def _is_touched(self, before: Survey) -> bool:
         """Even an edit that was undone counts, since the job may have read the file in between."""

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from heliostat.sources import places
-from heliostat.sources.digests import Stamp, Survey, changed_since
+from heliostat.sources.digests import Outline, Stamp, changed_since
 from heliostat.sources.naming import names_in
-from heliostat.sources.present import ABSENT, Fact
+from heliostat.sources.present import ABSENT, Fact, outline_of, state_outside
 from heliostat.sources.selection import imported_names
 from heliostat.storage.records import CHANGED, Reads
 from heliostat.trial.observation import Observation
@@ -48,6 +48,8 @@ class Ledger:
         self._probes: dict[str, str] = {}
         self._script_starts = Counter[str]()
         self._states: dict[Fact, tuple[object, str]] = {}
+        self._outlines: dict[Fact, Outline] = {}
+        self._is_thorough = True
         self.is_spread = False  # some of its work may have run where it cannot be observed
 
     def hear(self, kind: str, name: str = "", detail: Any = None) -> None:
@@ -78,7 +80,9 @@ class Ledger:
             path = os.path.dirname(path)  # noqa: PTH120
         return path in written
 
-    def record(self) -> Reads:
+    def record(self, is_thorough: bool) -> Reads:
+        """Unless `is_thorough`, a folder that was walked for an earlier record is not walked again."""
+        self._is_thorough = is_thorough
         self.poll()
         seen = self._watch.seen if self._watch else Seen(Crowds([]))
         present, states = self._observation.present, defaultdict[str, dict[str, str]](dict)
@@ -148,7 +152,9 @@ class Ledger:
         names = self._heard["library"] | self._heard["own_import"] | {"heliostat"}
         if self.is_spread:
             names |= imported_names(self._files[name] for name in read if name.endswith(".py"))
-        yield from (("library", name) for name in names - places.STANDARD_MODULES if name.isidentifier())
+        # An editable install brings a finder that every Python imports.
+        names = {name for name in names - places.STANDARD_MODULES if name.isidentifier() and "__editable__" not in name}
+        yield from (("library", name) for name in names)
         parts = (each for each in self._heard["platform"] if each.startswith(_COMPUTING_PARTS) and each.endswith(".py"))
         yield from (("library", f"heliostat/{each}") for each in parts)
 
@@ -214,20 +220,22 @@ class Ledger:
         return fact, state, not is_made and (state == CHANGED or is_recent)
 
     def _folder_state(self, fact: Fact) -> tuple[Fact, str, bool]:
-        stamps = [own] if (own := stamp(fact.name)) and not fact.less else []
+        outline = None if self._is_thorough else self._outlines.get(fact)
         with suppress(OSError):
-            if fact.kind != "names":
-                stamps += Survey.of(fact.name, recursive=fact.kind != "folder", less=set(fact.less)).stamps.values()
+            if outline is None and fact.kind != "names":
+                outline = self._outlines[fact] = outline_of(fact)
+        own = stamp(fact.name)  # its time shows a file that came or went, unless the attempt wrote there too
+        stamps = filter(None, (None if fact.less else own, outline.newest if outline else None))
         newest = max(stamps, key=lambda each: each[2], default=None)
         if newest and changed_since(newest, self._began_ns):
             return fact, CHANGED, not fact.less
         is_recent = bool(newest and changed_since(newest, self._observation.launched_ns))
-        return fact, self._cached(fact, (own, len(stamps), newest)), is_recent and not fact.less
+        return fact, self._cached(fact, own, outline), is_recent and not fact.less
 
-    def _cached(self, fact: Fact, version: object) -> str:
+    def _cached(self, fact: Fact, now: Stamp | None, outline: Outline | None = None) -> str:
         """A record is made at each checkpoint, and what has not changed since the last is not hashed again."""
-        if fact not in self._states or self._states[fact][0] != version:
-            self._states[fact] = version, self._observation.present.state(fact)
+        if fact not in self._states or self._states[fact][0] != (now, outline):
+            self._states[fact] = (now, outline), state_outside(fact, outline)
         return self._states[fact][1]
 
 

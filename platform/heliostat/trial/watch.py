@@ -8,7 +8,7 @@ from inotify_simple import INotify, flags
 
 from heliostat.trial.startup._heliostat_reads import Crowds
 
-MOST_FOLDERS = 5000
+MOST_FOLDERS = 30_000
 _IN_PROJECT = flags.OPEN
 _OUTSIDE = flags.OPEN | flags.ACCESS | flags.CLOSE_NOWRITE | flags.MODIFY | flags.CREATE
 _READING, _WRITING = int(flags.ACCESS | flags.CLOSE_NOWRITE), int(flags.MODIFY | flags.CREATE)
@@ -54,10 +54,10 @@ class Watch:
         """Start afresh on the project's copy, and on these files and trees outside it."""
         self.end()
         self._places = places
+        has_project = all(self._add(folder, _IN_PROJECT) for folder in project_folders)
         missed = {place for place in places if place in self._too_large or not self._add_tree(place)}
         self._too_large |= missed
-        if not all([self._add(folder, _IN_PROJECT) for folder in project_folders]):  # noqa: C419
-            missed.add(self._project)
+        missed |= set() if has_project else {self._project}
         while self._kernel and self._kernel.read(0):
             pass
         self.seen = Seen(Crowds(self._too_broad), missed=missed)

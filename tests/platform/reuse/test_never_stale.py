@@ -119,6 +119,15 @@ def test_one_of_many_files(launch, project, outside, count):
     follows(launch, lambda value: save(outside / f"{count - 1}.txt", value), "outside", folder=str(outside))
 
 
+def test_a_file_too_large_to_hash_counts_by_its_times(launch, project, outside, monkeypatch):
+    monkeypatch.setattr("heliostat.sources.present.MOST_HASHED_BYTES", 10_000)
+    write_job(project, "trial.log(0, {'loss': float(open(config.file).read(1))})", fields="file: str")
+    for value in 1, 2:
+        save(outside / "x", str(value) * 20_000)
+        os.utime(outside / "x", (0, 0))
+        assert [launch(file=str(outside / "x")) for _ in range(2)] == [[(value, False)], [(value, True)]]
+
+
 def test_one_of_many_folders(launch, project, outside):
     for number in range(40):
         save(outside / f"{number}/x.txt", 0)

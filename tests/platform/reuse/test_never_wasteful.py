@@ -9,6 +9,7 @@ import pytest
 import heliostat
 from heliostat.cli.launching import job_main
 from heliostat.jobs import find_job
+from heliostat.storage.home import Home
 from support.written import write_files, write_job
 
 PROJECT = {
@@ -103,6 +104,21 @@ def test_what_trials_write_outside_is_no_input(launch, project, outside):
     assert launch(out=str(outside), x="1,2") == [(1, True), (2, True)]
     shutil.rmtree(outside)
     assert launch(out=str(outside), x="1,2") == [(1, True), (2, True)]
+
+
+def test_libraries_own_affairs_are_not_recorded(inline, project):
+    body = """
+        import joblib, torch, matplotlib.pyplot as plt
+        joblib.Parallel(2)(joblib.delayed(abs)(number) for number in range(3))
+        plt.plot([float(each) for each in torch.utils.data.DataLoader(torch.rand(4), num_workers=1)])
+        plt.savefig("curve.png")
+        trial.log(0, {"loss": 1})
+    """
+    (trial,) = inline.run(write_job(project, body)).trials
+    (reads,) = Home.open().trial(trial.id).reads()
+    outside = {name for named in reads.states.values() for name in named if name.startswith("/")}
+    assert {Path(name).name for name in outside} <= {"sitecustomize.py"}
+    assert {"joblib", "torch", "matplotlib"} <= reads.states["library"].keys()
 
 
 def test_a_module_that_a_loose_job_imports_by_name_comes_along_and_counts_alone(launch, project):

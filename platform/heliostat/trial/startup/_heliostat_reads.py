@@ -25,6 +25,7 @@ _CHANGING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
 _CODE = (".py", ".pyc")
 _IMPORTERS = ("importlib", "_frozen_importlib", "zipimport", "pkg_resources", "setuptools", "site")
 _READERS_OF_CODE = (*_IMPORTERS, "runpy", "pkgutil", "tokenize", "linecache", "coverage", "pdb")
+_READERS_OF_FOLDERS = ("pyarrow", "polars", "pandas", "xarray", "duckdb")
 _STANDARD = (os.path.dirname(os.__file__) + "/", "<frozen", __file__)
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _stat = os.stat
@@ -86,7 +87,7 @@ def install() -> None:
 
 def handed_over(path: Any) -> None:
     """Note a path that is about to go to a reader written in C."""
-    sys.audit("heliostat.handed", path)
+    sys.audit("heliostat.handed", path, True)
 
 
 class _Passing:
@@ -157,7 +158,7 @@ class _Reporter:
             "os.mkdir": lambda path, *_: self._on_write(path, only_if_new=True),
             "os.remove": lambda path, *_: self._on_write(path),
             "os.rename": self._on_rename,
-            "os.symlink": lambda target, *_: self._on_handed(target),
+            "os.symlink": lambda target, *_: self._on_handed(target, reads_folders=True),
             "subprocess.Popen": lambda _, words, folder, __: self._on_command(words, folder),
             "os.system": lambda line: self._on_command([line], None),
             "os.exec": lambda _, words, __: self._on_command(words, None),
@@ -213,6 +214,8 @@ class _Reporter:
                     return "platform" if file.startswith(self._platform) else "library", between
             elif not file.startswith(_STANDARD):
                 return "job", between
+            elif frame.f_code.co_name == "<module>":
+                return "library", between
             elif file != __file__:
                 between.append(frame)
             frame = frame.f_back
@@ -303,17 +306,18 @@ class _Reporter:
                 self._is_crowded(f"{path}/")
                 self._tell("listing", path)
 
-    def _on_handed(self, given: Any) -> None:
+    def _on_handed(self, given: Any, reads_folders: bool = False) -> None:
         path = self._counted(given)
         if not path or (path, "handed") in self._told:
             return
         kind = kind_of(path)
         if kind == "file" and not self._is_crowded(path):
             self._tell("handed", path, stamp(path))
-        elif kind == "folder":  # a job or the platform reads its files one by one; a library may not
-            self._tell("handed_folder" if self._callers()[0] == "library" else "names", path)
-        if kind != "absent":
             self._told.add((path, "handed"))
+        elif kind == "folder" and (reads_folders or self._is_asked_by(_READERS_OF_FOLDERS)):
+            self._tell_once("handed_folder", path)
+        elif kind == "folder" and self._callers()[0] != "library":  # it goes on to the files one by one
+            self._tell_once("names", path)
 
     def _on_command(self, words: Any, folder: Any) -> None:
         if self._callers()[0] != "job":
@@ -323,8 +327,8 @@ class _Reporter:
         pieces = {piece.strip("'\"<>();|&").rpartition("=")[2] for text in texts for piece in text.split()}
         for word in filter(None, {*texts, *pieces}):
             path = self._counted(os.path.join(os.fsdecode(folder or ""), word))
-            if path and not f"{path}/".startswith(self._systems) and (kind := kind_of(path)) != "absent":
-                self._tell_once("handed_folder", path) if kind == "folder" else self._on_handed(path)
+            if path and not f"{path}/".startswith(self._systems):
+                self._on_handed(path, reads_folders=True)
 
     def _on_import(self, name: str, path: Any) -> None:
         if path is None and self._callers()[0] == "job":
@@ -332,7 +336,8 @@ class _Reporter:
 
     def _on_missed_import(self, name: str, path: Any) -> None:
         if self._callers()[0] == "job":
-            places = (self._counted(os.path.join(each, name.rpartition(".")[2])) for each in path or sys.path)
+            folders = (each for each in path or sys.path if "__editable__" not in each)
+            places = (self._counted(os.path.join(each, name.rpartition(".")[2])) for each in folders)
             for place in filter(None, places):
                 if not f"{place}/".startswith(self._systems):
                     self._tell_once("probe", f"{place}.py", kind_of(f"{place}.py"))
@@ -356,7 +361,7 @@ class _Reporter:
         def expand(path: Any) -> Any:
             expanded = expanduser(path)
             if expanded == path or self._callers()[0] == "library":
-                handed_over(expanded)
+                sys.audit("heliostat.handed", expanded, False)
             return expanded
 
         _Passing("stat", probing(_stat))
