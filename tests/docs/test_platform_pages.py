@@ -51,7 +51,7 @@ def test_launching_from_python(script, cluster):
 
 def test_a_conclusion_widens_the_sweep(script):
     _, conclude = blocks("docs/sweeps.md", "python")
-    hooked = f"from pathlib import Path\n{conclude}\n@heliostat.job(conclude=conclude, "
+    hooked = f"import json\nfrom pathlib import Path\n{conclude}\n@heliostat.job(conclude=conclude, "
     script.write_text(script.read_text().replace("@heliostat.job(", hooked))
     study = Inline().run(str(script), values={"lr": "0.01,0.1"})
     assert (len(study.configs), study.conclusion) == (3, "Take lr=0.1.")

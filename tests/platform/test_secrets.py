@@ -109,7 +109,7 @@ def test_an_ordinary_field_is_not_masked(name):
 
 
 def test_secrets_are_known_by_their_form_too():
-    assert split_secrets({"acme_key": "a1B2c3D4e5F6g7H8i9", "note": "sk-" + "a" * 30})[0] == {
+    assert split_secrets({"acme_key": "a1B2c3D4e5F6g7H8i9", "note": "sk-" + "a1" * 15})[0] == {
         "acme_key": "***",
         "note": "***",
     }

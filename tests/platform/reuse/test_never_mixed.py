@@ -1,12 +1,9 @@
 """Edits while a study is unfinished, or while it runs."""
 
-from unittest import mock
-
 import pytest
 
 from heliostat import UsageError, load_study
 from heliostat.storage.home import Home
-from heliostat.study import launch as launching
 from heliostat.study.display import Display
 from heliostat.study.stored import resume
 from support.written import curve, write_files, write_job
@@ -40,15 +37,7 @@ def unfinished(inline, project, outside):
 
 
 def resumed(inline, study, current=False):
-    """`heliostat resume`, supervised as `inline` does."""
-    real = launching.launch
-
-    def in_place_of_run(*_, **__):
-        with mock.patch.object(launching, "launch", real):
-            return resume(Home.open(), study, {}, Display(), current=current)
-
-    with mock.patch.object(launching, "launch", in_place_of_run):
-        return inline.run("job.py")
+    return inline.launch(lambda: resume(Home.open(), study, {}, Display(), current=current))
 
 
 def test_a_study_continues_after_an_edit_that_it_does_not_depend_on(unfinished, inline, project):
