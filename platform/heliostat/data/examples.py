@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import os
 import zipfile
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from heliostat.data import files
 from heliostat.data.columns import find_column
 from heliostat.data.files import data_files, format_of, load, read_lines, reading, suffix_of
+from heliostat.data.settings import refuse_settings
 from heliostat.data.sources import Source, SourceFile, list_files
 from heliostat.data.tables import read_table
 from heliostat.errors import UsageError
@@ -39,6 +41,7 @@ def read_examples(source: Source, label: str | None = None, *, ignore: Collectio
         return Examples(*getattr(datasets, BUILT_IN[str(source)])(return_X_y=True))
     listed = list_files(source)
     if len(listed) == 1 and suffix_of(listed[0]) in (".npy", ".npz"):
+        refuse_settings(os.fspath(source))
         examples = _from_arrays(read_arrays(listed[0]), str(source), label)
     elif format_of(data_files(source)[0]) == "text":
         examples = _from_libsvm(source)

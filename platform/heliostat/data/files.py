@@ -12,7 +12,7 @@ from typing import Literal, TextIO, TypeVar
 
 import pyarrow as pa
 
-from heliostat.data.settings import split_settings
+from heliostat.data.settings import refuse_settings, split_settings
 from heliostat.data.sources import Source, SourceFile, has_wildcard, list_files
 from heliostat.errors import UsageError
 
@@ -55,6 +55,8 @@ def data_files(source: Source) -> list[SourceFile]:
         raise UsageError(
             f"{source} mixes formats ({', '.join(examples.values())}). Pick one with a glob, such as *.jsonl."
         )
+    if "csv" not in examples:
+        refuse_settings(os.fspath(source), but=[] if "parquet" in examples else ["encoding"])
     return files
 
 
@@ -63,7 +65,8 @@ def format_of(file: SourceFile) -> Format:
     suffix = suffix_of(file)
     if suffix in _BINARY:
         raise UsageError(f"{file.path}: {suffix} files are not read. Use text, JSON lines, CSV or Parquet.")
-    return _FORMATS.get(suffix, "text")
+    kind = _FORMATS.get(suffix, "text")
+    return "csv" if kind == "text" and file.settings.separator else kind  # edge lists and job logs end in anything
 
 
 def suffix_of(file: SourceFile) -> str:

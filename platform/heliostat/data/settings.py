@@ -1,6 +1,7 @@
 """How to read a source, where its files cannot tell. The settings follow its name: `sales.csv#encoding=cp1252`."""
 
 import re
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
@@ -41,6 +42,14 @@ def split_settings(source: str) -> tuple[str, str]:
     """The source's location, and the text of its settings. Any other `#` is part of the location."""
     location = _ENDING.sub("", source)
     return location, source[len(location) :]
+
+
+def refuse_settings(source: str | None, *, but: Collection[str] = ()) -> None:
+    """For a reader that honours no setting, or only some."""
+    location, settings = split_settings(source or "")
+    if unused := [name for name in re.findall(r"#(\w+)=", settings) if name not in but]:
+        taken = " and ".join(f"#{name}=" for name in but)
+        raise UsageError(f"#{unused[0]}= does not apply to {location}, which takes {taken or 'no settings'}.")
 
 
 def settings_of(source: str) -> Settings:
