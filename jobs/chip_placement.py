@@ -32,8 +32,13 @@ class Config(heliostat.Config, PlacementConfig):
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if (aux := Path(str(values.get("data")))).suffix.lower() == ".aux":  # the files that it names are inputs too
-            values = values | {"data": str(aux.parent), "layout": {**values.get("layout", {}), "circuit": aux.name}}
+        if data := values.get("data"):
+            from heliostat.data.settings import split_settings
+
+            location, settings = split_settings(str(data))
+            if (aux := Path(location)).suffix.lower() == ".aux":  # the files that it names are inputs too
+                layout = {**values.get("layout", {}), "circuit": aux.name}
+                values = values | {"data": f"{aux.parent}{settings}", "layout": layout}
         return {"steps": 0, **values} if values.get("saved") else values
 
 
@@ -127,6 +132,7 @@ def chip_placement(config: Config, trial: heliostat.Trial) -> None:
 
 
 def read_data(config: Config) -> "Design":
+    from heliostat.data.settings import refuse_settings
     from heliostat.data.sources import list_files
     from heliostat_algorithms.chip_placement.bookshelf import write_pl
     from heliostat_algorithms.chip_placement.files import Design
@@ -136,7 +142,10 @@ def read_data(config: Config) -> "Design":
 
     if not config.data:
         return Design(next(generate(config.generator, 1, 0, EXAMPLE)), write_pl, [])
-    files = [file for source in (config.data, config.lef) if source for file in named_files(list_files(source))]
+    files = []
+    for source in filter(None, (config.data, config.lef)):
+        refuse_settings(source, but=["encoding"])
+        files += named_files(list_files(source))
     return read_design(files, config.layout)
 
 

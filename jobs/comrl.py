@@ -128,6 +128,7 @@ def prepare(config: Config, generated: Path) -> tuple["Logs", str, dict[str, Any
 
 def read_logs(config: Config) -> "Logs":
     from heliostat.data import stream_table
+    from heliostat.data.settings import refuse_settings
     from heliostat.data.sources import list_files
     from heliostat_algorithms.common.named_files import named_files
     from heliostat_algorithms.comrl.folders import read_arrays, read_minari
@@ -135,8 +136,10 @@ def read_logs(config: Config) -> "Logs":
 
     files = list_files(source := str(config.data))
     if any(file.path.endswith("data/metadata.json") for file in files):
+        refuse_settings(source)
         return read_minari(Path(source))
     if any(file.name.endswith((".npy", ".zip", ".tar", ".tar.gz", ".tgz")) for file in files):
+        refuse_settings(source)
         return read_arrays(named_files(files), allow_pickle=config.allow_pickle)
     columns = {"obs": None, "actions": None, "rewards": float, "new_obs": None, "terminateds": None, "task_id": str}
     return read_dataset(stream_table(source, columns), source)

@@ -160,10 +160,13 @@ def apply(config: Config, trial: heliostat.Trial, folder: Path) -> None:
 
 
 def reader(config: Config) -> "Reader":
-    from heliostat.data import examples, files, sources, stream_batches
+    from heliostat.data import examples, files, settings, sources, stream_batches
     from heliostat_algorithms.elmo.reading import Reader, Storage
 
-    return Reader(Storage(sources.list_files, files.read_lines, examples.read_arrays, stream_batches), config.layout)
+    storage = Storage(
+        sources.list_files, files.read_lines, examples.read_arrays, stream_batches, settings.split_settings
+    )
+    return Reader(storage, config.layout)
 
 
 def read_inputs(config: Config, device: str) -> "tuple[Dataset, Encoder | None]":

@@ -96,12 +96,13 @@ def grokking(config: Config, trial: heliostat.Trial) -> None:
 
 def users_curves(config: Config, source: str) -> dict[str, "Curves"]:
     from heliostat.data import read_curves
+    from heliostat.data.settings import split_settings
     from heliostat_algorithms.grokking.delay import recorded_curves
 
     named = {key: [name] for key, name in config.columns if name}
     runs = read_curves(source, USUAL_COLUMNS | named, optional={"test_loss"} - named.keys())
     return {
-        " ".join(filter(None, run)) or Path(source).name: recorded_curves(
+        " ".join(filter(None, run)) or Path(split_settings(source)[0]).name: recorded_curves(
             test_loss=columns.pop("test_loss", None), **columns
         )
         for run, columns in runs.items()

@@ -83,11 +83,14 @@ def infocons(config: Config, trial: heliostat.Trial) -> None:
 
 
 def read_data(config: Config) -> list["Cloud"]:
+    from heliostat.data.settings import refuse_settings
     from heliostat.data.sources import list_files
     from heliostat_algorithms.common.named_files import named_files
     from heliostat_algorithms.infocons import shapes
     from heliostat_algorithms.infocons.reading import read_clouds
 
+    refuse_settings(config.data, but=["encoding"])
+    refuse_settings(config.weights)
     if config.data in (SHAPES, PLANTED):
         return shapes.objects() if config.data == SHAPES else shapes.planted()
     return read_clouds(named_files(list_files(config.data)), max(MESH_POINTS, config.view.points))

@@ -54,6 +54,7 @@ def check(config: Config) -> None:
 )
 def kcenter(config: Config, trial: heliostat.Trial) -> None:
     from heliostat.data import read_table
+    from heliostat.data.settings import refuse_settings
     from heliostat_algorithms.kcenter.comparison import Comparison
     from heliostat_algorithms.kcenter.saving import Centres, find_rows
 
@@ -61,6 +62,7 @@ def kcenter(config: Config, trial: heliostat.Trial) -> None:
     if config.stream:
         trial.connect_ray()
     if config.saved:
+        refuse_settings(config.saved)
         centres = Centres.load(config.saved)
         as_picked = {"metric": centres.card.metric, "columns": config.columns or centres.card.columns}
         points, _ = read_points(config.model_copy(update=as_picked))
@@ -74,13 +76,15 @@ def kcenter(config: Config, trial: heliostat.Trial) -> None:
 
 def read_points(config: Config) -> tuple["Points", "Card"]:
     from heliostat.data import read_table
+    from heliostat.data.settings import refuse_settings, split_settings
     from heliostat_algorithms.kcenter import sources
     from heliostat_algorithms.kcenter.saving import Card
 
     card = Card(metric=config.metric or "euclidean")
     if not config.data:
         return sources.of_array(sources.generate(config.generated), card.metric), card
-    if config.data.lower().endswith(".npy"):
+    if split_settings(config.data)[0].lower().endswith(".npy"):
+        refuse_settings(config.data)
         file = sources.ArrayFile(Path(config.data), card.metric)
         if not config.stream:
             return file.in_memory(), card

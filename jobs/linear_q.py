@@ -87,9 +87,11 @@ def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclus
 
 
 def finite_mdp(config: Config) -> "FiniteMdp | None":
+    from heliostat.data.settings import refuse_settings
     from heliostat_algorithms.linear_q.mdp import BUILT_IN, FiniteMdp
 
     if config.mdp:
+        refuse_settings(config.mdp)
         return FiniteMdp.read(Path(config.mdp))
     try:
         return BUILT_IN[config.env](**config.env_args) if config.env in FINITE else None

@@ -114,6 +114,7 @@ def ranking(config: Config, trial: heliostat.Trial) -> None:
 def judges_for(config: Config, trial: heliostat.Trial, client: "Client") -> Callable[[Sequence[int]], "Judges"]:
     """A function of a seed, since each method starts with judges that have not been asked yet."""
     from heliostat.data import read_examples, read_records
+    from heliostat.data.settings import split_settings
     from heliostat_algorithms.ranking import dealer, recorded, simulated
 
     source: dealer.Source
@@ -123,7 +124,7 @@ def judges_for(config: Config, trial: heliostat.Trial, client: "Client") -> Call
         source = LiveSource(exhibits_of(config), live_judges(config), client, run=trial.id)
     elif config.data == SIMULATED:
         return lambda seed: simulated.simulate(config.simulation, seed)
-    elif str(config.data).lower().endswith((".npy", ".npz")):
+    elif split_settings(str(config.data))[0].lower().endswith((".npy", ".npz")):
         probabilities = read_examples(str(config.data)).features
         return lambda seed: simulated.SimulatedJudges(probabilities, seed)
     else:

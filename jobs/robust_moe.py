@@ -84,11 +84,14 @@ def robust_moe(config: Config, trial: heliostat.Trial) -> None:
 
 
 def read_data(config: Config, size: int | None) -> "Images":
+    from heliostat.data.settings import refuse_settings
     from heliostat.data.sources import list_files
     from heliostat_algorithms.common.image_files import read_images
     from heliostat_algorithms.common.images import Images
     from heliostat_algorithms.common.named_files import named_files
 
+    refuse_settings(config.data)
+    refuse_settings(config.weights)
     if config.data == DIGITS:
         return Images.digits(size)
     return read_images(named_files(list_files(config.data)), size, allow_pickle=config.allow_pickle)

@@ -149,12 +149,13 @@ def read_tasks(config: Config) -> dict[str, Any]:
     """Evenly spaced questions from each file, under a name that is safe in a metric."""
     from heliostat.data import read_text
     from heliostat.data.questions import read_question_records
+    from heliostat.data.settings import split_settings
     from heliostat_algorithms.skipgpt.questions import read_questions
 
     labels = read_text(config.choice_labels) if config.choice_labels else None
     tasks: dict[str, Any] = {}
     for number, source in enumerate(config.choice, start=1):
-        name = re.sub(r"\W", "_", Path(source).name.partition(".")[0])
+        name = re.sub(r"\W", "_", Path(split_settings(source)[0]).name.partition(".")[0])
         questions = read_questions(read_question_records(source), labels)
         count = min(config.questions, len(questions))
         chosen = [questions[index * len(questions) // count] for index in range(count)]

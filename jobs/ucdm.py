@@ -99,12 +99,14 @@ def ucdm(config: Config, trial: heliostat.Trial) -> None:
 
 
 def read(source: str, size: int | None, *, labelled: bool) -> "Images":
+    from heliostat.data.settings import refuse_settings
     from heliostat.data.sources import list_files
     from heliostat_algorithms.common.image_files import read_images
     from heliostat_algorithms.common.images import Images
     from heliostat_algorithms.common.named_files import named_files
     from heliostat_algorithms.ucdm.protocol import with_ids
 
+    refuse_settings(source)
     if source == DIGITS:
         images = Images.digits(size)
     else:
@@ -125,12 +127,14 @@ def task_of(config: Config, seed: int) -> "Task":
 
 
 def pairs_of(config: Config, task: "Task", stages: "Stages", trial: heliostat.Trial) -> "Pairs":
+    from heliostat.data.settings import refuse_settings
     from heliostat.data.sources import list_files
     from heliostat_algorithms.common.named_files import named_files
     from heliostat_algorithms.ucdm.pairing import pairs_for
     from heliostat_algorithms.ucdm.pairs import Pairs
 
     if config.pairs:
+        refuse_settings(config.pairs)
         return Pairs.load(named_files(list_files(config.pairs))[0].read(), task.folder, task.classes)
     if config.pairing.tasks:
         trial.connect_ray()

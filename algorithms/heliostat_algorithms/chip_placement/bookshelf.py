@@ -167,7 +167,8 @@ def read_bookshelf(files: Mapping[str, NamedFile], layout: LayoutConfig) -> Desi
         reader.warnings.append("There are no rows, so the die is the room inside the outermost terminals.")
     if rows is not None and not layout.die:
         circuit = replace(circuit, grid=np.array([_pitch(reader.rows[0]), usual_height], float))
-    return Design(circuit, partial(write_pl, soft=[node.is_soft for node in nodes]), reader.warnings)
+    write = partial(write_pl, soft=[node.is_soft for node in nodes], encoding=objects.encoding)
+    return Design(circuit, write, reader.warnings)
 
 
 def _pitch(row: dict[str, float]) -> float:
@@ -205,7 +206,7 @@ def _on_its_die(circuit: Circuit, layout: LayoutConfig, rows: np.ndarray | None,
     return replace(circuit, corners=corners, die=die, grid=fine_grid(circuit.sizes[circuit.movable], die))
 
 
-def write_pl(circuit: Circuit, folder: Path, soft: list[bool] | None = None) -> None:
+def write_pl(circuit: Circuit, folder: Path, soft: list[bool] | None = None, encoding: str | None = None) -> None:
     """An object that was never placed, such as a dropped cell, gets the die's corner."""
     lines, names = ["UCLA pl 1.0", ""], list(ORIENTATIONS)
     for each, corner in enumerate(np.where(np.isnan(circuit.corners), circuit.die[0], circuit.corners)):
@@ -215,4 +216,4 @@ def write_pl(circuit: Circuit, folder: Path, soft: list[bool] | None = None) -> 
             words.append("DIMS = ({}, {})".format(*map(plain, circuit.sizes[each][:: -1 if way[-1] in "EW" else 1])))
         mark = ["/FIXED" if circuit.solid[each] else "/FIXED_NI"] if circuit.fixed[each] else []
         lines.append(" ".join([*words, ":", way, *mark]))
-    (folder / "placement.pl").write_text("\n".join(lines) + "\n", errors="surrogateescape")
+    (folder / "placement.pl").write_text("\n".join(lines) + "\n", encoding or "utf-8", errors="surrogateescape")

@@ -35,7 +35,7 @@ def text_of(file: NamedFile) -> str:
         raise InputError(f"{file.path} cannot be read: {error}") from None
     if len(content) > MAX_TEXT_BYTES:
         raise InputError(f"{file.path} has more than {MAX_TEXT_BYTES >> 30} GiB of text, the most that is read.")
-    return content.decode("utf-8-sig", "surrogateescape")  # whatever its comments hold is written back as it was
+    return file.decoded(content, "surrogateescape")  # whatever its comments hold is written back as it was
 
 
 def number(word: str) -> float:

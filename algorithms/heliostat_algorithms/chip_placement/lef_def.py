@@ -277,11 +277,19 @@ def read_def(file: NamedFile, libraries: Sequence[NamedFile], layout: LayoutConf
         circuit = with_separate_obstacles(circuit, circuit.macros | with_cells)
         if with_cells:
             warnings.append("There are no rows, so the cells are placed on the manufacturing grid, and not on sites.")
-    return Design(circuit, partial(_write_def, text, reader.clauses, circuit, with_cells), warnings)
+    return Design(
+        circuit, partial(_write_def, text, file.encoding or "utf-8", reader.clauses, circuit, with_cells), warnings
+    )
 
 
 def _write_def(
-    text: str, clauses: dict[int, tuple[int, int]], read: Circuit, with_cells: bool, placed: Circuit, folder: Path
+    text: str,
+    encoding: str,
+    clauses: dict[int, tuple[int, int]],
+    read: Circuit,
+    with_cells: bool,
+    placed: Circuit,
+    folder: Path,
 ) -> None:
     """Without `with_cells`, a cell that moved with its cluster is on no site, and so is left to a cell placer."""
     parts, done, names = [], 0, list(ORIENTATIONS)
@@ -293,4 +301,6 @@ def _write_def(
             clause = f"+ PLACED ( {x} {y} ) {names[placed.orientations[each]]}" if is_placed else "+ UNPLACED"
             parts += [text[done:start], clause, " " * (start == end)]
             done = end
-    (folder / "placement.def").write_text("".join([*parts, text[done:]]), errors="surrogateescape", newline="")
+    (folder / "placement.def").write_text(
+        "".join([*parts, text[done:]]), encoding, errors="surrogateescape", newline=""
+    )

@@ -23,6 +23,18 @@ _SPLITS = {"train": "train", "test": "test", "t10k": "test", "val": "validation"
 class NamedFile:
     path: PurePosixPath  # within the data set
     read: Callable[[], bytes]
+    encoding: str | None = None  # as the user named it
+
+    def decoded(self, content: bytes, errors: str = "strict") -> str:
+        """`content` is the file's own, unpacked if need be. A byte-order mark is dropped."""
+        encoding = self.encoding or "utf-8"
+        try:
+            return content.decode(encoding, errors).removeprefix("\ufeff")
+        except UnicodeError:
+            raise InputError(
+                f"{self.path} is not {encoding.upper()} text. Add its encoding to the source's name, "
+                "as in #encoding=cp1252 or #encoding=utf-16."
+            ) from None
 
     @property
     def suffix(self) -> str:
@@ -48,11 +60,11 @@ class NamedFile:
 
 
 def named_files(sources: Iterable[Any]) -> list[NamedFile]:
-    """From objects with a `name`, a `size`, and a `path` on a pyarrow `filesystem`. A lone archive is opened."""
+    """From objects with a `name`, a `size`, `settings` and a `path` on a `filesystem`. A lone archive is opened."""
     listed = list(sources)
     if sum(source.size for source in listed) > MAX_BYTES:
         raise InputError(f"The data is larger than {MAX_BYTES >> 30} GiB, the most that is read into memory.")
-    files = [NamedFile(PurePosixPath(source.name), partial(_read, source)) for source in listed]
+    files = [NamedFile(PurePosixPath(each.name), partial(_read, each), each.settings.encoding) for each in listed]
     archives = [file for file in files if file.path.name.lower().endswith((*_TARS, ".zip"))]
     others = [file for file in files if file not in archives and file.suffix not in (".md", "")]
     if len(archives) != 1 or others:
@@ -77,7 +89,7 @@ def _members(file: NamedFile) -> Iterator[NamedFile]:
         nonlocal total
         if (total := total + size) > MAX_BYTES:
             raise InputError(f"{file.path} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
-        return NamedFile(PurePosixPath(name), partial(bytes, read()))
+        return NamedFile(PurePosixPath(name), partial(bytes, read()), file.encoding)
 
     if file.suffix == ".zip":
         with zipfile.ZipFile(stream) as packed:

@@ -73,7 +73,7 @@ class Layout(Settings):
         min_length=1,
         description="Between a row's labels, where that is ambiguous: space, comma, semicolon, pipe, tab or any text.",
     )
-    encoding: str = Field("utf-8-sig", description="Of plain text files, such as latin-1. Tables must be UTF-8.")
+    encoding: str = Field("utf-8-sig", description="Of text files, not tables. A source's #encoding= wins.")
     names_encoding: str = Field("utf-8-sig", description="Of a plain text file of label names, such as Y.txt.")
 
     @field_validator("encoding", "names_encoding")

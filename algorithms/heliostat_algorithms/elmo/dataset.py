@@ -55,8 +55,9 @@ class Dataset:
 
 def read_dataset(reader: Reader, sources: Sources, select: Selection) -> Dataset:
     is_builtin = sources.data == PHENOTYPES
-    if not is_builtin and "*" not in sources.data and len(files := reader.storage.list_files(sources.data)) > 1:
-        sources = sources.in_folder(file.name for file in files)
+    location, settings = reader.storage.split_settings(sources.data)
+    if not is_builtin and "*" not in location and len(files := reader.storage.list_files(location)) > 1:
+        sources = sources.in_folder((file.name for file in files), settings)
     names = reader.label_names(sources.label_names) if sources.label_names else []
     parts = {"train": read_phenotypes() if is_builtin else reader.labelled(sources.data, sources.labels, names)}
     for name in "validation", "test":

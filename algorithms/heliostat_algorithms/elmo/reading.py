@@ -16,7 +16,7 @@ from heliostat_algorithms.common.labelled_lines import split_labels, without_mar
 from heliostat_algorithms.elmo import arff, matrices
 from heliostat_algorithms.elmo.config import Layout
 from heliostat_algorithms.elmo.labels import Splitter, Tags
-from heliostat_algorithms.elmo.sources import PACKED
+from heliostat_algorithms.elmo.sources import PACKED, refuse_unused
 
 Inputs: TypeAlias = np.ndarray | csr_array  # texts as a vector of objects, or else [rows, features] in fp32
 
@@ -32,10 +32,11 @@ _BLOCK_ROWS = 4096
 class Storage(NamedTuple):
     """How sources are opened. `heliostat.data` has a function for each."""
 
-    list_files: Callable[[str], Sequence[Any]]  # each with a `name`
+    list_files: Callable[[str], Sequence[Any]]  # each with a `name` and `settings`
     lines: Callable[[Any, str], Iterator[str]]  # of a file, in an encoding
     arrays: Callable[[Any], dict[str, np.ndarray]]  # of a NumPy file
     tables: Callable[[str], Iterator[pa.Table]]  # of a source
+    split_settings: Callable[[str], tuple[str, str]]  # a source's location, and the settings that end it
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,8 @@ class Reader:
 
     def _identify(self, source: str) -> tuple[str, Any]:
         files = self.storage.list_files(source)
+        location, settings = self.storage.split_settings(source)
+        refuse_unused(settings, (file.name for file in files), location)
         suffixes = [PurePosixPath(PACKED.sub("", file.name.lower())).suffix for file in files]
         if tables := _TABLES.intersection(suffixes):
             return min(tables), files[0]
@@ -155,7 +158,7 @@ class Reader:
         try:
             yield from (unicodedata.normalize("NFC", line) for line in self.storage.lines(file, encoding))
         except ValueError as error:
-            if not isinstance(error.__cause__ or error, UnicodeError):
+            if file.settings.encoding or not isinstance(error.__cause__ or error, UnicodeError):
                 raise
             raise InputError(f"{file.name} is not {encoding} text. Set layout.{setting}, as to latin-1.") from None
 

@@ -9,6 +9,7 @@ from heliostat_algorithms.common.errors import InputError
 
 PHENOTYPES = "builtin:phenotypes"
 PACKED = re.compile(r"\.(gz|bz2|zst)$")
+_SETTING = re.compile(r"#[^#]*")
 _SPLITS = {"": {"trn", "train"}, "validation_": {"val", "valid", "validation", "dev"}, "test_": {"tst", "test"}}
 _LABEL_NAMES = re.compile(r"(lbl|lbl_x|y|labels|label_names|output-items)\.(jsonl?|txt|csv|tsv|parquet)|.*\.xml")
 
@@ -24,8 +25,11 @@ class Sources:
     test_labels: str | None = None
     test_filter: str | None = None
 
-    def in_folder(self, file_names: Iterable[str]) -> "Sources":
-        """If `data` is a folder with a training split, its files fill the roles that were left open."""
+    def in_folder(self, file_names: Iterable[str], settings: str) -> "Sources":
+        """If `data` is a folder with a training split, its files fill the roles that were left open.
+
+        `settings` is the end of `data`, as in `#encoding=latin-1`. Each file gets those that apply to it.
+        """
         found = defaultdict(list)
         for name in file_names:
             if (role := _role(name)) and (role == "data" or getattr(self, role) is None):
@@ -40,9 +44,32 @@ class Sources:
                 )
         # Labels and a filter belong to the rows beside them, not to rows from elsewhere.
         given = tuple(split for split in ("validation_", "test_") if getattr(self, f"{split}data"))
-        folder, mark, options = self.data.partition("?") if "://" in self.data else (self.data, "", "")
-        paths = {role: f"{folder.rstrip('/')}/{names[0]}{mark}{options}" for role, names in found.items()}
-        return replace(self, **{role: path for role, path in paths.items() if not role.startswith(given)})
+        chosen = {role: names[0] for role, names in found.items() if not role.startswith(given)}
+        location = self.data.removesuffix(settings)
+        refuse_unused(settings, chosen.values(), location)
+        folder, mark, options = location.partition("?") if "://" in location else (location, "", "")
+        paths = {
+            role: f"{folder.rstrip('/')}/{name}{mark}{options}{''.join(_applying(settings, name))}"
+            for role, name in chosen.items()
+        }
+        return replace(self, **paths)
+
+
+def refuse_unused(settings: str, file_names: Iterable[str], location: str) -> None:
+    used = {setting for name in file_names for setting in _applying(settings, name)}
+    if unused := [setting for setting in _SETTING.findall(settings) if setting not in used]:
+        raise InputError(
+            f"{unused[0]} does not apply to {location}. Only .csv and .tsv files take every setting, "
+            "and other text takes #encoding=."
+        )
+
+
+def _applying(settings: str, file_name: str) -> list[str]:
+    name = PACKED.sub("", file_name.lower())
+    if name.endswith((".npy", ".npz", ".parquet", ".pq")):
+        return []
+    is_csv = name.endswith((".csv", ".tsv"))
+    return [setting for setting in _SETTING.findall(settings) if is_csv or setting.startswith("#encoding=")]
 
 
 def _role(file_name: str) -> str | None:

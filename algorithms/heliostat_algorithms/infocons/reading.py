@@ -17,6 +17,7 @@ from heliostat_algorithms.infocons.clouds import Cloud
 from heliostat_algorithms.infocons.evaluation import TRUE_PART
 
 _EXTRA = "point-clouds"
+_TEXTS = (".xyz", ".pts", ".txt", ".csv", ".off", ".obj")  # the other formats are binary, or ASCII by definition
 _HEADER_BYTES = 1 << 16
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _NUMBER = re.compile(r"\s*[-+−]?(?:[\d.,\s]+(?:e[-+]?\d+)?|nan|inf)\s*", re.IGNORECASE)
@@ -28,6 +29,8 @@ def read_clouds(files: Sequence[NamedFile], mesh_points: int) -> list[Cloud]:
     known = [file for file in known if file.suffix != ".txt"] or [file for file in known if file.label] or known
     if not known:
         raise InputError(f"The data holds no clouds or meshes. The endings that are read: {' '.join(_READERS)}.")
+    if known[0].encoding and not any(file.suffix in _TEXTS for file in known):
+        raise InputError(f"#encoding= does not apply to {known[0].path}. It is for {' '.join(_TEXTS)} files.")
     clouds = []
     for file in known:
         try:
@@ -102,7 +105,10 @@ def _pcd(file: NamedFile, _: int) -> np.ndarray:
 
 def _tidied(file: NamedFile, sign_of_text: bytes = b"") -> bytes:
     """A text file with plain line ends and single spaces, which the libraries insist on. A binary one as it is."""
-    content = file.read().removeprefix(codecs.BOM_UTF8)
+    content = file.read()
+    if file.encoding and file.suffix in _TEXTS:
+        content = file.decoded(content).encode()
+    content = content.removeprefix(codecs.BOM_UTF8)
     if not re.search(sign_of_text, content[:_HEADER_BYTES].replace(b"\r", b"\n"), re.MULTILINE):
         return content
     return b"".join(b" ".join(words) + b"\n" for line in content.splitlines() if (words := line.split()))
@@ -125,7 +131,7 @@ def _kitti(file: NamedFile, _: int) -> np.ndarray:
 
 def _text(file: NamedFile, _: int) -> np.ndarray:
     """The columns x, y and z of a header, or else the first three. With semicolons, a comma is a decimal point."""
-    lines = file.read().decode("utf-8-sig").splitlines()
+    lines = file.decoded(file.read()).splitlines()
     lines = [line for line in lines if line.strip(' \t,;"')]
     separator = next((mark for mark in ";," if lines and mark in lines[-1]), None)
     rows = (re.split(separator or "[ \t]+", line.replace('"', "").strip()) for line in lines)

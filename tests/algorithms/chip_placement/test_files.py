@@ -342,3 +342,15 @@ def test_clusters_keep_the_cells_area_and_give_each_cell_a_place():
         Reduction.of(whole, LayoutConfig(cells="place"))
     with pytest.raises(InputError, match="no movable macro"):
         Reduction.of(benchmark("ibm01_rows"), LayoutConfig())
+
+
+@pytest.mark.parametrize("kind", ["bookshelf", "lef_def"])
+def test_a_design_is_read_and_written_in_the_encoding_that_is_named(kind, tmp_path):
+    for name, text in DESIGNS[kind].items():
+        (tmp_path / name).write_text(text, "utf-16")
+    named = read_design(named_files(list_files(f"{tmp_path}#encoding=utf-16")), LayoutConfig())
+    written = []
+    for design, encoding in (named, "utf-16"), (read(DESIGNS[kind]), "utf-8"):
+        design.write(design.circuit, tmp_path)
+        written.append(next(tmp_path.glob("placement.*")).read_text(encoding))
+    assert written[0] == written[1]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from heliostat.data import examples, files, sources, stream_batches
+from heliostat.data import examples, files, settings, sources, stream_batches
 from heliostat_algorithms.elmo.config import Layout, Selection
 from heliostat_algorithms.elmo.dataset import read_dataset
 from heliostat_algorithms.elmo.reading import Reader, Storage
@@ -10,7 +10,7 @@ from heliostat_algorithms.elmo.sources import Sources
 
 @pytest.fixture
 def storage():
-    return Storage(sources.list_files, files.read_lines, examples.read_arrays, stream_batches)
+    return Storage(sources.list_files, files.read_lines, examples.read_arrays, stream_batches, settings.split_settings)
 
 
 @pytest.fixture

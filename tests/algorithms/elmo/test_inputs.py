@@ -283,3 +283,24 @@ def test_public_data_sets_have_their_known_sizes(name, options, sizes, read):
     folder = Path(outside(name))
     data = read(folder, **options)
     assert (len(data.train), len(data.test), len(data.labels.kept)) == sizes
+
+
+def test_a_folder_hands_each_file_the_settings_that_apply_to_it(tmp_path, read):
+    texts = [f"crème {number}" for number in range(20)]
+    write(tmp_path / "train.csv", [f"{text};café" for text in texts], encoding="cp1252")
+    write(tmp_path / "test.csv", ["brûlée;maths"], encoding="cp1252")
+    write(tmp_path / "Y.txt", NAMES, encoding="cp1252")
+    data = read(f"{tmp_path}#encoding=cp1252#separator=semicolon#names=text+labels", validation_share=0.2)
+    assert sorted([*data.train.inputs, *data.validation.inputs]) == sorted(texts)
+    assert (data.test.inputs.tolist(), data.test.truth.indices.tolist()) == (["brûlée"], [1])
+    assert data.labels.vocabulary.names == NAMES
+
+
+def test_a_setting_that_applies_to_no_file_is_refused(tmp_path, read):
+    for name in "trn.txt", "tst.txt":
+        write(tmp_path / name, TEXTS, encoding="utf-16")
+    for source in tmp_path, tmp_path / "trn.txt":
+        with pytest.raises(InputError, match="#header=2 does not apply to"):
+            read(f"{source}#encoding=utf-16#header=2")
+    with pytest.raises(ValueError, match="is not ASCII text"):
+        read(f"{tmp_path}#encoding=ascii")

@@ -157,3 +157,16 @@ def test_the_princeton_benchmark():
     assert [each.label for each in read(folder / "meshes.tar.gz")] == ["Bearing", "FourLeg", "Octopus"]
     clouds = read(folder / "psb_1024.npz")
     assert (len({each.label for each in clouds}), sum(each.is_test for each in clouds)) == (19, 95)
+
+
+def test_text_is_read_in_the_encoding_that_is_named(tmp_path):
+    (tmp_path / "a.csv").write_text("höhe,x,y,z\n9,1,2,3\n", "utf-16")
+    (tmp_path / "b.off").write_text("OFF\n1 0 0\n1 2 3\n", "utf-16")
+    np.save(tmp_path / "c.npy", [[1, 2, 3]])
+    archive = shutil.make_archive(tmp_path / "packed" / "a", "zip", tmp_path, "a.csv")
+    for source in tmp_path / "a.csv", tmp_path / "b.off", archive:
+        assert read(f"{source}#encoding=utf-16")[0].points.tolist() == [[1, 2, 3]]
+    with pytest.raises(InputError, match=r"a\.csv is not UTF-8 text\. Add its encoding"):
+        read(tmp_path / "a.csv")
+    with pytest.raises(InputError, match=r"#encoding= does not apply to c\.npy"):
+        read(f"{tmp_path}/c.npy#encoding=utf-16")
