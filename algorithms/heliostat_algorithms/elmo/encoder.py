@@ -72,8 +72,10 @@ class Encoder(nn.Module):
         self.eval()
 
     def tokenize(self, texts: Texts) -> list[list[int]]:
-        tokens = self.tokenizer(list(texts), truncation=True, max_length=self.max_tokens)["input_ids"]
-        return [each or [self._padding] for each in tokens]  # some tokenizers make nothing of an empty text
+        encoded = self.tokenizer(list(texts), truncation=True, max_length=self.max_tokens, split_special_tokens=True)
+        return [
+            each or [self._padding] for each in encoded["input_ids"]
+        ]  # some tokenizers make nothing of an empty text
 
     def forward(self, texts: Texts) -> Tensor:
         """[texts, width], in fp32."""

@@ -56,6 +56,7 @@ def _encoded(source: str, texts: Sequence[str], device: str) -> Array:
             padding=True,
             truncation=True,
             max_length=_MOST_TOKENS,
+            split_special_tokens=True,
             return_tensors="pt",
         ).to(device)
         with torch.inference_mode():

@@ -89,7 +89,9 @@ def load_text_generator(folder: Path) -> Callable[..., list[str]]:
     def continue_texts(texts: list[str], max_new_tokens: int = 32) -> list[str]:
         if not texts:
             return []
-        prompts = tokenizer([text or tokenizer.eos_token for text in texts], return_tensors="pt", padding=True)
+        # Only the token that stands in for an empty prompt is special.
+        ids = [tokenizer.encode(text or tokenizer.eos_token, split_special_tokens=bool(text)) for text in texts]
+        prompts = tokenizer.pad({"input_ids": ids}, return_tensors="pt")
         tokens = model.generate(
             **prompts.to(model.device),
             max_new_tokens=max_new_tokens,

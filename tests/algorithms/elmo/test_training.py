@@ -208,3 +208,8 @@ def test_settings_that_cannot_work_are_refused(letters, tmp_path):
             training(letters, **settings)
     with pytest.raises(InputError, match="as the encoder"):
         Encoder.load(str(tmp_path), EncoderConfig())
+
+
+def test_a_special_token_in_a_text_is_text():
+    encoder = Encoder.load(TINY, EncoderConfig())
+    assert encoder.tokenize(["a [SEP] b"]) == [encoder.tokenizer("a [ sep ] b")["input_ids"]]

@@ -111,6 +111,24 @@ def test_a_saved_model_loads_with_the_same_gates_and_generates(base, small, wind
     assert texts[1] == tokenizer.decode(alone[0, 4:], skip_special_tokens=True)
 
 
+def test_a_special_token_in_a_served_prompt_is_text(llama, small, windows, tmp_path, monkeypatch):
+    Comparison(small(steps=0, baselines=[]), llama, windows).run().tuned.save(tmp_path)
+    seen = {}
+
+    def generate(_, **arguments):
+        seen.update(arguments)
+        return arguments["input_ids"]
+
+    monkeypatch.setattr(SkipModel, "generate", generate)
+    tokenizer = llama.tokenizer()
+    load_text_generator(tmp_path)([tokenizer.eos_token, ""])
+    spelt, empty = (
+        ids[mask == 1].tolist() for ids, mask in zip(seen["input_ids"], seen["attention_mask"], strict=True)
+    )
+    assert spelt == tokenizer.convert_tokens_to_ids(list(tokenizer.eos_token))
+    assert empty == [tokenizer.eos_token_id]
+
+
 def test_saved_routers_stand_in_for_stage_one(llama, small, windows):
     both = Comparison(small(lora={"steps": 2}), llama, windows).run()
     routers = Comparison(small(), llama, windows).run().tuned
