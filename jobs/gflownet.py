@@ -141,21 +141,29 @@ def finish(sampler: "Sampler", config: Config, trial: heliostat.Trial, updates: 
 
 
 def read_graph(config: Config) -> dict[str, Any]:
-    from heliostat.data import read_table, stream_batches
+    from heliostat.data import read_table
     from heliostat_algorithms.gflownet.graph import graph_arguments
 
-    names = {name.casefold() for batch in stream_batches(str(config.rewards)) for name in batch.column_names}
-    rewards = read_table(
-        str(config.rewards), {"state": str, "log_reward" if "log_reward" in names else "reward": float}
-    )
-    return graph_arguments(read_table(str(config.edges), {"src": str, "dst": str}), rewards, config.undirected)
+    names = column_names(str(config.edges))
+    ends = ["source", "target"] if "src" not in names and "source" in names else ["src", "dst"]
+    edges = read_table(str(config.edges), dict.fromkeys(ends, str)).rename_columns(["src", "dst"])
+    reward = "log_reward" if "log_reward" in column_names(str(config.rewards)) else "reward"
+    return graph_arguments(edges, read_table(str(config.rewards), {"state": str, reward: float}), config.undirected)
+
+
+def column_names(source: str) -> set[str]:
+    from heliostat.data import stream_batches
+
+    return {"_".join(name.casefold().split()) for batch in stream_batches(source) for name in batch.column_names}
 
 
 def read_walks(source: str, space: "Space") -> "Walks":
     from heliostat.data import read_table
+    from heliostat_algorithms.gflownet.graph import Graph
     from heliostat_algorithms.gflownet.walks import logged_walks
 
-    table = read_table(source, {"eps_id": str, "t": int, "obs": None})
+    # A graph's states are names, so 1.10 must not become 1.1.
+    table = read_table(source, {"eps_id": str, "t": int, "obs": str if isinstance(space, Graph) else None})
     if empty := [name for name in table.column_names if table[name].null_count]:
         raise InputError(f"data: a row has no {empty[0]}.")
     states = space.from_descriptions(table["obs"].to_pylist())

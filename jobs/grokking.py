@@ -33,10 +33,19 @@ class Config(heliostat.Config, GrokkingConfig):
 
 
 USUAL_COLUMNS = {
-    "step": ["step", "time", "epoch", "iteration"],
-    "train_loss": ["train loss", "training loss", "loss"],
-    "test_loss": ["test loss", "validation loss", "val loss", "eval loss"],
-    "test_accuracy": ["test accuracy", "test acc", "validation accuracy", "val accuracy", "val acc", "eval accuracy"],
+    "step": ["step", "epoch", "iteration", "time"],  # beside an epoch, a time is the clock's
+    "train_loss": ["train loss", "training loss", "loss", "train loss step", "train loss epoch"],
+    "test_loss": ["test loss", "validation loss", "val loss", "eval loss", "valid loss", "val loss epoch"],
+    "test_accuracy": [
+        "test accuracy",
+        "test acc",
+        "validation accuracy",
+        "val accuracy",
+        "val acc",
+        "eval accuracy",
+        "valid acc",
+        "val acc epoch",
+    ],
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": {"points": 40, "until": 1e8},
@@ -95,12 +104,19 @@ def grokking(config: Config, trial: heliostat.Trial) -> None:
 
 
 def users_curves(config: Config, source: str) -> dict[str, "Curves"]:
+    import numpy as np
+
     from heliostat.data import read_curves
     from heliostat.data.settings import split_settings
     from heliostat_algorithms.grokking.delay import recorded_curves
 
     named = {key: [name] for key, name in config.columns if name}
-    runs = read_curves(source, USUAL_COLUMNS | named, optional={"test_loss"} - named.keys())
+    optional = {"test_loss"} - named.keys()
+    runs = read_curves(source, USUAL_COLUMNS | named, optional=optional)
+    # transformers' Trainer logs its curve as `loss`, and the whole run's mean once as `train_loss`.
+    if all(np.isfinite(columns["train_loss"]).sum() <= 1 for columns in runs.values()):
+        loss_first = {"train_loss": ["loss", *USUAL_COLUMNS["train_loss"]]}
+        runs = read_curves(source, USUAL_COLUMNS | loss_first | named, optional=optional)
     return {
         " ".join(filter(None, run)) or Path(split_settings(source)[0]).name: recorded_curves(
             test_loss=columns.pop("test_loss", None), **columns

@@ -140,7 +140,8 @@ def review(config: Config, source: str, trial: heliostat.Trial) -> list[dict[str
     from heliostat.data import read_curves
     from heliostat_algorithms.mup_transfer.runs import review_sweep
 
-    usual = ["validation loss", "val loss", "eval loss", "loss", "train loss"]
+    held_out = ["validation loss", "val loss", "eval loss", "valid loss", "val loss epoch"]
+    usual = [*held_out, "loss", "train loss", "train loss epoch", "train loss step"]
     columns = {"step": ["step", "epoch", "iteration"], "loss": [config.loss_column] if config.loss_column else usual}
     curves = defaultdict(list)
     for (name, _), run in read_curves(source, columns).items():

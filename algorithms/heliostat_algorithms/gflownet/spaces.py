@@ -89,9 +89,12 @@ class Space(gym.Env):
         """The inverse of `describe`. A list may be printed, as it is in a CSV file."""
         try:
             rows = list(map(unprinted, descriptions))
-            return np.array(rows, int).reshape(len(rows), -1)
+            states = np.array(rows, int).reshape(len(rows), -1)
         except (ValueError, TypeError):
             raise InputError("data: each obs must be a list of whole numbers, all of one length.") from None
+        if (has_fraction := (np.array(rows, float).reshape(states.shape) != states).any(1)).any():
+            raise InputError(f"data: the obs {rows[has_fraction.argmax()]} must hold whole numbers.")
+        return states
 
     def first_states(self, count: int, is_uniform: bool, rng: np.random.Generator) -> np.ndarray:
         return self.uniform(count, rng) if is_uniform or self.start is None else np.tile(self.start, (count, 1))

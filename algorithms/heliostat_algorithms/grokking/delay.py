@@ -77,17 +77,28 @@ def _stays_from(time: np.ndarray, values: np.ndarray, is_met: np.ndarray) -> flo
 def recorded_curves(
     step: np.ndarray, train_loss: np.ndarray, test_loss: np.ndarray | None, test_accuracy: np.ndarray
 ) -> Curves:
-    """One run's rows from a user's table, in any order, with the accuracy as a share or in percent."""
+    """One run's rows from a user's table, in any order, with the accuracy as a share or in percent.
+
+    A step may have several rows, as Lightning and transformers log training and evaluation apart.
+    """
     if np.isnan(step).any() or (step < 0).any():
         raise InputError("Each row of the curves needs a step of 0 or more.")
-    steps, counts = np.unique(step, return_counts=True)
-    if (counts > 1).any():
-        raise InputError(f"Step {steps[counts > 1][0]:g} occurs twice. Tell runs apart in a `config` or `seed` column.")
     for name, values in ("training loss", train_loss), ("test accuracy", test_accuracy):
         if np.isnan(values).all():
             raise InputError(f"The curves have no {name}.")
     if np.nanmin(test_accuracy) < 0 or np.nanmax(test_accuracy) > 100:
         raise InputError("The test accuracy must be a share or a percentage.")
-    order, percent = np.argsort(step), np.nanmax(test_accuracy) > 1
-    losses = np.full(len(step), np.nan) if test_loss is None else test_loss[order]
-    return Curves(step[order], train_loss[order], losses, test_accuracy[order] / (100 if percent else 1))
+    shares = test_accuracy / (100 if np.nanmax(test_accuracy) > 1 else 1)
+    losses = np.full(len(step), np.nan) if test_loss is None else test_loss
+    return Curves(np.unique(step), *(_by_step(step, values) for values in (train_loss, losses, shares)))
+
+
+def _by_step(step: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The value at each of the distinct steps, in their order."""
+    steps, places = np.unique(step, return_inverse=True)
+    measured = ~np.isnan(values)
+    if (repeated := steps[np.bincount(places[measured], minlength=len(steps)) > 1]).size:
+        raise InputError(f"Step {repeated[0]:g} occurs twice. Tell runs apart in a `config` or `seed` column.")
+    merged = np.full(len(steps), np.nan)
+    merged[places[measured]] = values[measured]
+    return merged
