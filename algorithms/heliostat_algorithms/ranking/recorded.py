@@ -14,15 +14,21 @@ from heliostat_algorithms.ranking.dealer import Query, Source, Verdict
 
 ITEM_COLUMNS = ("item", "model", "system", "checkpoint", "generator")
 EXAMPLE_COLUMNS = ("example", "example_id", "question_id", "id", "prompt", "question")
-_WINNERS = {"model_a": 0.0, "a": 0.0, "model_b": 1.0, "b": 1.0, "tie": 0.5, "tie_(bothbad)": 0.5, "draw": 0.5}
+_FIRST, _SECOND = ("model_a", "left"), ("model_b", "right")
+_WINNERS = {
+    **dict.fromkeys((*_FIRST, "a"), 0.0),
+    **dict.fromkeys((*_SECOND, "b"), 1.0),
+    **dict.fromkeys(("tie", "tie_(bothbad)", "tie_(inconsistent)", "both_bad", "draw"), 0.5),
+}
 
 
 def recorded_source(records: Sequence[Record], config: RankingConfig) -> Source:
     records = without_empty(records)
     columns = Columns(records, "Unless judges are named, the data")
-    if not columns.find("model_a", *ITEM_COLUMNS):
+    is_log = columns.find("model_a") or (columns.find("left") and columns.find("winner"))
+    if not is_log and not columns.find(*ITEM_COLUMNS):
         raise columns.missing("the columns model_a, model_b and winner, or item, example and metrics")
-    return (BattleLog if columns.find("model_a") else ScoreTable)(records, columns, config)
+    return (BattleLog if is_log else ScoreTable)(records, columns, config)
 
 
 def name_in(record: Record, column: str, row: int) -> str:
@@ -44,18 +50,36 @@ def _prices(names: list[str], config: RankingConfig) -> Array:
     return np.array([config.prices.get(name, 0.0) for name in names])
 
 
+def _winners(records: Sequence[Record], columns: Columns) -> list[str]:
+    """From the column `winner`, or from a 0/1 column for each outcome, such as `winner_model_a`."""
+    if columns.find("winner") or not columns.find("winner_model_a"):
+        column = columns.require("winner")
+        return [as_text(record.get(column)).strip() for record in records]
+    flags = {outcome: columns.require(f"winner_{outcome}") for outcome in ("model_a", "model_b", "tie")}
+    winners = []
+    for row, record in enumerate(records, start=1):
+        marked = [outcome for outcome, flag in flags.items() if as_number(record.get(flag), f"Row {row}: {flag}") > 0]
+        if len(marked) > 1:
+            raise InputError(f"Row {row} marks both {marked[0]} and {marked[1]} as the winner.")
+        winners.append(marked[0] if marked else "")
+    return winners
+
+
 class BattleLog:
     """A battle without a winner was a failed call, and is left out."""
 
     kind = "recorded"
 
     def __init__(self, records: Sequence[Record], columns: Columns, config: RankingConfig) -> None:
-        first, second, winner = (columns.require(name) for name in ("model_a", "model_b", "winner"))
+        first, second = columns.require(*_FIRST), columns.require(*_SECOND)
+        winners = _winners(records, columns)
         judge, question = None if config.one_judge else columns.find("judge"), columns.find(*EXAMPLE_COLUMNS)
         battles = []
-        for row, record in enumerate(records, start=1):
-            a, b, word = name_in(record, first, row), name_in(record, second, row), as_word(record.get(winner))
-            if (preference := (_WINNERS | {as_word(a): 0.0, as_word(b): 1.0}).get(word)) is None and word:
+        for row, (record, winner) in enumerate(zip(records, winners, strict=True), start=1):
+            a, b, word = name_in(record, first, row), name_in(record, second, row), as_word(winner)
+            # The exact name comes first, since v1 and v1.0 are one word.
+            preference = {a: 0.0, b: 1.0}.get(winner, (_WINNERS | {as_word(a): 0.0, as_word(b): 1.0}).get(word))
+            if preference is None and word:
                 raise InputError(f"Row {row} has the winner {word!r:.60}. Use model_a, model_b, tie or a model's name.")
             if preference is not None and a != b:
                 example = as_text(record.get(question or "")) or row

@@ -11,7 +11,7 @@ from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.common.llm.config import ClientConfig
 from heliostat_algorithms.common.llm.progress import Progress
 from heliostat_algorithms.ranking.config import Function, RankingConfig
-from heliostat_algorithms.ranking.dealer import Dealer, shuffled
+from heliostat_algorithms.ranking.dealer import Dealer, Query, shuffled
 from heliostat_algorithms.ranking.live import Exhibits, LiveSource, untuned
 from heliostat_algorithms.ranking.ranker import rank
 from heliostat_algorithms.ranking.recorded import recorded_source
@@ -29,6 +29,22 @@ def replayed(records, **settings):
 def battles(wins, losses, **fields):
     winners = ["model_a"] * wins + ["model_b"] * losses
     return [{"model_a": "y", "model_b": "x", "winner": winner} | fields for winner in winners]
+
+
+@pytest.mark.parametrize(
+    ("columns", "outcomes"),
+    [
+        ("left,right,winner", ["left", "right", "tie"]),
+        ("model_a,model_b,winner", ["v1", "v1.0", "tie (inconsistent)"]),
+        ("model_a,model_b,winner", ["model_a", "model_b", "both_bad"]),
+        ("model_a,model_b,winner_model_a,winner_model_b,winner_tie", ["1,0,0", "0,1,0", "0,0,1", "0,0,0"]),
+    ],
+)
+def test_battle_logs_in_usual_layouts(columns, outcomes):
+    records = [dict(zip(columns.split(","), f"v1,v1.0,{each}".split(","), strict=True)) for each in outcomes]
+    log = recorded_source(records, RankingConfig())
+    verdicts = log.verdicts([Query(0, (0, 1), case) for case in log.cases((0, 1), 0)])
+    assert [verdict[0] for verdict in verdicts] == [0, 1, 0.5]
 
 
 def test_a_lazy_shuffle_is_uniform():
