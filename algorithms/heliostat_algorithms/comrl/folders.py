@@ -3,8 +3,10 @@
 import io
 import pickle
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import gymnasium as gym
@@ -57,25 +59,45 @@ def _load(file: NamedFile, allow_pickle: bool = False) -> np.ndarray:
 
 
 def read_minari(root: Path) -> Logs:
-    """A local folder with a data set for each task. The task is the set's name, less its version."""
+    """A local folder with a data set for each task. The task is the set's name, less its version.
+
+    Sets of one name in different namespaces, such as ant/north/expert and ant/south/expert, keep their namespaces.
+    """
     minari = require("minari", extra="minari")
 
     def flat(space: gym.Space, values: Any, count: int) -> np.ndarray:
         batched = gym.vector.utils.batch_space(space, count)
         return np.array([gym.spaces.flatten(space, each) for each in gym.vector.utils.iterate(batched, values)])
 
+    datasets, namespaces = {}, defaultdict(set)
+    for metadata in sorted(root.glob("**/data/metadata.json")):
+        folder = metadata.parents[1]
+        with _reading_minari(folder):
+            datasets[folder] = minari.MinariDataset(metadata.parent)
+        namespaces[_unversioned(folder)].add(PurePosixPath(datasets[folder].id).parent)
+
     def parts() -> Iterator[Part]:
-        for metadata in sorted(root.glob("**/data/metadata.json")):
-            folder = metadata.parents[1]
-            try:
-                dataset = minari.MinariDataset(metadata.parent)
+        for folder, dataset in datasets.items():
+            name = _unversioned(folder)
+            task = str(PurePosixPath(dataset.id).with_name(name)) if len(namespaces[name]) > 1 else name
+            with _reading_minari(folder):
                 episodes = list(dataset.iterate_episodes())
-            except (OSError, ValueError, KeyError, AssertionError) as error:
-                raise InputError(f"{folder} is not a Minari data set that can be read: {error}") from None
             for episode in episodes:
                 seen = flat(dataset.observation_space, episode.observations, len(episode) + 1)
                 columns = seen[:-1], episode.actions, episode.rewards, seen[1:], episode.terminations
                 rows = as_rows(dict(zip(COLUMNS, columns, strict=True)), f"{folder}, episode {episode.id}")
-                yield re.sub(r"-v\d+$", "", folder.name), *rows
+                yield task, *rows
 
     return Logs.gather(parts())
+
+
+def _unversioned(folder: Path) -> str:
+    return re.sub(r"-v\d+$", "", folder.name)
+
+
+@contextmanager
+def _reading_minari(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, AssertionError) as error:
+        raise InputError(f"{folder} is not a Minari data set that can be read: {error}") from None

@@ -61,7 +61,8 @@ def test_unicorns_folders(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_minari_sets(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("set_name", "task_name"), [("robot/{}", "{}"), ("{}/expert", "{}/expert")])
+def test_minari_sets(set_name, task_name, tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     for task in LOGS.tasks:
@@ -77,8 +78,9 @@ def test_minari_sets(tmp_path, monkeypatch):
             if owner == task
         ]
         spaces = {"observation_space": PointRobot.observation_space, "action_space": PointRobot.action_space}
-        minari.create_dataset_from_buffers(f"robot/{task}-v0", buffers, **spaces)
-    assert_same(read_minari(tmp_path))
+        minari.create_dataset_from_buffers(f"{set_name.format(f'goal{task}')}-v0", buffers, **spaces)
+    expected = {task_name.format(f"goal{task}"): rows for task, rows in LOGS.tasks.items()}
+    np.testing.assert_equal(read_minari(tmp_path).tasks, expected)
 
 
 def changed(name, cell):
