@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import pickle
 import re
 import zipfile
@@ -21,7 +22,23 @@ from heliostat_algorithms.common.images import Images, as_floats
 from heliostat_algorithms.common.named_files import MAX_BYTES, NamedFile
 from heliostat_algorithms.common.parquet_files import refuse_pickled_columns
 
-_PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+_PICTURES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".bmp",
+    ".webp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".pbm",
+    ".pnm",
+    ".jfif",
+    ".jp2",
+    ".avif",
+)
 _CIFAR = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
 _IDX = re.compile(r".*images[-.]idx3-ubyte(\.gz)?")
 _PARQUET_COLUMNS = ("image", "img", "bytes"), ("label", "fine_label", "labels", "class")
@@ -154,11 +171,14 @@ def _parquet(file: NamedFile, is_test: bool, size: int | None) -> Images:
 def _decode(encoded: Sequence[tuple[str, bytes]], size: int | None) -> np.ndarray:
     """Grey if all are, and else RGB, with the channels first. What is transparent becomes white."""
     arrays: list[np.ndarray] = []
+    peaks = []  # of the pictures with 16 bits
     for place, content in encoded:
         try:
             picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
-            if picture.mode.startswith("I"):  # 16 bits, which `convert` would clip
-                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            if picture.mode.startswith("I"):
+                peaks.append(np.asarray(picture).max())
+            if picture.mode.startswith(("I", "F")):  # which `convert` would clip
+                picture = Image.fromarray(_as_bytes(np.asarray(picture)))
             if picture.has_transparency_data:
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
             picture = picture.convert("L" if picture.mode in ("1", "L") else "RGB")
@@ -171,8 +191,23 @@ def _decode(encoded: Sequence[tuple[str, bytes]], size: int | None) -> np.ndarra
         _refuse_beyond_limit(place, arrays[-1].size * len(encoded))
     if not arrays:
         raise InputError("The data holds no images: no pictures, and no IDX, CIFAR, .npz or Parquet files.")
+    if peaks and max(peaks) < 1 << 12:
+        logging.getLogger("heliostat").warning(
+            f"The 16-bit pictures reach only {max(peaks):,} of 65,535, so they are read as nearly black. "
+            "Scale them to the full range."
+        )
     shape = (*arrays[0].shape[:2], max(each.shape[2] for each in arrays))
     return np.stack([np.broadcast_to(each, shape) for each in arrays]).transpose(0, 3, 1, 2)
+
+
+def _as_bytes(pixels: np.ndarray) -> np.ndarray:
+    """From whole numbers of 16 bits, or from floats in [0, 1] or [0, 255]."""
+    lowest, highest, is_float = pixels.min(), pixels.max(), pixels.dtype.kind == "f"
+    if not (lowest >= 0 and highest <= (255 if is_float else 65_535)):
+        raise ValueError(f"its pixels go from {lowest:g} to {highest:g}. Give 8 or 16 bits, or floats in [0, 1].")
+    if not is_float:
+        return (pixels >> 8).astype(np.uint8)
+    return ((255 * pixels).round() if highest <= 1 else pixels).astype(np.uint8)
 
 
 def _folders(files: Sequence[NamedFile], size: int | None, by_folder: bool) -> Images:

@@ -161,7 +161,9 @@ def _pixels(encoded: pa.ChunkedArray, place: str) -> np.ndarray:
     images: list[np.ndarray] = []
     for row, cell in enumerate(encoded, start=1):
         try:
-            image = Image.open(io.BytesIO(cell.as_py() or b""))
+            image: Image.Image = Image.open(io.BytesIO(cell.as_py() or b""))
+            if image.mode.startswith("I;16"):  # which `convert` would clip
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             images.append(np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGB")))
         except (OSError, Image.DecompressionBombError) as error:
             raise UsageError(f"{place}, data row {row}: not an image that can be read.") from error

@@ -127,3 +127,23 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, name, data):
         images = read(path)
         assert images.pixels.ndim == 4
         assert len(images.is_test) == len(images.pixels) > 0
+
+
+def test_floats_are_scaled_and_rarer_endings_are_read(tmp_path):
+    save(tmp_path / "1.tif", Image.fromarray(np.float32([[0.2, 1]])))
+    save(tmp_path / "2.tif", Image.fromarray(np.float32([[51, 255]])))
+    save(tmp_path / "3.pnm", Image.fromarray(np.uint8([[51, 255]])))
+    assert read(tmp_path).pixels.reshape(3, 2).tolist() == [[51, 255]] * 3
+
+
+@pytest.mark.parametrize("pixels", [np.float32([[-3, 3]]), np.int32([[-1000, 400]]), np.int32([[0, 70_000]])])
+def test_pixels_beyond_a_known_range_are_refused(pixels, tmp_path):
+    save(tmp_path / "1.tif", Image.fromarray(pixels))
+    with pytest.raises(InputError, match=f"pixels go from {pixels.min():g} to {pixels.max():g}"):
+        read(tmp_path)
+
+
+def test_twelve_bits_in_sixteen_are_pointed_out(tmp_path, caplog):
+    save(tmp_path / "1.png", Image.fromarray(np.uint16([[0, 4095]])))
+    assert read(tmp_path).pixels.max() == 15
+    assert "reach only 4,095 of 65,535" in caplog.text

@@ -92,3 +92,9 @@ def test_an_index_that_may_be_a_feature_is_not_left_out_silently(first, ignore, 
     (tmp_path / "a.csv").write_text(f"Index,height,label\n{first},170,0\n4,180,1\n")
     assert read_examples(tmp_path / "a.csv", ignore=ignore).columns == ["height"]
     assert ("'Index' is left out" in caplog.text) == is_named
+
+
+def test_images_of_sixteen_bits_are_scaled_to_bytes(tmp_path):
+    Image.fromarray(np.uint16([[0x1000, 0x8000]])).save(stream := io.BytesIO(), "png")
+    pq.write_table(pa.table({"image": [stream.getvalue()]}), tmp_path / "a.parquet")
+    assert read_examples(tmp_path / "a.parquet").features.tolist() == [[[0x10, 0x80]]]
