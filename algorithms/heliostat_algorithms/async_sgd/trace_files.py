@@ -127,8 +127,12 @@ def _times(columns: Columns) -> tuple[np.ndarray | None, np.ndarray]:
 
 
 def _seconds(columns: Columns, name: str) -> np.ndarray:
+    import pandas
+
     cells = _cells(columns, name)
-    seconds = cells.to_numpy().astype(float) if _is_numeric(cells) else _of_dates(columns, name)
+    # One damaged cell makes text of a column of seconds, which must not then pass for years.
+    numbers = cells.to_numpy() if _is_numeric(cells) else pandas.to_numeric(cells.cast("string").to_numpy(), "coerce")
+    seconds = _of_dates(columns, name) if np.isnan(numbers).all() else numbers.astype(float)
     _refuse(~np.isfinite(seconds), f"{name} must be seconds, or a date such as 2025-07-13 09:30:00")
     return seconds
 

@@ -169,3 +169,8 @@ def test_a_short_trace_is_refused_and_a_long_one_is_cut():
     assert len(periodic_trace(10, 2).first(4)) == 4
     with pytest.raises(InputError, match="Pass steps=10"):
         periodic_trace(10, 2).first(11)
+
+
+def test_a_damaged_cell_among_seconds_is_named():
+    with pytest.raises(InputError, match="data row 2: end must be seconds"):
+        trace_of(pa.table({"delay": [0, 1, 0], "end": ["1000.5", "#DIV/0!", "1005.5"]}))
