@@ -137,12 +137,14 @@ def read(config: Config) -> list["Pair"]:
 
 def panel_of(config: Config, pairs: list["Pair"], client: "Client", seed: int) -> "Panel":
     from heliostat.data import read_records
+    from heliostat.data.settings import settings_of
     from heliostat_algorithms.judge_tuning.judge import LivePanel, candidates
     from heliostat_algorithms.judge_tuning.recorded import RecordedPanel
     from heliostat_algorithms.judge_tuning.simulated import SimulatedPanel
 
     if config.verdicts:
-        return RecordedPanel(read_records(config.verdicts, as_text=True), pairs, config.replay)
+        as_text = settings_of(config.verdicts).decimal is None  # only typed cells follow #decimal=
+        return RecordedPanel(read_records(config.verdicts, as_text=as_text), pairs, config.replay)
     if config.models == [SIMULATED]:
         return SimulatedPanel(pairs, config, seed)
     judges = candidates(by_name(config.models, config.endpoints), config)

@@ -114,7 +114,7 @@ def ranking(config: Config, trial: heliostat.Trial) -> None:
 def judges_for(config: Config, trial: heliostat.Trial, client: "Client") -> Callable[[Sequence[int]], "Judges"]:
     """A function of a seed, since each method starts with judges that have not been asked yet."""
     from heliostat.data import read_examples, read_records
-    from heliostat.data.settings import split_settings
+    from heliostat.data.settings import settings_of, split_settings
     from heliostat_algorithms.ranking import dealer, recorded, simulated
 
     source: dealer.Source
@@ -128,7 +128,8 @@ def judges_for(config: Config, trial: heliostat.Trial, client: "Client") -> Call
         probabilities = read_examples(str(config.data)).features
         return lambda seed: simulated.SimulatedJudges(probabilities, seed)
     else:
-        source = recorded.recorded_source(read_records(str(config.data), as_text=True), config)
+        as_text = settings_of(str(config.data)).decimal is None  # only typed cells follow #decimal=
+        source = recorded.recorded_source(read_records(str(config.data), as_text=as_text), config)
     return lambda seed: dealer.Dealer(source, seed, reuse=config.reuse_examples)
 
 

@@ -1,10 +1,13 @@
 """A job's own readers follow the settings that end a source, or refuse them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from heliostat.errors import UsageError
 from heliostat.jobs import import_script, shipped_scripts
+from heliostat_algorithms.ranking import dealer
 
 
 def job_and_config(name, **values):
@@ -43,3 +46,19 @@ def test_a_run_is_named_after_its_file_without_the_settings(tmp_path):
     (tmp_path / "log.csv").write_text("1,0.5,0.9\n")
     job, config = job_and_config("grokking")
     assert list(job.users_curves(config, f"{tmp_path}/log.csv#names=step+train/loss+test/acc")) == ["log.csv"]
+
+
+def test_scores_follow_the_decimal_mark(tmp_path, monkeypatch):
+    (tmp_path / "scores.csv").write_text("model;example;length\nlong;1;1.501\nshort;1;900,5\n")
+    monkeypatch.setattr(dealer, "Dealer", lambda source, *_, **__: source)
+    job, config = job_and_config("ranking", data=f"{tmp_path}/scores.csv#decimal=comma")
+    table = job.judges_for(config, None, None)((0,))
+    assert (table.items, table.verdicts([dealer.Query(0, (0, 1), 0)])[0][0]) == (["long", "short"], 0)
+
+
+def test_recorded_costs_follow_the_decimal_mark(tmp_path):
+    (tmp_path / "verdicts.csv").write_text("judge;id;verdict;dollars\nbig;7;a;1,250\n")
+    job, config = job_and_config("judge_tuning", data="pairs.jsonl", verdicts=f"{tmp_path}/verdicts.csv#decimal=comma")
+    pairs = [SimpleNamespace(id="7")]
+    (verdicts,) = job.panel_of(config, pairs, None, 0).judge([0], pairs)
+    assert verdicts.dollars.tolist() == [1.25]
