@@ -2,12 +2,14 @@
 
 import csv
 import io
+import logging
+import re
 import unicodedata
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
-from itertools import chain, pairwise, zip_longest
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -15,143 +17,181 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from heliostat.data import files
-from heliostat.data.columns import is_row_of_totals
-from heliostat.data.csv_layout import Layout, find_layout
+from heliostat.data.columns import as_words, sums_of
 from heliostat.data.sources import SourceFile
 from heliostat.errors import UsageError
 
-MAX_CELL_CHARACTERS = 16 << 20
-_MAX_CELL_LINES = 1000  # a longer cell that crosses two blocks is left to the slower reader
-_QUOTE, _NEWLINE, _SPACE = b'"\n '
+MAX_ROW_BYTES = 64 << 20
+_QUOTED = '(?:"[^"]*")+'
+_LAYOUT_ADVICE = "Mend the file, or add #header=LINE, #names=a+b or #separator=NAME (none for one column) to its name."
+_is_number = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch
+_is_year = re.compile(r"(1[89]|20)\d\d").fullmatch
+_Rows = list[tuple[int, list[str]]]  # each with its last line
+_Block = tuple[bytes, int]  # with its first line
 
 
 def read_csv(file: SourceFile) -> Iterator[pa.Table]:
     """Batches of text columns. Their schema's metadata says how they write numbers."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    blocks = _blocks(file)
-    start = next(blocks, b"")
-    layout = find_layout(file, start.decode())
-    start = b"".join(start.split(b"\n", layout.lines_above)[layout.lines_above :])
-    decimal = file.settings.decimal or ("either" if layout.dialect.separator == ";" else "")
-    for table, following in pairwise(chain(_tables(file, layout, chain([start], blocks)), [None])):
-        assert table is not None
-        if following is None and file.settings.totals == "drop":
-            table = table[:-1]
-        elif following is None and not file.settings.totals:
-            whole = read_csv(file.with_settings(totals="keep"))  # read only if need be
-            if is_row_of_totals(table[-1:], whole, decimal):
-                raise UsageError(
-                    f"{file.path}: the last row holds totals. Add #totals=drop to the file's name to leave it out, "
-                    "or #totals=keep if it is data."
-                )
-        yield table.replace_schema_metadata({"decimal": decimal})
+    tables = filter(len, _tables(file))
+    if (last := next(tables, None)) is None:
+        return
+    for following in tables:
+        yield last
+        last = following
+    label = next(filter(None, last[-1:].to_pylist()[0].values()))
+    if not file.settings.totals and re.fullmatch(r"(?i)(grand )?totals?:?", label):
+        own, whole = sums_of(last[-1:]), sum(map(sums_of, _tables(file)))
+        if np.isclose(own, whole - own, rtol=0.01)[own != 0].any():  # cells may be rounded
+            raise UsageError(f"{file.path}: the last row holds totals. Add #totals=drop or #totals=keep to its name.")
+    yield last[:-1] if file.settings.totals == "drop" else last
 
 
-def _blocks(file: SourceFile) -> Iterator[bytes]:
-    """Whole lines in UTF-8. An odd number of quotes is likely a cell of several lines, which is kept in one block."""
-    with files.open_text(file) as text:
-        lines = (unicodedata.normalize("NFC", line).encode() for line in files.lines_of(file, text))
-        while start := text.read(files.BATCH_BYTES):
-            block = unicodedata.normalize("NFC", start + next(lines, b"").decode()).encode()
-            quotes = _count(block, _QUOTE)
-            more: list[bytes] = []
-            while quotes % 2 and len(more) < _MAX_CELL_LINES and (line := next(lines, b"")):
-                more.append(line)
-                quotes += line.count(_QUOTE)
-            yield block + b"".join(more)
+def _tables(file: SourceFile) -> Iterator[pa.Table]:
+    with files.open_utf8(file) as stream, ThreadPoolExecutor(threads := min(pa.cpu_count(), 8)) as pool:
+        reads = iter(lambda: stream.read(files.BATCH_BYTES) + stream.readline(MAX_ROW_BYTES), b"")
+        chunks = (data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data for data in reads)
+        head = re.sub(rb"(?i)(\xef\xbb\xbf)?(sep=.(?=\n))?", b"", next(chunks, b""), count=1)  # Excel's BOM and hint
+        separator, quoted, rows = _dialect(file, head)
+        names, above = _header(file, rows)
+        blocks = _blocks(file, separator, quoted, chain(head.split(b"\n", above)[above:], chunks, [b"\n"]), above + 1)
+        jobs = (pool.submit(_parse, file, separator, quoted, names, *block) for block in blocks)
+        ahead = deque(islice(jobs, threads))
+        while ahead:
+            ahead.extend(islice(jobs, 1))
+            yield ahead.popleft().result()
 
 
-def _count(block: bytes, byte: int) -> int:
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == byte))  # several times as fast as bytes.count
+def _dialect(file: SourceFile, head: bytes) -> tuple[str, bool, _Rows]:
+    """The separator that fits the first rows, whether cells may be quoted, and those rows from the header on."""
+    settings, usual = file.settings, "\t" if files.suffix_of(file) == ".tsv" else ","
+    above = settings.header - 1 if isinstance(settings.header, int) else 0
+    readings = []
+    for separator in dict.fromkeys(settings.separator or usual + ",\t;|"):
+        rows, quoted = _first_rows(head, above, separator, settings.quotes)
+        widths = [_width(cells) for _, cells in rows[:21]] or [0]
+        top = 0 if settings.header or settings.names else widths.index(max(widths))
+        fits = len(rows) > top + bool(top) and all(len(cells) >= widths[top] > 1 for _, cells in rows[top:])
+        if 0 < top < len(rows) - 1 and _is_title(rows[:top], rows[top:], separator in (usual, "\t")):
+            rows = rows[top:]
+        splits = any(len(rows[0][1]) > 1 and len(cells) > 1 for _, cells in rows[1:])
+        # A fit below what may be no title still wins. The rows are then refused, and not taken for one column.
+        readings.append(((fits, -top if fits else 0, splits), separator, quoted, rows))
+    rank, separator, quoted, rows = max(readings, key=lambda reading: reading[0])
+    if rank[0] and [reading[0] for reading in readings].count(rank) > 1:
+        raise UsageError(f"{file.path}: more than one separator fits. Add #separator=NAME to the file's name.")
+    return separator, quoted, rows
 
 
-def _tables(file: SourceFile, layout: Layout, blocks: Iterator[bytes]) -> Iterator[pa.Table]:
-    """pyarrow parses the blocks, a few at once. From the first that is not plain CSV, Python's reader takes over."""
-    ahead: deque[tuple[bytes, Future[pa.Table | None]]] = deque()
-    lines_above = layout.lines_above
-    with ThreadPoolExecutor(threads := min(pa.cpu_count(), 8)) as pool:
-        while True:
-            while len(ahead) <= threads and (block := next(blocks, None)) is not None:
-                ahead.append((block, pool.submit(_parse, layout, block)))
-            if not ahead or (table := ahead[0][1].result()) is None:
-                break
-            lines_above += _count(ahead.popleft()[0], _NEWLINE)
-            if len(table):
-                yield table
-    lines = (line for block in chain([block for block, _ in ahead], blocks) for line in io.StringIO(block.decode()))
-    for rows in files.batched(_rows(file, layout, lines, lines_above), lambda cells: sum(map(len, cells)) + len(cells)):
-        columns = zip(layout.names, zip_longest(*rows), strict=False)
-        yield pa.table(
-            {name: pa.array([cell or None for cell in cells], pa.string()) for name, cells in columns if name}
-        )
-
-
-def _parse(layout: Layout, block: bytes) -> pa.Table | None:
-    """None unless every row has the header's cells, with no value outside a named column."""
-    separator, quote = layout.dialect
-    if not any(layout.names) or (quote and not _has_plain_quotes(block, separator)):
-        return None
-    keys = [str(index) for index in range(len(layout.names))]
+def _first_rows(head: bytes, above: int, separator: str, quotes: bool | None) -> tuple[_Rows, bool]:
+    csv.field_size_limit(2**31 - 1)
+    lines, quote = map(bytes.decode, islice(io.BytesIO(head), above, None)), None if quotes is False else '"'
+    is_tried = separator == "\t" and quotes is None  # many such corpora use no quoting, yet hold quotation marks
+    reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=is_tried)
     try:
-        table = arrow_csv.read_csv(
-            pa.BufferReader(block or b"\n"),
-            arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(block) + 1),
-            arrow_csv.ParseOptions(delimiter=separator, quote_char=quote or False),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(keys, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
+        rows = ((above + reader.line_num, [cell.strip() for cell in row]) for row in reader)
+        return list(islice((row for row in rows if any(row[1])), 100)), bool(quote)
+    except csv.Error:  # `head` may just end inside a cell, but then its lines differ in length
+        lengths = {len(cells) for _, cells in _first_rows(head, above, separator, False)[0]}
+        return _first_rows(head, above, separator, quotes=not min(lengths) == max(lengths) > 1)
+
+
+def _width(cells: list[str]) -> int:
+    return max((number for number, cell in enumerate(cells, 1) if cell), default=0)  # spreadsheets pad their rows
+
+
+def _is_title(top: _Rows, table: _Rows, is_usual: bool) -> bool:
+    """Whether an empty row follows, or these are lone cells above what cannot be one column of texts."""
+    header, *body = (cells for _, cells in table)
+    has_numbers = any(2 * len([*filter(_is_number, cells)]) > len(body) for cells in zip(*body, strict=False))
+    is_table = has_numbers or (len(header) > 2 and (is_usual or len(top[0][1]) > 1))
+    is_apart = table[0][0] > top[-1][0] + 1 or (is_table and all(_width(cells) == 1 for _, cells in top))
+    return is_apart and all(_is_year(cell) or not _is_number(cell) for cell in header)
+
+
+def _header(file: SourceFile, rows: _Rows) -> tuple[list[str], int]:
+    """The columns' names, with "" for a column that has none, and the number of lines above the data."""
+    settings, ((line, first), *body) = file.settings, rows or [(0, [])]
+    if settings.header == "none" and not settings.names:
+        return [f"column_{index + 1}" for index in range(max((_width(cells) for _, cells in rows), default=1))], 0
+    first = first[: _width(first)]
+    names = [unicodedata.normalize("NFC", name) for name in settings.names or first or [""]]
+    if settings.names and not isinstance(settings.header, int) and [*map(as_words, names)] != [*map(as_words, first)]:
+        line = 0
+    numbers = list(filter(_is_number, names))
+    are_years = all(map(_is_year, numbers)) and not any(all(map(_is_year, cells)) for _, cells in body[:1])
+    is_range = len(names) > 1 and list(filter(None, names)) == list(map(str, range(len(numbers))))  # from pandas
+    if numbers and not (are_years or is_range or settings.header or settings.names):
+        doubt = f"{file.path}, line {line}: the header may be a row of data. {_LAYOUT_ADVICE}"
+        if numbers == names:
+            raise UsageError(doubt)
+        logging.getLogger("heliostat").warning(doubt)
+    if len(names) > 1 and not names[0] and all(names[1:]):
+        names[0] = "index"  # pandas and R leave the column of row labels unnamed
+    for name in (name for name, count in Counter(names).items() if name and count > 1):
+        raise UsageError(f"{file.path}, line {line}: several columns are named {name!r}. {_LAYOUT_ADVICE}")
+    return names, line
+
+
+def _cell(separator: str, quoted: bool) -> str:
+    bare = f"[^{re.escape(separator)}\n]*"
+    return f'(?: *{_QUOTED}|(?! *"){bare})' if quoted else bare
+
+
+def _blocks(file: SourceFile, separator: str, quoted: bool, parts: Iterable[bytes], line: int) -> Iterator[_Block]:
+    """Whole rows with sound quotes. pyarrow would let a stray quote swallow the rows up to the next."""
+    rest, cell, mark = b"", _cell(separator, quoted), re.escape(separator)
+    for part in parts:
+        block, rest = rest + part, b""
+        content = np.frombuffer(block, np.uint8)
+        quotes = np.flatnonzero(content == ord('"'))
+        outside = content.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip").tobytes()
+        enclose_cells = len(quotes) % 2 == 0 and not outside.translate(None, f'"\n{separator}'.encode())
+        if not enclose_cells or not block.endswith(b"\n"):  # only then, as patterns are slow
+            rest = re.sub(f"\\A(?>{cell}(?:{mark}{cell})*\n)*".encode(), b"", block, count=1)
+            block = block[: len(block) - len(rest)]
+            if quoted:  # pyarrow takes a quote after a space for text
+                block = re.sub(f"(?<![^{mark}\n]) *({_QUOTED})".encode(), rb"\1", block)
+        yield block, line
+        line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        if len(rest) > MAX_ROW_BYTES:
+            break
+    if rest:
+        raise UsageError(
+            f"{file.path}, line {line}: a quoted cell must be closed, a quote inside it doubled, and a row at most "
+            f"{MAX_ROW_BYTES >> 20} MiB. If quotes are plain text, add #quotes=false to the file's name."
         )
-    except (pa.ArrowInvalid, ValueError):
-        return None
-    columns = list(zip(layout.names, map(_trimmed, table.columns), strict=True))
-    if any(cells.null_count < len(cells) for name, cells in columns if not name):
-        return None
-    table = pa.table({name: cells for name, cells in columns if name})
-    if all(cells.null_count for cells in table.columns):
-        return table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
-    return table
 
 
-def _has_plain_quotes(block: bytes, separator: str) -> bool:
-    """Whether quotes only enclose whole cells. pyarrow lets any other swallow the rows up to the next."""
-    if _QUOTE not in block:
-        return True
-    content = np.frombuffer(block, np.uint8)
-    quotes = np.flatnonzero(content == _QUOTE)
-    outside = content.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip")
-    return len(quotes) % 2 == 0 and not outside.tobytes().translate(None, f'"\n{separator}'.encode())
+def _parse(file: SourceFile, separator: str, quoted: bool, names: list[str], block: bytes, line: int) -> pa.Table:
+    read = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1)
+    parse = arrow_csv.ParseOptions(delimiter=separator, quote_char=quoted and '"')
+    types = dict.fromkeys(names, pa.string())
+    as_text = arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
+    try:
+        table = arrow_csv.read_csv(pa.BufferReader(block or b"\n"), read, parse, as_text)
+    except pa.ArrowInvalid:  # once more, without empty rows and empty cells beyond the last column
+        cell, mark, ragged = _cell(separator, quoted), re.escape(separator), []
+        full, blank = f"{cell}(?:{mark}{cell}){{{len(names) - 1}}}", rf'(?:"\s*"|[^\S\n{mark}]*)'
+        text = re.sub(f"(?m)^(?:({full})|{blank})(?:{mark}{blank})*$", r"\1", block.decode())
+        parse.invalid_row_handler = lambda row: ragged.append(row) or "skip"  # type: ignore[func-returns-value]
+        table = arrow_csv.read_csv(pa.BufferReader(text.encode()), read, parse, as_text)
+        for row in ragged:
+            line += text.count("\n", 0, f"\n{text}".find(f"\n{row.text}\n"))
+            fault = f"the row has {row.actual_columns} cells, but the header names {len(names)}"
+            raise UsageError(f"{file.path}, line {line}: {fault} (split at {separator!r}). {_LAYOUT_ADVICE}") from None
+    columns = list(zip(names, map(_trimmed, table.columns), strict=True))
+    for number in (n for n, (name, cells) in enumerate(columns, 1) if not name and cells.null_count < len(cells)):
+        raise UsageError(f"{file.path}: column {number} has a value but no name. {_LAYOUT_ADVICE}")
+    decimal = file.settings.decimal or ("either" if separator == ";" else "")
+    table = pa.table({name: cells for name, cells in columns if name}, metadata={"decimal": decimal})
+    has_empty_rows = len(table) and all(cells.null_count for cells in table.columns)
+    return table.filter(reduce(pc.or_, map(pc.is_valid, table.columns))) if has_empty_rows else table
 
 
 def _trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     # As signed bytes, all that is not visible ASCII sorts at or below the space.
-    if all(np.frombuffer(chunk.buffers()[2], np.int8).min(initial=127) > _SPACE for chunk in cells.chunks):
+    if all(np.frombuffer(chunk.buffers()[2], np.int8).min(initial=127) > ord(" ") for chunk in cells.chunks):
         return cells
     cells = pc.utf8_trim_whitespace(cells)
     is_blank = pc.equal(pc.binary_length(cells), 0)
     return pc.if_else(is_blank, None, cells) if pc.any(is_blank).as_py() else cells
-
-
-def _rows(file: SourceFile, layout: Layout, lines: Iterable[str], lines_above: int) -> Iterator[list[str]]:
-    unnamed = [index for index, name in enumerate(layout.names) if not name]
-    try:
-        for row in layout.dialect.rows(lines, lines_above):
-            if not row.fits(layout.names):
-                raise UsageError(
-                    f"{file.path}, line {row.line}: the row has {len(row.cells)} cells, but the header "
-                    f"names {len(layout.names)}. Quote cells that hold {layout.dialect.separator!r} and delete notes "
-                    "below the table, or add #header=LINE or #separator=NAME (none for one column) to the file's name."
-                )
-            for index in (index for index in unnamed if any(row.cells[index : index + 1])):
-                raise UsageError(
-                    f"{file.path}, line {row.line}: column {index + 1} has a value but no name. Add #header=LINE to "
-                    "the file's name, and #names=a+b+c to replace that line's names."
-                )
-            yield row.cells
-    except csv.Error as error:
-        raise UsageError(
-            f"{file.path}, {error}. A quoted cell must be closed, a quote inside it is doubled, and a cell holds at "
-            f"most {MAX_CELL_CHARACTERS:,} characters. If quotes are plain text, add #quotes=false to the file's name."
-        ) from error

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePosixPath
-from typing import Literal, TextIO, TypeVar
+from typing import BinaryIO, Literal, TypeVar
 
 import pyarrow as pa
 
@@ -101,15 +101,12 @@ def reading(file: SourceFile) -> Iterator[None]:
 
 
 @contextmanager
-def open_text(file: SourceFile, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """The file as text with plain newlines. An encoding in its settings wins over `encoding`."""
+def open_utf8(file: SourceFile, encoding: str = "utf-8") -> Iterator[BinaryIO]:
+    """The file's text as UTF-8, which the caller checks as it decodes. Its settings win over `encoding`."""
     encoding = codecs.lookup(file.settings.encoding or encoding).name.removesuffix("-sig")
-    with (
-        reading(file),
-        file.filesystem.open_input_stream(file.path, compression_of(file), buffer_size=1 << 20) as stream,
-    ):
+    with reading(file), file.filesystem.open_input_stream(file.path, compression_of(file)) as stream:
         try:
-            yield io.TextIOWrapper(stream, encoding="utf-8-sig" if encoding == "utf-8" else encoding)
+            yield io.BufferedReader(pa.transcoding_input_stream(stream, encoding, "utf-8"), 1 << 20)
         except UnicodeError as error:
             raise UsageError(
                 f"{file.path} is not {encoding.upper()} text. Add its encoding to the file's name, "
@@ -117,17 +114,14 @@ def open_text(file: SourceFile, encoding: str = "utf-8") -> Iterator[TextIO]:
             ) from error
 
 
-def lines_of(file: SourceFile, text: TextIO) -> Iterator[str]:
-    while line := text.readline(MAX_LINE_CHARACTERS + 1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise UsageError(f"{file.path} has a line of more than {MAX_LINE_CHARACTERS:,} characters.")
-        yield line
-
-
 def read_lines(file: SourceFile, encoding: str = "utf-8") -> Iterator[str]:
     """The file's lines, each with a plain newline whatever the file uses."""
-    with open_text(file, encoding) as text:
-        yield from lines_of(file, text)
+    with open_utf8(file, encoding) as stream:
+        text = io.TextIOWrapper(stream, encoding="utf-8-sig")
+        while line := text.readline(MAX_LINE_CHARACTERS + 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise UsageError(f"{file.path} has a line of more than {MAX_LINE_CHARACTERS:,} characters.")
+            yield line
 
 
 def is_worth_reading_ahead(files: Sequence[SourceFile]) -> bool:

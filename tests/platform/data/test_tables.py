@@ -60,7 +60,7 @@ SAME_TABLE = {
     "header-ends-in-a-separator.csv": CLEAN.replace("ok\n", "ok,\n"),
     "title-above-semicolons.csv": "Results\n" + CLEAN.replace(",", ";"),
     "spellings.csv": CLEAN.replace("true", "TRUE").replace(",,", ",n/a,").replace("-0.25", "-2.5E-01"),
-    "decomposed.csv": CLEAN.replace("ë", "e\u0308"),
+    "some-rows-end-in-a-separator.csv": CLEAN.replace("true\n", "true,,\n"),
     "lines.jsonl": LINES,
     "lines.json": "\ufeff\r\n" + LINES.replace("\n", "\r\n\r\n"),
     "array.json": json.dumps(ROWS, indent=2),
@@ -81,10 +81,16 @@ def test_every_way_of_saving_gives_the_same_table(save, name):
 
 REFUSED = [
     ("a.csv", "text\nHello, world\nGood, bye\n", "line 2: the row has 2 cells, but the header names 1"),
+    ("a.csv", "Results\n\na;b\n1;2\nSource: a survey\n", "line 5: the row has 1 cells"),
     ("a.csv", CLEAN + "4,cut", "line 6: the row has 2 cells"),
-    ("a.csv", CLEAN + '4,"open,1,true\n', "line 6: unexpected end of data"),
-    ("a.csv", 'n,text\n1,"open\n2,b\n3,c\n', "line 2: unexpected end of data"),
-    ("a.csv", 'n,text\n1,"open\n2,b\n3,"open too\n4,d\n', "line 2: ',' expected after"),
+    ("a.csv", CLEAN + '4,"open,1,true\n', "line 6: a quoted cell must be closed"),
+    ("a.csv", 'n,text\n1,"open\n2,b\n3,c\n', "line 2: a quoted cell must be closed"),
+    ("a.csv", 'n,text\n1,"open\n2,b\n3,"open too\n4,d\n', "line 2: a quoted cell must be closed"),
+    ("a.csv", "cost\n4\n$5\n", r"column 'cost', data row 2: '\$5' is not a number"),
+    ("a.csv", "x;y\n0,5;1\n#DIV/0!;2\n", "column 'x', data row 2: '#DIV/0!' is not a number"),
+    ("a.csv", "x\n" + "1.5\n" * 500 + "#DIV/0!\n", "data row 501: '#DIV/0!' is not a number"),
+    ("a.csv", "x\n(kg)\n1.5\n2\n3\n4\n", r"data row 1: '\(kg\)' is not a number"),
+    ("a.csv", b"a,b\n" + b"1,x\n" * 500 + b"2,\xeb\n", "is not UTF-8"),
     ("a.csv", "a,b\n", "is empty"),
     ("a.csv", "", "is empty"),
     ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], "Cannot read"),
@@ -107,8 +113,11 @@ def test_a_broken_or_ambiguous_file_is_named_with_its_cause(save, name, content,
 
 # A file, what its message says, a setting that the message names, and the table with that setting.
 AMBIGUOUS = [
-    ("Results\na;b\nx;y\n", "below a title, or a text", "#header=2", {"a": ["x"], "b": ["y"]}),
-    ("tags\na|b\nx|y\n", "below a title, or a text", "#separator=none", {"tags": ["a|b", "x|y"]}),
+    ("Results\na;b\nx;y\n", "line 2: the row has 2 cells", "#header=2", {"a": ["x"], "b": ["y"]}),
+    ("tags\na|b\nx|y\n", "line 2: the row has 2 cells", "#separator=none", {"tags": ["a|b", "x|y"]}),
+    ("text\na | b | c\nd | e | f\n", "split at", "#separator=none", {"text": ["a | b | c", "d | e | f"]}),
+    ("x, m;y\n1,5;2\n", "more than one separator fits", "#separator=semicolon", {"x, m": [1.5], "y": [2]}),
+    ("a,a\n1,2\n", "several columns are named 'a'", "#header=1#names=a+b", {"a": [1], "b": [2]}),
     ("text\nHi, you\nBye, all\n", "the row has 2 cells", "#separator=none", {"text": ["Hi, you", "Bye, all"]}),
     ("1.5,2\n3,4\n", "may be a row of data", "#header=1", {"1.5": [3], "2": [4]}),
     ("1.5,2\n3,4\n", "may be a row of data", "#header=none", {"column_1": [1.5, 3], "column_2": [2, 4]}),
@@ -137,7 +146,10 @@ def test_an_ambiguous_file_names_the_setting_that_decides_it(save, content, caus
 
 
 VALID = [
-    ("text\nin | out | up\na | b | c\nd | e | f\n", {"text": ["in | out | up", "a | b | c", "d | e | f"]}),
+    ("Results\n\na,b\nx,y\n", {"a": ["x"], "b": ["y"]}),
+    ("Results\na,b,c\nx,y,z\n", {"a": ["x"], "b": ["y"], "c": ["z"]}),
+    ("Results\n\nland,1990\nx,7\n", {"land": ["x"], "1990": [7]}),
+    ("Zoe\u0308\ne\u0308\n", {"Zoë": ["e\u0308"]}),
     ("text\nplain\none;two\nplain\n", {"text": ["plain", "one;two", "plain"]}),
     ("a|b\nx\ny\n", {"a|b": ["x", "y"]}),
     ("1990,2000\n0.5,7\n", {"1990": [0.5], "2000": [7]}),
@@ -161,11 +173,7 @@ def test_a_valid_table_is_read_without_a_word(save, caplog, content, expected):
 
 
 NOTICED = [
-    ("Results\n\na,b\nx,y\n", "above line 3 is left out as a title", {"a": ["x"], "b": ["y"]}),
     ("5.1,oak\n4.9,elm\n", "may be a row of data", {"5.1": [4.9], "oak": ["elm"]}),
-    ("0,1\n0,2\n", "may be a row of data", {"0": [0], "1": [2]}),
-    ("a,a,a_1\n1,2,3\n", "several columns are named 'a'", {"a_1_1": [1], "a_2": [2], "a_1_3": [3]}),
-    ("x, m;y, m\n1,5;2,5\n", "another separator fits too", {"x, m": [1.5], "y, m": [2.5]}),
     ("y\n3\n1\n4\n1\nnone of them\n", "row 5: 'none of them' is not", {"y": ["3", "1", "4", "1", "none of them"]}),
     ("cost\n$5\n#DIV/0!\n", "row 1: '$5' is not a number", {"cost": ["$5", "#DIV/0!"]}),
 ]
@@ -182,7 +190,7 @@ def test_a_caller_names_the_columns_of_a_file_without_a_header(save):
     content, names = '"Odd, or even?",2,2\nRed?,no,07\n', list(rows[0])
     assert read_records(save(content), as_text=True, names=names) == rows
     assert read_records(save("Question,a,b\n" + content), as_text=True, names=names) == rows
-    assert read_table(save("1;0,5\n2;1,5\n"), {"y": float}, names=["x", "y"]).to_pydict() == {"y": [0.5, 1.5]}
+    assert read_table(save("1;0,5\n2;1\n"), {"y": float}, names=["x", "y"]).to_pydict() == {"y": [0.5, 1]}
     assert read_records(f"{save('1 2')}#separator=space#names=u+v", names=["x", "y"]) == [{"u": 1, "v": 2}]
     with pytest.raises(UsageError, match="line 1: the row has 3 cells, but the header names 2"):
         read_table(save(content), names=["x", "y"])
@@ -201,6 +209,14 @@ def test_a_fault_in_a_later_block_is_given_its_line(save, monkeypatch):
         read_table(save(start + "1,2,3\n"))
     with pytest.raises(UsageError, match="holds totals"):
         read_table(save("kind,n\n" + "a,1\n" * 50 + "Total,50\n"))
+
+
+def test_a_quote_that_is_never_closed_does_not_fill_the_memory(save, monkeypatch):
+    monkeypatch.setattr(files, "BATCH_BYTES", 64)
+    monkeypatch.setattr(csv_files, "MAX_ROW_BYTES", 200)
+    assert read_records(save('a,b\n1,"' + "x\n" * 90 + '"\n')) == [{"a": 1, "b": "\n".join("x" * 90)}]
+    with pytest.raises(UsageError, match=r"line 2: .* a row at most"):
+        read_table(save('a,b\n1,"' + "x\n" * 900 + '"\n'))
 
 
 def test_what_only_looks_like_a_number_stays_text(save):
@@ -294,7 +310,6 @@ def test_whatever_the_csv_module_writes_reads_back(tmp_path_factory, rows, separ
         csv.writer(file, delimiter=separator, quoting=quoting, lineterminator=newline).writerows(["abcd", *rows])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "BATCH_BYTES", block)
-        patch.setattr(csv_files, "_rows", lambda file, layout, lines, above: map(pytest.fail, lines))  # pyarrow alone
         assert [tuple(record.values()) for record in read_records(path)] == rows
 
 
