@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
 """`read_table` beside pyarrow's own reader, on clean CSV files of 100 MB.
 
-Exits with 1 unless each file gives the same table, and those in ASCII take at most twice pyarrow's time. Other text is
-also decoded and has its accents composed, on one thread, so its ratio is only shown.
+Exits with 1 unless each file gives the same table in at most twice pyarrow's time.
 """
 
 import argparse
@@ -22,7 +21,6 @@ from pyarrow import csv
 from heliostat.data import read_table
 
 MAX_RATIO = 2
-BEYOND_ASCII = "Numbers and text beyond ASCII"
 ENGLISH = ["the", "model", "learns", "slowly,", "then", "all", "at", "once"]
 FOREIGN = ["the", "modèle", "lernt", "mühsam,", "después", "всё", "学习", "once"]
 
@@ -41,7 +39,7 @@ def mixed(rng: np.random.Generator, rows: int, words: list[str]) -> pa.Table:
 TABLES: dict[str, Callable[[np.random.Generator, int], pa.Table]] = {
     "Numbers": numbers,
     "Numbers and quoted text": partial(mixed, words=ENGLISH),
-    BEYOND_ASCII: partial(mixed, words=FOREIGN),
+    "Numbers and text beyond ASCII": partial(mixed, words=FOREIGN),
 }
 
 
@@ -74,7 +72,7 @@ def main() -> int:
                 f"{name}, {path.stat().st_size / 1e6:.0f} MB: {ratio:.2f} times ({min(ratios):.2f} to "
                 f"{max(ratios):.2f}) pyarrow's {baseline:.2f} s on {pa.cpu_count()} threads, same table: {same}"
             )
-            met &= same and (ratio <= MAX_RATIO or name == BEYOND_ASCII)
+            met &= same and ratio <= MAX_RATIO
     print(f"Target {'met' if met else 'MISSED'}.")
     return 0 if met else 1
 
