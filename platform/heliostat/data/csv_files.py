@@ -23,6 +23,7 @@ from heliostat.errors import UsageError
 
 MAX_ROW_BYTES = 64 << 20
 _QUOTED = '(?:"[^"]*")+'
+_STARTS_OF_ACCENTS = b"\xcc\xcd\xd9\xe0\xe1\xe3"  # in UTF-8; composing text that has none would only take time
 _LAYOUT_ADVICE = "Mend the file, or add #header=LINE, #names=a+b or #separator=NAME (none for one column) to its name."
 _is_number = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch
 _is_year = re.compile(r"(1[89]|20)\d\d").fullmatch
@@ -163,6 +164,8 @@ def _blocks(file: SourceFile, separator: str, quoted: bool, parts: Iterable[byte
 
 
 def _parse(file: SourceFile, separator: str, quoted: bool, names: list[str], block: bytes, line: int) -> pa.Table:
+    if any(start in block for start in _STARTS_OF_ACCENTS):
+        block = unicodedata.normalize("NFC", block.decode()).encode()
     read = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1)
     parse = arrow_csv.ParseOptions(delimiter=separator, quote_char=quoted and '"')
     types = dict.fromkeys(names, pa.string())
