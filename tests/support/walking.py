@@ -32,7 +32,7 @@ class Control:
 
     def held(self, count=1):
         """The process ids of the trials that are holding, once there are `count`."""
-        pids = [int(file.read_text()) for file in self.folder.glob("held-*")]
+        pids = [int(file.readlink().name) for file in self.folder.glob("held-*")]
         return pids if len(pids) >= count else None
 
     def forget_held(self):

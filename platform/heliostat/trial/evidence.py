@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 from heliostat.errors import UsageError
 from heliostat.sources.digests import Survey
 from heliostat.storage.records import CHANGED, Reads
+from heliostat.trial.inputs import InPlace, content_digest
 from heliostat.trial.ledger import Ledger
 
 _LARGEST_RECORDING_SHARE = 0.02
@@ -13,9 +15,9 @@ _QUICK_S = 0.1
 
 
 class Evidence:
-    """`inputs` are the declared ones that the attempt reads in place, as they were when it began."""
+    """`edited_input` names a declared input whose content has changed under the attempt."""
 
-    def __init__(self, ledger: Ledger, inherited: Iterable[Reads], inputs: list[Survey]) -> None:
+    def __init__(self, ledger: Ledger, inherited: Iterable[Reads], inputs: list[InPlace]) -> None:
         self.ledger, self._inherited, self._inputs = ledger, list(inherited), inputs
         self.edited_input: str | None = None
         self._touched: set[str] = set()
@@ -26,7 +28,7 @@ class Evidence:
         is_thorough = is_final or began >= self._survey_at
         own = self.ledger.record(is_thorough)
         if is_thorough:
-            self._touched |= {each.source for each in self._inputs if self._is_touched(each)}
+            self._touched |= {each.survey.source for each in self._inputs if self._is_touched(*each)}
             took_s = time.monotonic() - began  # a walk over a million files must not follow every checkpoint
             self._survey_at = (
                 began + took_s / _LARGEST_RECORDING_SHARE if took_s > _QUICK_S and self._has_hashed else 0.0
@@ -35,14 +37,17 @@ class Evidence:
         of_inputs = Reads(states={"input": dict.fromkeys(self._touched, CHANGED)} if self._touched else {})
         return Reads.joined([*self._inherited, own, of_inputs])
 
-    def _is_touched(self, before: Survey) -> bool:
+    def _is_touched(self, before: Survey, content: str) -> bool:
         """Even an edit that was undone counts, since the job may have read the file in between."""
         try:
-            now = Survey.of_input(before.source).stamps
+            now = Survey.of_input(before.source)
         except UsageError:
-            now = {}
-        differing = (name for name in before.stamps.keys() | now.keys() if before.stamps.get(name) != now.get(name))
-        foreign = [name for name in differing if not self.ledger.wrote(f"{before.folder}/{name}")]
-        if any(name in before.stamps and before.stamps[name][:2] != now.get(name, ())[:2] for name in foreign):
             self.edited_input = before.source
+            return True
+        names = before.stamps.keys() | now.stamps.keys()
+        differing = (name for name in names if before.stamps.get(name) != now.stamps.get(name))
+        foreign = {name for name in differing if not self.ledger.wrote(f"{before.folder}/{name}")}
+        if foreign & before.stamps.keys():
+            same_files = replace(now, stamps={name: now.stamps[name] for name in before.stamps if name in now.stamps})
+            self.edited_input = self.edited_input or (before.source if content_digest(same_files) != content else None)
         return bool(foreign)

@@ -4,6 +4,7 @@ import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -18,6 +19,13 @@ from heliostat.storage.records import Input
 from heliostat.trees import digest
 
 STAGED_MARKER = "complete"
+
+
+class InPlace(NamedTuple):
+    """A declared input that an attempt reads where it lies, as it was at the start."""
+
+    survey: Survey
+    digest: str
 
 
 def listing_digest(files: list[SourceFile]) -> str:
@@ -44,7 +52,7 @@ def survey_in_place(pinned: Input) -> Survey | None:
     return None
 
 
-def locate(home: Home, pinned: Input, given: str, in_place: list[Survey] | None = None) -> str:
+def locate(home: Home, pinned: Input, given: str, in_place: list[InPlace] | None = None) -> str:
     """What the job sees. `given` is the config's value, with any credentials that `pinned` lacks.
 
     An input that the job will read where it lies is added to `in_place`.
@@ -53,7 +61,7 @@ def locate(home: Home, pinned: Input, given: str, in_place: list[Survey] | None 
     return _locate(home, pinned, location, [] if in_place is None else in_place) + settings
 
 
-def _locate(home: Home, pinned: Input, given: str, in_place: list[Survey]) -> str:
+def _locate(home: Home, pinned: Input, given: str, in_place: list[InPlace]) -> str:
     if pinned.kind == "hub" and pinned.role == "model":
         return str(hub.download(pinned.source, pinned.digest))
     if pinned.kind == "hub":
@@ -64,7 +72,7 @@ def _locate(home: Home, pinned: Input, given: str, in_place: list[Survey]) -> st
             raise UsageError(f"{pinned.source} has changed since the launch.")
         return given if pinned.role == "data" else str(_node_copy(Folder.at(given), pinned.digest))
     if pinned.kind == "files" and (survey := survey_in_place(pinned)):
-        in_place.append(survey)
+        in_place.append(InPlace(survey, pinned.digest))
         return given
     if pinned.stored_at:
         trial_id, _, name = pinned.stored_at.partition("/")

@@ -165,26 +165,29 @@ class Ledger:
         crowds = Crowds([])
         crowds.folders = {path for kind, path in wholes if kind == "folder"}
         crowds.trees = tuple(f"{path}/" for kind, path in wholes if kind == "tree")
+        # A file that was handed over may have been written, which the watch can tell where it has seen it.
+        only_written = seen.events.keys() - set(seen.read)
         stamps = {
             ("code" if kind == "code" else "file", path): first
             for (kind, path), first in self._stamps.items()
-            if kind != "handed" or not (_is_below(path, watched) or ("code", path) in self._stamps)
+            if kind != "handed" or not (path in only_written or ("code", path) in self._stamps)
         }
-        known = {path for _, path in stamps}
-        by_c = [path for path in seen.read if _is_below(path, watched) and path not in known and not self.wrote(path)]
-        by_c = [path for path in by_c if "/__pycache__/" not in path and (stamp(path) or not seen.is_new(path))]
         for (kind, path), first in stamps.items():
             is_own, now = self.wrote(path), stamp(path)
             if not (is_own and not first) and (kind == "code" or is_own or not crowds.covers(str(Path(path).parent))):
-                is_made = is_own or (seen.is_new(path) and bool(first))
+                is_made = is_own or (path in seen.new and bool(first))
                 if now or not is_made:
                     yield self._state(Fact(kind, path), now, is_stable=now == first or is_made, is_made=is_made)
+        # A new file that only the watch has seen read is some trial's output.
+        known = seen.new | {path for _, path in stamps}
+        by_c = [path for path in seen.read if _is_below(path, watched) and path not in known and not self.wrote(path)]
+        by_c = [path for path in by_c if "/__pycache__/" not in path]
         for path in (each for each in by_c if not crowds.covers(str(Path(each).parent))):
-            now, is_made = stamp(path), seen.is_new(path)
-            is_stable = is_made or bool(now and not changed_since(now, self._began_ns))
-            yield self._state(Fact("file", path), now, is_stable, is_made)
+            now = stamp(path)
+            yield self._state(Fact("file", path), now, bool(now and not changed_since(now, self._began_ns)), False)
         # The watch also sees other trials' supervisors walk a folder, so a listing needs a second sign.
-        signs = {str(folder) for path in by_c for folder in Path(path).parents}
+        handed = [path for kind, path in self._stamps if kind == "handed" and path not in only_written]
+        signs = {str(folder) for path in (*by_c, *handed) for folder in Path(path).parents}
         is_handed = [*self._heard["handed_folder"], *(watched if "command" in self._heard else ())]
         listed = {each for each in seen.listed - self._heard["searched"] if each in signs or _is_below(each, is_handed)}
         listed = {each for each in listed if _is_below(each, watched)} | self._heard["listing"] | self._heard["names"]

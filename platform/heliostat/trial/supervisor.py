@@ -17,7 +17,6 @@ from typing import Any
 from heliostat.data.settings import split_settings
 from heliostat.errors import UsageError
 from heliostat.redaction import Scrubber
-from heliostat.sources.digests import Survey
 from heliostat.storage.home import machine_folder
 from heliostat.storage.records import CHANGED, AttemptEnd
 from heliostat.trees import leaves
@@ -25,7 +24,7 @@ from heliostat.trial import environment
 from heliostat.trial.desk import Desk
 from heliostat.trial.evidence import Evidence
 from heliostat.trial.folder import WorkFolder, claim, put_away
-from heliostat.trial.inputs import locate
+from heliostat.trial.inputs import InPlace, locate
 from heliostat.trial.keeper import Keeper
 from heliostat.trial.launcher import Launcher
 from heliostat.trial.ledger import Ledger
@@ -126,7 +125,7 @@ class Supervisor:
         recorder = desk.recorder if seat.rank == 0 else None
         records = trial.attempt_folder(leg.attempt)
         with Monitor(records, lambda: self._process, recorder, desk.store, desk.notices, context.stall_timeout_s):
-            in_place: list[Survey] = []
+            in_place: list[InPlace] = []
             start = self._start(leg, scratch, folder, desk, in_place)
             self._prepare_folder(leg, desk, keeper, scratch)
             self._observe(leg, start, desk, in_place)
@@ -180,7 +179,7 @@ class Supervisor:
             keeper.restore(owner, [state.folder for state in states if state.folder])
             claim(self._folder.root, scratch, keeper.destination)
 
-    def _observe(self, leg: Leg, start: Start, desk: Desk, in_place: list[Survey]) -> None:
+    def _observe(self, leg: Leg, start: Start, desk: Desk, in_place: list[InPlace]) -> None:
         """A debugger would step through the hooks, and its results are never reused."""
         if self._context.debug:
             return
@@ -196,7 +195,7 @@ class Supervisor:
         ledger = Ledger(self._observation, start.scratch, texts, located, desk.scrub)
         desk.evidence = Evidence(ledger, inherited, in_place)
 
-    def _start(self, leg: Leg, scratch: Path, work: WorkFolder, desk: Desk, in_place: list[Survey]) -> Start:
+    def _start(self, leg: Leg, scratch: Path, work: WorkFolder, desk: Desk, in_place: list[InPlace]) -> Start:
         context, seat, folder = self._context, self._seat, work.path
         current = folder / context.snapshot.start_folder
         values = revealed(leg.config, context.secrets)

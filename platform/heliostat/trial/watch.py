@@ -1,6 +1,7 @@
 """See which files are opened, by any reader and any process, through inotify. It cannot say by whom."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -9,10 +10,14 @@ from inotify_simple import INotify, flags
 from heliostat.trial.startup._heliostat_reads import Crowds
 
 MOST_FOLDERS = 30_000
+_MOST_KNOWN_NAMES = 1000
+# TensorBoard and `tail` read these while trials run. A job that reads one does it through Python.
+_LOG = re.compile(r"/events\.out\.tfevents\.|\.(log|out|wandb)$")
 _IN_PROJECT = flags.OPEN
-_OUTSIDE = flags.OPEN | flags.ACCESS | flags.CLOSE_NOWRITE | flags.MODIFY | flags.CREATE
+_OUTSIDE = flags.OPEN | flags.ACCESS | flags.CLOSE_NOWRITE | flags.MODIFY | flags.CREATE | flags.MOVED_TO
 _READING, _WRITING = int(flags.ACCESS | flags.CLOSE_NOWRITE), int(flags.MODIFY | flags.CREATE)
-_IS_FOLDER, _CREATE, _OPEN, _OVERFLOW = map(int, (flags.ISDIR, flags.CREATE, flags.OPEN, flags.Q_OVERFLOW))
+_APPEARING = int(flags.CREATE | flags.MOVED_TO)
+_IS_FOLDER, _OPEN, _OVERFLOW = map(int, (flags.ISDIR, flags.OPEN, flags.Q_OVERFLOW))
 
 
 @dataclass
@@ -21,6 +26,7 @@ class Seen:
 
     crowds: Crowds
     events: dict[str, int] = field(default_factory=dict)
+    new: set[str] = field(default_factory=set)  # files that were not there when it began
     listed: set[str] = field(default_factory=set)
     missed: set[str] = field(default_factory=set)  # places that could not be watched to the end
 
@@ -28,9 +34,6 @@ class Seen:
     def read(self) -> list[str]:
         """A file that is mapped into memory is only opened."""
         return [path for path, events in self.events.items() if events & _READING or not events & _WRITING]
-
-    def is_new(self, path: str) -> bool:
-        return bool(self.events.get(path, 0) & _CREATE)
 
 
 class Watch:
@@ -43,6 +46,7 @@ class Watch:
             self._kernel = INotify(nonblocking=True)
         self._paths: dict[int, set[str]] = {}  # links can give a folder several
         self._places: list[str] = []
+        self._names: dict[str, set[str]] = {}  # in each small folder outside, as the attempt began
         self._too_large: set[str] = set()
         self.seen = Seen(Crowds(too_broad))
 
@@ -53,7 +57,7 @@ class Watch:
     def begin(self, project_folders: list[str], places: list[str]) -> None:
         """Start afresh on the project's copy, and on these files and trees outside it."""
         self.end()
-        self._places = places
+        self._places, self._names = places, {}
         has_project = all(self._add(folder, _IN_PROJECT) for folder in project_folders)
         missed = {place for place in places if place in self._too_large or not self._add_tree(place)}
         self._too_large |= missed
@@ -82,16 +86,22 @@ class Watch:
                 path = f"{folder}/{name}" if name else folder
                 if events & _IS_FOLDER:
                     seen.listed |= {path} if events & _OPEN and with_listings else set()
-                elif events & _OUTSIDE:
+                elif events & _APPEARING and path not in seen.events and self._is_new(folder, name, events):
+                    seen.new.add(path)
+                elif events & _OUTSIDE and (path == folder or self._is_in_project(path) or not _LOG.search(path)):
                     self._note(path, folder, events)
 
     def _note(self, path: str, folder: str, events: int) -> None:
         seen = self.seen
         before = seen.events.get(path, 0)
         seen.events[path] = before | events
-        if events & _READING and not before & (_READING | _CREATE) and path != folder:  # noqa: SIM102
+        if events & _READING and not before & _READING and path != folder and path not in seen.new:  # noqa: SIM102
             if crowd := seen.crowds.add(folder):
                 self.take_whole(*crowd)
+
+    def _is_new(self, folder: str, name: str, events: int) -> bool:
+        """An editor saves by making a file anew, or by moving one into its place."""
+        return name not in self._names[folder] if folder in self._names else bool(events & flags.CREATE)
 
     def _is_in_project(self, path: str) -> bool:
         return f"{path}/".startswith(f"{self._project}/")
@@ -107,7 +117,9 @@ class Watch:
                     return False
                 if descriptor not in added:  # links may run in a circle
                     added.add(descriptor)
-                    below = (each.path for each in os.scandir(path) if each.is_dir() and each.name != ".git")
+                    entries = list(os.scandir(path))
+                    self._names |= {path: {each.name for each in entries}} if len(entries) <= _MOST_KNOWN_NAMES else {}
+                    below = (each.path for each in entries if each.is_dir() and each.name != ".git")
                     pending += (each for each in below if not f"{each}/".startswith(self._never))
             except (NotADirectoryError, FileNotFoundError, PermissionError):
                 continue

@@ -81,10 +81,10 @@ def test_resume_refuses_other_data_unless_told_and_then_nothing_mixed_is_reused(
 
 
 # The edit is made by a child that Heliostat cannot tell from a user's editor.
-EDIT = "ctypes.CDLL(None).system(f'echo 2 > {path}'.encode())"
+EDIT = "ctypes.CDLL(None).system(f'sed -i s/1/2/ {path}'.encode())"
 
 
-@pytest.mark.parametrize("reader", ["open(path).read()", "os.popen(f'cat {path}').read()"])
+@pytest.mark.parametrize("reader", ["open(path).read()", "os.popen(f'cat {path}*').read()"])
 def test_a_file_that_is_edited_under_a_trial(launch, project, outside, reader):
     body = f"""
         path = config.folder + '/x'

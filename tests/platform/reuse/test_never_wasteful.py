@@ -130,6 +130,20 @@ def test_a_module_that_a_loose_job_imports_by_name_comes_along_and_counts_alone(
     assert launch(net="small,large") == [(2, False), (5, True)]
 
 
+def test_a_viewer_of_other_trials_logs_is_not_taken_for_the_trial(launch, project, outside):
+    body = """
+        # As another trial and TensorBoard would, of which the job's Python knows nothing.
+        lines = "echo 1 >> old/events.out.tfevents.1; echo 1 > tmp; mv tmp new.csv; cat old/* new.csv; echo >> new.csv"
+        ctypes.CDLL(None).system(f"cd {config.runs}; {lines}".encode())
+        trial.log(0, {"loss": 1})
+    """
+    write_job(project, body, fields=f"runs: str = {str(outside)!r}", top="import ctypes")
+    write_files(outside, {"old/events.out.tfevents.1": ""})
+    assert launch() == [(1, False)]
+    shutil.rmtree(outside)
+    assert launch() == [(1, True)]
+
+
 def test_a_declared_input_may_move(launch, project, outside):
     write_job(project, "trial.log(0, {'loss': len(os.listdir(config.data)) + int((config.data / 'x').read_text())})",
               fields="data: Path")  # fmt: skip

@@ -28,7 +28,8 @@ def obey(config, trial, point):
         return
     control = Path(config.control)
     if (control / f"hold-{point}").exists():
-        (control / f"{os.getpid()}.tmp").write_text(str(os.getpid()))
+        # A link, since a file that the test read in this folder would count as read by the trial.
+        (control / f"{os.getpid()}.tmp").symlink_to(str(os.getpid()))
         (control / f"{os.getpid()}.tmp").rename(control / f"held-{trial.id}")
         while (control / f"hold-{point}").exists():
             time.sleep(0.02)
