@@ -1,6 +1,7 @@
 """A home on GCS, through pyarrow's real client and an emulator of the service."""
 
 import json
+import os
 
 import pytest
 import requests
@@ -46,7 +47,9 @@ def test_an_input_includes_its_subfolders(gcs):
 
 @pytest.mark.slow
 def test_a_killed_trial_resumes_from_gcs_and_is_then_reused(gcs, tmp_path):
-    laptop = Laptop(tmp_path, {"HELIOSTAT_HOME": gcs("home"), "NODE_NAME": "laptop", "RAY_TMPDIR": str(tmp_path)})
+    laptop = Laptop(
+        tmp_path, {"HELIOSTAT_HOME": gcs("home"), "NODE_NAME": "laptop", "RAY_TMPDIR": os.environ["RAY_TMPDIR"]}
+    )
     gate = Folder.at(gcs("gate"))
     command = ["heliostat", "run", "descent.py", f"gate={gcs('gate')}", "--json=result.json"]
 
