@@ -127,6 +127,8 @@ def main() -> int:
         os.chdir(scratch := Path(name))
         for copy in "ab":
             write_samples(scratch / copy, arguments.files)
+        for file in scratch.glob("[ab]/*/*"):  # so that neither copy pays for a first access
+            file.read_bytes()
         os.sync()
         whole, least, walk = second_launch(scratch, arguments.repeats)
         print(

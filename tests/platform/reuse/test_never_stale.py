@@ -110,6 +110,13 @@ def test_a_file_beside_a_declared_input(launch, project, outside):
     follows(launch, lambda value: save(outside / "a.scale", value), "a.scale", data=str(outside / "a.txt"))
 
 
+def test_a_path_that_leads_out_of_a_declared_folder(launch, project, outside):
+    body = "trial.log(0, {'loss': sum(float(open(f'{config.data}/{name}').read()) for name in ('a', '../scale'))})"
+    write_job(project, body, fields="data: Path")
+    save(outside / "set/a", 0)
+    follows(launch, lambda value: save(outside / "scale", value), "scale", data=str(outside / "set"))
+
+
 @pytest.mark.parametrize("count", [3, 150])
 def test_one_of_many_files(launch, project, outside, count):
     for number in range(count):

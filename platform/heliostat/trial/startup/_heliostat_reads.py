@@ -22,6 +22,8 @@ MOST_FILES_NAMED = 100  # in one folder
 MOST_FOLDERS_NAMED = 16  # with one parent
 
 _CHANGING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
+_READING = os.O_RDONLY | os.O_CLOEXEC
+_NOWHERE = ("\0", 0, "")
 _CODE = (".py", ".pyc")
 _IMPORTERS = ("importlib", "_frozen_importlib", "zipimport", "pkg_resources", "setuptools", "site")
 _READERS_OF_CODE = (*_IMPORTERS, "runpy", "pkgutil", "tokenize", "linecache", "coverage", "pdb")
@@ -141,6 +143,7 @@ class _Reporter:
         # As the job spells them, so they hold only until it changes its folder.
         self._opened: set[str] = set()
         self._settled: set[str] = set()
+        self._busiest = _NOWHERE  # a folder that counts whole, its name's length, and what in a path leads out of it
         self._listed_variables: dict[str, str] = {}
         if sys.prefix != prefix:  # another environment, whose libraries count by the names of their folders
             self._libraries, foreign = (), [each for each in sys.path if f"{each}/".endswith(_INSTALLED)]
@@ -170,10 +173,13 @@ class _Reporter:
         opened, settled = self._opened, self._settled
 
         def hear(event: str, arguments: tuple[Any, ...]) -> None:
+            if event == "open" and arguments[2] == _READING and type(path := arguments[0]) is str:
+                start, length, way_out = self._busiest
+                if path.startswith(start) and path.find(way_out, length) < 0:
+                    return
+                if path in opened or (path[: path.rfind("/") + 1] in settled and not path.endswith(_CODE)):
+                    return
             if event in handlers:
-                if event == "open" and type(path := arguments[0]) is str and not arguments[2] & _CHANGING:  # noqa: SIM102
-                    if path in opened or (path[: path.rfind("/") + 1] in settled and not path.endswith(_CODE)):
-                        return
                 try:
                     handlers[event](*arguments)
                 except Exception:  # an error here would become the job's
@@ -274,14 +280,21 @@ class _Reporter:
                 self._told.add((path, "code"))
                 self._tell("code", path, stamp(path))
         elif not self._counted(path):
-            if path.startswith(self._never) and not path.startswith(self._project):
-                self._opened.add(given)
+            if path.startswith(self._declared):
+                self._settle(spelt_folder, self._declared)
         elif not path.endswith(".py") and self._is_crowded(path):
-            self._settled.add(spelt_folder)
+            self._settle(spelt_folder, self._crowds.trees)
         else:
             self._opened.add(given)
             found = stamp(path)
             self._tell("file", path, found) if found or not flags & os.O_CREAT else self._on_write(path)
+
+    def _settle(self, folder: str, trees: tuple[str, ...]) -> None:
+        """Nothing more needs telling of this folder, as the job spells it. One of the `trees` may hold it."""
+        self._settled.add(folder)
+        tree = next((each for each in trees if folder.startswith(each)), None)
+        if not (os.path.abspath(folder) + "/").startswith(self._project):  # whose modules must still be told
+            self._busiest = (tree, len(tree), "..") if tree else (folder, len(folder), "/")
 
     def _on_write(self, given: Any, only_if_new: bool = False) -> None:
         path = None if isinstance(given, int) else os.path.abspath(os.fsdecode(given))
@@ -296,6 +309,7 @@ class _Reporter:
     def _on_chdir(self, _: Any) -> None:
         self._opened.clear()
         self._settled.clear()
+        self._busiest = _NOWHERE
 
     def _on_listing(self, given: Any) -> None:
         if path := self._counted("." if given is None else given):
