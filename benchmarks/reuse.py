@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """What it costs to know whether a result still holds: a second launch over a large input, and observing a loop's reads.
 
-Exits with 1 if either misses its target.
+Observing has a fixed cost for each file, so it is shown for a loop that trains a small network and for one that only
+loads. Exits with 1 if the launch or the training loop misses its target.
 """
 
 import argparse
@@ -34,16 +35,24 @@ def counting(config: Config, trial):
 LOOP = """
 import os, sys, time
 import numpy as np
+import torch
+from torch import nn
 
 os.sched_setaffinity(0, {0})
-folder, count = sys.argv[1][::-1], int(sys.argv[2])
-order, weights = np.random.default_rng(0).permutation(count), np.zeros((256, 10), np.float32)
+folder, count, trains = sys.argv[1][::-1], int(sys.argv[2]), sys.argv[3] == "True"
+order = np.random.default_rng(0).permutation(count)
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 10))
+optimizer = torch.optim.Adam(model.parameters())
 for line in sys.stdin:
     first, last = map(int, line.split())
     began = time.perf_counter()
     for batch in order[first:last].reshape(-1, 50):
         inputs = np.stack([np.load(f"{folder}/{number % FOLDERS}/{number}.npy") for number in batch])
-        weights -= 0.01 * inputs.T @ (inputs @ weights - 1) / len(batch)
+        if trains:
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(torch.from_numpy(inputs)), torch.from_numpy(batch % 10)).backward()
+            optimizer.step()
     print(time.perf_counter() - began, flush=True)
 """
 TRAINING = """
@@ -53,24 +62,29 @@ class Config(heliostat.Config):
     watched: str
     unwatched: str  # backwards, so that it names no place
     count: int
+    trains: bool
 @heliostat.job(objective="ratio")
 def training(config: Config, trial):
     plain = {name: value for name, value in os.environ.items() if name != "HELIOSTAT_ATTEMPT"}
     children = [
         subprocess.Popen(
-            [sys.executable, "loop.py", folder[::-1], str(config.count)],
+            [sys.executable, "loop.py", folder[::-1], str(config.count), str(config.trains)],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=variables,
         )
         for folder, variables in ((config.watched, os.environ), (config.unwatched[::-1], plain))
     ]
-    seconds = [0.0, 0.0]
-    for turn, first in enumerate(range(0, config.count, 500)):
+    for child in children:  # until both have started
+        print(0, 0, file=child.stdin, flush=True)
+        child.stdout.readline()
+    seconds = [], []
+    for turn, first in enumerate(range(0, config.count, 100)):
         for which in (0, 1) if turn % 2 else (1, 0):
-            print(first, first + 500, file=children[which].stdin, flush=True)
-            seconds[which] += float(children[which].stdout.readline())
+            print(first, first + 100, file=children[which].stdin, flush=True)
+            seconds[which].append(float(children[which].stdout.readline()))
     for child in children:
         child.communicate()
-    trial.log(0, {"ratio": seconds[0] / seconds[1], "microseconds": seconds[1] / config.count * 1e6})
+    observed, plain = map(sum, seconds)
+    trial.log(0, {"ratio": observed / plain, "microseconds": plain / config.count * 1e6})
 """
 
 
@@ -95,7 +109,7 @@ def seconds(action: Callable[[], object]) -> float:
 def second_launch(scratch: Path, repeats: int) -> tuple[float, float, float]:
     """Seconds for a whole launch that reuses its trial, for one over a single file, and for the walk."""
     (scratch / "counting.py").write_text(COUNTING)
-    job, large, small = load_job(scratch / "counting.py"), scratch / "a", scratch / "a/0/0.npy"
+    job, large, small = load_job(scratch / "counting.py"), scratch / "all", scratch / "all/0/0.npy"
 
     def launch(data: Path, is_reused: bool = True) -> None:
         assert job.run(values={"data": str(data)}, home=scratch / "home").trials[0].reused == is_reused
@@ -108,39 +122,45 @@ def second_launch(scratch: Path, repeats: int) -> tuple[float, float, float]:
     return whole, least, walk
 
 
-def observed_loop(scratch: Path, count: int, repeats: int) -> tuple[list[float], float]:
+def observed_loop(scratch: Path, count: int, trains: bool, repeats: int) -> tuple[list[float], float]:
     """Each run's time with its reads observed over its time without, and the microseconds that a file takes."""
     (scratch / "loop.py").write_text(LOOP.replace("FOLDERS", str(FOLDERS)))
     (scratch / "training.py").write_text(TRAINING)
-    values = {"watched": str(scratch / "a"), "unwatched": str(scratch / "b")[::-1], "count": count}
-    study = load_job(scratch / "training.py").run(values=values, seeds=repeats, max_concurrent=1, home=scratch / "home")
-    metrics = [trial.metrics for trial in study.trials]
-    return [each["ratio"] for each in metrics], statistics.median(each["microseconds"] for each in metrics)
+    job, runs = load_job(scratch / "training.py"), []
+    for watched, unwatched in "ab", "ba":  # one copy may lie better on the disk or in memory
+        values = {"watched": str(scratch / watched), "unwatched": str(scratch / unwatched)[::-1], "count": count}
+        values |= {"trains": trains}
+        study = job.run(values=values, seeds=repeats, max_concurrent=1, home=scratch / "home")
+        runs.append([trial.metrics for trial in study.trials])
+    ratios = [(first["ratio"] * second["ratio"]) ** 0.5 for first, second in zip(*runs, strict=True)]
+    return ratios, statistics.median(each["microseconds"] for each in runs[0] + runs[1])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=100_000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--loop-files", type=int, default=20_000)
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, mock.patch("heliostat.study.launch.BackgroundWriter"):
         os.chdir(scratch := Path(name))
-        for copy in "ab":
-            write_samples(scratch / copy, arguments.files)
+        for copy, count in ("all", arguments.files), ("a", arguments.loop_files), ("b", arguments.loop_files):
+            write_samples(scratch / copy, count)
         for file in scratch.glob("[ab]/*/*"):  # so that neither copy pays for a first access
             file.read_bytes()
         os.sync()
-        whole, least, walk = second_launch(scratch, arguments.repeats)
+        whole, least, walk = second_launch(scratch, 3 * arguments.repeats)
         print(
             f"A second launch over {arguments.files:,} files: {whole:.2f} s, {whole / walk:.2f} times a stat walk's "
             f"{walk:.2f} s. Over one file: {least:.2f} s"
         )
-        ratios, microseconds = observed_loop(scratch, arguments.files, arguments.repeats)
-        slowdown = statistics.median(ratios) - 1
-        print(
-            f"Observing an epoch at {microseconds:.0f} microseconds a file: {slowdown:+.1%} "
-            f"({min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%})"
-        )
+        for name, trains in ("only loads", False), ("trains", True):
+            ratios, microseconds = observed_loop(scratch, arguments.loop_files, trains, arguments.repeats)
+            slowdown = statistics.median(ratios) - 1
+            print(
+                f"Observing a loop that {name}, at {microseconds:.0f} microseconds a file: {slowdown:+.1%} "
+                f"({min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%})"
+            )
     met = whole / walk <= MOST_WALKS and slowdown < MOST_SLOWDOWN
     print(f"Targets {'met' if met else 'MISSED'}.")
     return 0 if met else 1

@@ -98,10 +98,12 @@ def test_two_workers_match_one_and_one_continues_what_two_began(rows, cluster, h
     (failed,) = results(*command, "--workers", 2, status=1)["trials"]
     assert failed["error"] == "RuntimeError: a planned crash"
     (resumed,) = load_study(results(*command, "--debug")["study"]).trials
-    assert Home.open().trial(resumed.id).last_attempt().start.parent.step == 4
+    assert Home.open().trial(resumed.id).last_attempt().start.donor.step == 4
 
     (alone,) = JOB.run(values=resumed.config, debug=True, gpus=0).trials
-    np.testing.assert_allclose(resumed.curves()["train/loss"].values, alone.curves()["train/loss"].values, rtol=1e-4)
+    begun = Home.open().trial(failed["id"]).curves()["train/loss"]
+    joined = [*begun.values[begun.steps <= 4], *resumed.curves()["train/loss"].values]
+    np.testing.assert_allclose(joined, alone.curves()["train/loss"].values, rtol=1e-4)
     assert resumed.metrics == pytest.approx(alone.metrics, rel=1e-4)
     ours, theirs = Tagger.load(model_of(resumed)), Tagger.load(model_of(alone))
     torch.testing.assert_close(ours.head.weights, theirs.head.weights, atol=1e-4, rtol=0)
