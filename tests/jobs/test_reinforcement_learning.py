@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from ray.rllib.algorithms import Algorithm
 
 from support.inline import Inline
 
@@ -23,6 +22,19 @@ def stock(config: Config, trial):
     with Agent(trial, dqn.reporting(min_sample_timesteps_per_iteration=320, min_time_s_per_iteration=0)) as agent:
         agent.train(config.steps, evaluations=3)
 """
+FAILS_ONCE = """
+import os
+from ray.rllib.algorithms import Algorithm
+
+def fail_once(algorithm, train=Algorithm.train):
+    with open(os.environ["CALLS"], "a") as calls:
+        calls.write(str(algorithm.iteration))
+        assert calls.tell() != 3, "a planned crash"
+    return train(algorithm)
+
+if __name__ == "__mp_main__":  # in an attempt, and not where the test loads the job
+    Algorithm.train = fail_once
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -37,17 +49,10 @@ def only_trial(job, **options):
 
 @pytest.mark.slow
 def test_a_stock_algorithm_logs_a_readable_set_and_continues_from_its_checkpoint(tmp_path, monkeypatch):
-    (tmp_path / "stock.py").write_text(STOCK_JOB)
-    train, calls = Algorithm.train, []
-
-    def fail_once(algorithm):
-        calls.append(algorithm.iteration)
-        assert calls != [0, 1, 2], "a planned crash"
-        return train(algorithm)
-
-    monkeypatch.setattr(Algorithm, "train", fail_once)
+    (tmp_path / "stock.py").write_text(STOCK_JOB + FAILS_ONCE)
+    monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
     trial = only_trial(str(tmp_path / "stock.py"), retries=1)
-    assert (trial.status, calls) == ("finished", [0, 1, 2, 2]), trial.traceback
+    assert (trial.status, (tmp_path / "calls").read_text()) == ("finished", "0122"), trial.traceback
     assert trial.curves()["evaluation/return"].steps.tolist() == [320, 640, 960]
     assert {"episode/return", "learner/qf_loss"} <= trial.metrics.keys()
     assert len(trial.metrics) < 30
