@@ -87,6 +87,7 @@ def test_rllibs_algorithms(script, private_ray):
     append(script, stock)
     (trial,) = load_job(script, "dqn").run(values={"lr": 1e-3}, debug=True).trials
     assert trial.metrics["evaluation/return"] > 0
+    private_ray.connect()
     exec(ours, names := {})
     assert names["algorithm"].iteration == 1
     names["algorithm"].stop()
