@@ -11,8 +11,8 @@ from heliostat.trial.startup._heliostat_reads import Crowds
 
 MOST_FOLDERS = 30_000
 _MOST_KNOWN_NAMES = 1000
-# TensorBoard and `tail` read these while trials run. A job that reads one does it through Python.
-_LOG = re.compile(r"/events\.out\.tfevents\.|\.(log|out|wandb)$")
+# TensorBoard and W&B read these while trials run. A job that reads one does it through Python.
+_LOG = re.compile(r"/events\.out\.tfevents\.|\.wandb$")
 _IN_PROJECT = flags.OPEN
 _OUTSIDE = flags.OPEN | flags.ACCESS | flags.CLOSE_NOWRITE | flags.MODIFY | flags.CREATE | flags.MOVED_TO
 _READING, _WRITING = int(flags.ACCESS | flags.CLOSE_NOWRITE), int(flags.MODIFY | flags.CREATE)

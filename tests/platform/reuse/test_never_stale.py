@@ -57,6 +57,7 @@ READERS = {
     "safetensors": ("x.safetensors", "module('safetensors.numpy').load_file(folder + '/x.safetensors')['x'][0]"),
     "command": ("x.txt", "subprocess.check_output(['cat', folder + '/x.txt'])"),
     "shell": ("x.txt", "subprocess.check_output(f'cd {folder} && cat x.*', shell=True)"),
+    "a log as data": ("x.log", "subprocess.check_output(f'cd {folder} && cat x.*', shell=True)"),
     "forked": ("x.txt", "multiprocessing.get_context('fork').Pool(1).apply(read, [folder + '/x.txt'])"),
     "python child": ("x.txt", "subprocess.check_output([sys.executable, '-c', 'print(open(input()).read())'], "
                               "input=folder + '/x.txt', text=True)"),
