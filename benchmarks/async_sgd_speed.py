@@ -13,7 +13,7 @@ import time
 import numpy as np
 import ray
 
-from heliostat.cluster import Cluster
+from heliostat.cluster.connection import Cluster
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig, ClusterConfig
 from heliostat_algorithms.async_sgd.experiment import Experiment
 

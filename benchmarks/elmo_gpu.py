@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from transformers import AutoModel, BertConfig
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.config import ElmoConfig, EncoderConfig, HeadConfig, Selection
 from heliostat_algorithms.elmo.dataset import Dataset, Split, select_rows
 from heliostat_algorithms.elmo.encoder import TINY, Encoder
@@ -22,6 +21,7 @@ from heliostat_algorithms.elmo.labels import Tags, number_alike
 from heliostat_algorithms.elmo.memory import GIB
 from heliostat_algorithms.elmo.reading import as_texts
 from heliostat_algorithms.elmo.training import Training
+from heliostat_base.errors import UsageError
 
 PUBLISHED_GIB = {"fp8": 6.6, "bf16": 10.39, "renee": 39.7}  # on Amazon-3M, from the official README
 
@@ -117,7 +117,7 @@ def measure(device: str, labels: int) -> Iterator[str]:
             with Stopwatch() as watch:
                 training = Training(config, data, encoder, device=device, journal=watch)
                 training.run()
-        except (InputError, torch.OutOfMemoryError):
+        except (UsageError, torch.OutOfMemoryError):
             yield f"{start} | does not fit | | {PUBLISHED_GIB[stored_as]} | |"
             continue
         peak = f"{torch.cuda.max_memory_allocated() / GIB:.2f}" if is_gpu else ""

@@ -99,7 +99,7 @@ def measure_job(values: dict[str, Any]) -> tuple[int, int, int]:
     from heliostat_jobs import elmo
 
     from heliostat import hub
-    from heliostat.config import build_config
+    from heliostat.spec.config import build_config
     from heliostat.trial.group import join_group
     from heliostat_algorithms.elmo.tagger import Tagger
 

@@ -19,7 +19,7 @@ from gfn.gym import HyperGrid
 from gfn.preprocessors import KHotPreprocessor
 from gfn.utils.modules import MLP
 
-from heliostat.cluster import Cluster
+from heliostat.cluster.connection import Cluster
 from heliostat_algorithms.gflownet.rllib import GFlowNetConfig
 
 UPDATES, LR = 10, 1e-3

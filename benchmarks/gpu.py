@@ -91,7 +91,7 @@ def check_training(device: str) -> Iterator[Check]:
         print("DeepSpeed is not installed, so ZeRO is not checked.")
         return
     from heliostat.deepspeed import Engine
-    from heliostat.deepspeed_config import DeepSpeedConfig
+    from heliostat.spec.deepspeed_config import DeepSpeedConfig
 
     os.environ["LOCAL_RANK"] = "0"
     backend = "nccl" if device == "cuda" else "gloo"

@@ -23,7 +23,7 @@ import ray.data
 from heliostat_jobs import kcenter
 from pyarrow import parquet
 
-from heliostat.cluster import Cluster
+from heliostat.cluster.connection import Cluster
 from heliostat.data import read_table
 from heliostat_algorithms.kcenter.config import GeneratedConfig, KCenterConfig
 from heliostat_algorithms.kcenter.selecting import select

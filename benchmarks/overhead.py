@@ -37,9 +37,9 @@ def with_heliostat(folder: Path, trials: int, steps: int) -> float:
     """The whole call: connecting, shipping the source, the report, and the last value in MLflow."""
     import heliostat.report.page
     import heliostat.study.launch
+    import heliostat.study.tune_executor
     import heliostat.tracking.mirror
-    import heliostat.tuning.runner
-    from heliostat.jobs import load_job
+    from heliostat.spec.jobs import load_job
 
     job = load_job(Path(shutil.copy(Path(__file__).with_name("workloads.py"), folder)))
     began = time.perf_counter()
@@ -138,7 +138,7 @@ def log_microseconds(folder: Path) -> float:
         "        trial.log(step, {'a': 0.1, 'b': 0.2, 'c': 0.3, 'd': 0.4, 'e': 0.5})\n"
         "    trial.log(0, {'microseconds': (time.perf_counter() - began) / 500_000 * 1e6})\n"
     )
-    from heliostat.jobs import load_job
+    from heliostat.spec.jobs import load_job
 
     with mock.patch("heliostat.study.launch.BackgroundWriter"):  # MLflow would need minutes for these values
         return load_job(script).run(home=folder / "home").trials[0].metrics["microseconds"]
@@ -155,7 +155,7 @@ def attempt_milliseconds(folder: Path) -> tuple[float, float]:
         "def torch_job(config: Config, trial):\n"
         "    trial.log(0, {'loss': torch.rand(8).sum()})\n"
     )
-    from heliostat.jobs import load_job
+    from heliostat.spec.jobs import load_job
 
     with mock.patch("heliostat.study.launch.BackgroundWriter"):  # the driver's work, which the sweep above times
         first, _, *warm = load_job(script).run(seeds=ATTEMPTS, max_concurrent=1, home=folder / "home").trials

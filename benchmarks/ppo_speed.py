@@ -18,7 +18,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
-from heliostat.cluster import Cluster
+from heliostat.cluster.connection import Cluster
 from heliostat.statistics import mean_interval
 from heliostat_algorithms.common.environments import make_vector_env
 from heliostat_algorithms.common.rollouts import Collector, Policy

@@ -17,7 +17,7 @@ from unittest import mock
 
 import numpy as np
 
-from heliostat.jobs import load_job
+from heliostat.spec.jobs import load_job
 
 MOST_WALKS, MOST_SLOWDOWN = 2, 0.02
 FOLDERS = 100

@@ -7,7 +7,6 @@ from pydantic import Field
 
 import heliostat
 from heliostat_algorithms.adaptive_gd.config import AdaptiveGDConfig
-from heliostat_algorithms.common.errors import InputError
 
 if TYPE_CHECKING:
     from heliostat.data import Examples
@@ -39,7 +38,6 @@ def check(config: Config) -> None:
     presets={"smoke": {"steps": 40, "generated.margin": 0.3}, "default": {}, "paper": PAPER},
     builtins={"data": ["builtin:breast_cancer", "builtin:digits"]},
     check=check,
-    input_errors=InputError,
 )
 def adaptive_gd(config: Config, trial: heliostat.Trial) -> None:
     from heliostat.data import read_examples

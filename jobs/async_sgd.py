@@ -8,7 +8,6 @@ from pydantic import Field
 
 import heliostat
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
-from heliostat_algorithms.common.errors import InputError
 
 if TYPE_CHECKING:
     from heliostat.data import Examples
@@ -57,7 +56,6 @@ def check(config: Config) -> None:
     builtins={"data": ["builtin:breast_cancer", "builtin:digits"], "trace": ["builtin:periodic-*"]},
     check=check,
     estimate=lambda config, _: {"most gradients": config.most_gradients},
-    input_errors=InputError,
 )
 def async_sgd(config: Config, trial: heliostat.Trial) -> None:
     from heliostat.data import read_examples

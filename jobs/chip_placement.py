@@ -13,7 +13,6 @@ from pydantic import Field, model_validator
 
 import heliostat
 from heliostat_algorithms.chip_placement.config import PlacementConfig
-from heliostat_algorithms.common.errors import InputError
 
 if TYPE_CHECKING:
     from heliostat_algorithms.chip_placement.files import Design
@@ -96,7 +95,6 @@ def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclus
     gpus="auto",
     check=check,
     conclude=conclude,
-    input_errors=InputError,
 )
 def chip_placement(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.chip_placement.denoiser import Denoiser

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.comrl.config import CertainSettings, GenerationConfig
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from heliostat_algorithms.comrl.logs import Logs
@@ -63,7 +63,7 @@ def check(config: Config) -> None:
         raise ValueError("saved needs data to adapt to: a table of obs, actions, rewards and new_obs.")
 
 
-@heliostat.job(objective=SCORE, mode="max", presets=PRESETS, gpus="auto", check=check, input_errors=InputError)
+@heliostat.job(objective=SCORE, mode="max", presets=PRESETS, gpus="auto", check=check)
 def comrl(config: Config, trial: heliostat.Trial) -> None:
     if config.saved:
         adapt_saved(config.saved, str(config.data), trial)
@@ -119,7 +119,7 @@ def prepare(config: Config, generated: Path) -> tuple["Logs", str, dict[str, Any
     splits = with_splits(config, known, list(logs.tasks) if logs else [])
     settings = CertainSettings.taken_from(config, **splits)
     if logs and not config.env and (missing := {*settings.validation_tasks, *settings.test_tasks} - logs.tasks.keys()):
-        raise InputError(f"The logs have no row of the task {min(missing)}, and there is no env to try it in.")
+        raise UsageError(f"The logs have no row of the task {min(missing)}, and there is no env to try it in.")
     if not logs and not generated.exists():  # a restart from a checkpoint finds them
         tables = generate(partial(make_env, env, env_args), settings, config.generation, config.max_episode_steps)
         parquet.write_table(pa.concat_tables(tables), generated)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.config import ElmoConfig
 from heliostat_algorithms.elmo.sources import PHENOTYPES, Sources
 
@@ -98,7 +97,6 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     gpus="auto",
     check=check,
     estimate=estimate,
-    input_errors=InputError,
 )
 def elmo(config: Config, trial: heliostat.Trial) -> None:
     if config.saved:

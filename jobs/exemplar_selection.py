@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, SecretStr, model_validator
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.config import ClientConfig, Endpoint, ModelSpec, by_name
 from heliostat_algorithms.exemplar_selection.config import SelectionConfig
 
@@ -105,7 +104,6 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     cpus=2,
     check=check,
     estimate=estimate,
-    input_errors=InputError,
 )
 def exemplar_selection(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.common.llm.client import Client

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from heliostat_algorithms.gflownet.sampler import Sampler
@@ -76,7 +76,6 @@ def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclus
     gpus="auto",
     check=check,
     conclude=conclude,
-    input_errors=InputError,
 )
 def gflownet(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.gflownet.sampler import Sampler
@@ -165,7 +164,7 @@ def read_walks(source: str, space: "Space") -> "Walks":
     # A graph's states are names, so 1.10 must not become 1.1.
     table = read_table(source, {"eps_id": str, "t": int, "obs": str if isinstance(space, Graph) else None})
     if empty := [name for name in table.column_names if table[name].null_count]:
-        raise InputError(f"data: a row has no {empty[0]}.")
+        raise UsageError(f"data: a row has no {empty[0]}.")
     states = space.from_descriptions(table["obs"].to_pylist())
     return logged_walks(space, table["eps_id"].to_numpy(), table["t"].to_numpy(), states)
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.grokking.config import GrokkingConfig
 
 if TYPE_CHECKING:
@@ -78,9 +77,7 @@ def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclus
     )
 
 
-@heliostat.job(
-    objective="delay", mode="max", presets=PRESETS, gpus="auto", check=check, conclude=conclude, input_errors=InputError
-)
+@heliostat.job(objective="delay", mode="max", presets=PRESETS, gpus="auto", check=check, conclude=conclude)
 def grokking(config: Config, trial: heliostat.Trial) -> None:
     import numpy as np
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.infocons.config import BUILT_IN_MODELS, InfoConsConfig
 
 if TYPE_CHECKING:
@@ -59,7 +58,6 @@ def check(config: Config) -> None:
     builtins={"data": [SHAPES, PLANTED]},
     gpus="auto",
     check=check,
-    input_errors=InputError,
 )
 def infocons(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.common.weights import save_weights

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, SecretStr, model_validator
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.config import ClientConfig, Endpoint, by_name
 from heliostat_algorithms.judge_tuning.config import JudgeTuningConfig
 
@@ -94,7 +93,6 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     cpus=2,
     check=check,
     estimate=estimate,
-    input_errors=InputError,
 )
 def judge_tuning(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.common.llm.client import Client

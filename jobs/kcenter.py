@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.kcenter.config import GeneratedConfig, KCenterConfig, Metric
 
 if TYPE_CHECKING:
@@ -50,7 +49,6 @@ def check(config: Config) -> None:
     presets={"smoke": SMOKE, "default": {"baselines": ["gonzalez", "sampling", "uniform", "random"]}, "paper": PAPER},
     budget="k",
     check=check,
-    input_errors=InputError,
 )
 def kcenter(config: Config, trial: heliostat.Trial) -> None:
     from heliostat.data import read_table

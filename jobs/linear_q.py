@@ -11,8 +11,8 @@ from pydantic import Field
 
 import heliostat
 from heliostat_algorithms.common.agent_config import AgentConfig
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.linear_q.config import LinearQSettings
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from heliostat_algorithms.linear_q.mdp import FiniteMdp
@@ -96,12 +96,10 @@ def finite_mdp(config: Config) -> "FiniteMdp | None":
     try:
         return BUILT_IN[config.env](**config.env_args) if config.env in FINITE else None
     except TypeError as error:
-        raise InputError(f"env_args: {error}") from None
+        raise UsageError(f"env_args: {error}") from None
 
 
-@heliostat.job(
-    objective="evaluation/return", mode="max", presets=PRESETS, check=check, conclude=conclude, input_errors=InputError
-)
+@heliostat.job(objective="evaluation/return", mode="max", presets=PRESETS, check=check, conclude=conclude)
 def linear_q(config: Config, trial: heliostat.Trial) -> None:
     import numpy as np
 

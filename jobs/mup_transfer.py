@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.mup_transfer.config import MupConfig
 
 if TYPE_CHECKING:
@@ -122,7 +121,7 @@ def draw_rates(study: "heliostat.StudyResult", folder: Path) -> None:
     figures.draw_rates({name: rate_sweep(configs) for name, configs in lines.items()}, folder / "rates.png")
 
 
-@heliostat.job(objective=LOSS, presets=PRESETS, gpus="auto", check=check, conclude=conclude, input_errors=InputError)
+@heliostat.job(objective=LOSS, presets=PRESETS, gpus="auto", check=check, conclude=conclude)
 def mup_transfer(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.mup_transfer import runs
     from heliostat_algorithms.mup_transfer.models import model_factory

@@ -12,7 +12,6 @@ from pydantic import Field
 
 import heliostat
 from heliostat_algorithms.common.agent_config import AgentConfig
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.ppo_scaling.config import PPOSettings
 
 if TYPE_CHECKING:
@@ -120,9 +119,7 @@ def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclus
     return heliostat.Conclusion(f"The best split is {best} ({title} {lead}), before {second} ({chase}). {verdict}.")
 
 
-@heliostat.job(
-    objective=RETURN, mode="max", presets=PRESETS, gpus="auto", check=check, conclude=conclude, input_errors=InputError
-)
+@heliostat.job(objective=RETURN, mode="max", presets=PRESETS, gpus="auto", check=check, conclude=conclude)
 def ppo_scaling(config: Config, trial: heliostat.Trial) -> None:
     from ray.rllib.core.rl_module import RLModuleSpec
 

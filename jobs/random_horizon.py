@@ -10,7 +10,6 @@ from pydantic import Field
 
 import heliostat
 from heliostat_algorithms.common.agent_config import AgentConfig
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.random_horizon.config import RandomHorizonSettings
 
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ def train_beside_the_oracle(agent: "Agent", config: Config, trial: heliostat.Tri
     return has_ended_well
 
 
-@heliostat.job(objective="evaluation/return", mode="max", presets=PRESETS, gpus="auto", input_errors=InputError)
+@heliostat.job(objective="evaluation/return", mode="max", presets=PRESETS, gpus="auto")
 def random_horizon(config: Config, trial: heliostat.Trial) -> None:
     from heliostat.rllib import Agent
 

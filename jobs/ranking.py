@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, SecretStr, model_validator
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.config import ClientConfig, Endpoint, by_name
 from heliostat_algorithms.ranking.config import Function, RankingConfig
 
@@ -92,7 +91,6 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     budget="queries",
     check=check,
     estimate=estimate,
-    input_errors=InputError,
 )
 def ranking(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.common.llm.client import Client

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.robust_moe.config import RobustMoEConfig
 
 if TYPE_CHECKING:
@@ -64,7 +63,6 @@ def check(config: Config) -> None:
     builtins={"data": [DIGITS]},
     gpus="auto",
     check=check,
-    input_errors=InputError,
 )
 def robust_moe(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.robust_moe import report

@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt.config import SkipGPTConfig, check_architecture
 
 REFERENCE_TEXT = "builtin:pydoc"
@@ -100,7 +99,6 @@ def check(config: Config) -> None:
     cpus=2,
     gpus="auto",
     check=check,
-    input_errors=InputError,
 )
 def skipgpt(config: Config, trial: heliostat.Trial) -> None:
     import torch

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, field_validator
 
 import heliostat
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.ucdm.config import UCDMConfig
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from heliostat_algorithms.common.images import Images
@@ -76,7 +76,6 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
     gpus="auto",
     check=check,
     estimate=estimate,
-    input_errors=InputError,
 )
 def ucdm(config: Config, trial: heliostat.Trial) -> None:
     from pyarrow import parquet
@@ -122,7 +121,7 @@ def task_of(config: Config, seed: int) -> "Task":
         return Task.of_labelled(images, config, seed, trains_generator=not (config.generator or config.pairs))
     test = read(config.test_data, images.pixels.shape[-1], labelled=True) if config.test_data else None
     if test and test.labels is None:
-        raise InputError("test_data has no labels. Put each class's images in a folder of its name.")
+        raise UsageError("test_data has no labels. Put each class's images in a folder of its name.")
     return Task(config.classes, images, test)
 
 

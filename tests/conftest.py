@@ -99,7 +99,7 @@ def head(empty_mlflow):
 @pytest.fixture(scope="module")
 def private_ray():
     """One Ray for a module's tests. Once it is connected, the attempts that they supervise join it."""
-    from heliostat.cluster import Cluster
+    from heliostat.cluster.connection import Cluster
 
     with pytest.MonkeyPatch.context() as patch, Cluster(ignore_running=True) as private:
         patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from heliostat.deepspeed_config import DeepSpeedConfig
-from heliostat.errors import UsageError
+from heliostat.spec.deepspeed_config import DeepSpeedConfig
+from heliostat_base.errors import UsageError
 
 _TAG = "deepspeed"
 # DeepSpeed allocates its buckets whole, 500 million elements each by default, however little is trained.

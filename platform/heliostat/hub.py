@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
 # No pickled weights, and none of the copies for other frameworks that many repositories hold.

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from heliostat.errors import UsageError
-from heliostat.objective import Objective
+from heliostat.spec.objective import Objective
+from heliostat_base.errors import UsageError
 
 Point = Mapping[str, float | None]
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from heliostat.artifacts import SUMMARY_FILE
-from heliostat.errors import UsageError, did_you_mean
-from heliostat.objective import Objective
 from heliostat.pareto import pareto_front, pareto_order
-from heliostat.statistics import Interval, mean_interval, paired_interval
-from heliostat.trees import flatten, label
+from heliostat.spec.objective import Objective
+from heliostat.spec.trees import flatten, label
+from heliostat.storage.artifacts import SUMMARY_FILE
+from heliostat_base.errors import UsageError, did_you_mean
+from heliostat_base.statistics import Interval, mean_interval, paired_interval
 
 if TYPE_CHECKING:
     import pandas

@@ -14,8 +14,8 @@ from ray.rllib.algorithms import AlgorithmConfig
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from heliostat.errors import UsageError
 from heliostat.trial.handle import Trial
+from heliostat_base.errors import UsageError
 
 RETURN = "evaluation/return"
 WEIGHTS_FILE = "weights.safetensors"

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from heliostat.jobs import shipped_scripts
+from heliostat.spec.jobs import shipped_scripts
 from support.commands import CHECKOUT
 from support.manual import PAGES
 

@@ -9,9 +9,9 @@ from unittest import mock
 import pytest
 
 from heliostat.cli.launching import job_main, job_parser, options_from
-from heliostat.jobs import load_job, shipped_scripts
+from heliostat.spec.jobs import load_job, shipped_scripts
+from heliostat.spec.trees import flatten
 from heliostat.study.plan import parse_space
-from heliostat.trees import flatten
 from support import user_files
 from support.inline import Inline
 from support.llm_server import KEY, serving

@@ -12,7 +12,7 @@ import pytest
 from pyarrow import parquet
 
 import heliostat
-from heliostat.jobs import load_job
+from heliostat.spec.jobs import load_job
 from support.commands import results, run
 from support.inline import Inline
 from support.manual import blocks, commands, write_readme_job

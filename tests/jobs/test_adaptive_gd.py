@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pyarrow import parquet
 
-from heliostat.jobs import find_job
+from heliostat.spec.jobs import find_job
 
 
 @pytest.fixture

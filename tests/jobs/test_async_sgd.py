@@ -10,10 +10,10 @@ from pyarrow import csv, parquet
 from safetensors.numpy import load_file
 
 from heliostat import load_study
-from heliostat.cluster import Cluster
+from heliostat.cluster.connection import Cluster
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
 from heliostat_algorithms.async_sgd.experiment import Experiment
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 from support.commands import heliostat, results
 from support.journals import FolderJournal
 
@@ -71,12 +71,12 @@ def test_synchronous_actors_survive_a_death_and_a_resume_in_mid_step(connected, 
 
 
 def test_actors_that_cannot_fit_are_given_up_on(connected):
-    with pytest.raises(InputError, match="did not start"):
+    with pytest.raises(UsageError, match="did not start"):
         Experiment(live({"actor_gpus": 1, "start_timeout_s": 0.2})).run()
 
 
 def test_live_actors_do_not_start_a_ray_of_their_own():
-    with pytest.raises(InputError, match="driver=simulated"):
+    with pytest.raises(UsageError, match="driver=simulated"):
         Experiment(live()).run()
     assert not ray.is_initialized()
 

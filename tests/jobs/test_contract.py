@@ -9,8 +9,8 @@ from unittest import mock
 import pytest
 
 from heliostat.claims.running import claims_of
-from heliostat.config import leaf_fields
-from heliostat.jobs import load_job, shipped_scripts
+from heliostat.spec.config import leaf_fields
+from heliostat.spec.jobs import load_job, shipped_scripts
 from support.commands import heliostat, run
 from support.crashes import plan_crash
 from support.smoke import VALUES, assert_as_stored, curves

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from heliostat import load_study
-from heliostat.jobs import load_job, shipped_scripts
+from heliostat.spec.jobs import load_job, shipped_scripts
 from heliostat.storage.home import Home
 from heliostat_algorithms.elmo.tagger import Tagger
 from support.commands import heliostat, results

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from heliostat.jobs import find_job
+from heliostat.spec.jobs import find_job
 from heliostat_algorithms.exemplar_selection.prompt import FewShotPrompt
 from support.crashes import plan_crash
 from support.debugged import debugged, json_lines, write_json_lines

@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 from pyarrow import parquet
 
-from heliostat.jobs import find_job
+from heliostat.spec.jobs import find_job
 
 
 def test_a_saved_explainer_explains_a_new_file(home, monkeypatch, tmp_path):

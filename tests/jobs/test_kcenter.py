@@ -8,7 +8,7 @@ import pytest
 from pyarrow import parquet
 from scipy.spatial.distance import cdist
 
-from heliostat.jobs import find_job
+from heliostat.spec.jobs import find_job
 
 VALUES = np.random.default_rng(0).standard_t(2, size=(900, 12)).astype(np.float32)
 IDS = np.array([f"doc-{row}" for row in range(900)])
@@ -85,7 +85,7 @@ def test_bad_input_is_named(launch, tmp_path, text, values, message):
 
 @pytest.mark.slow
 def test_a_stream_gives_the_rows_that_memory_does(launch, cluster, tmp_path):
-    from heliostat.cluster import Cluster
+    from heliostat.cluster.connection import Cluster
 
     def both(**values):
         in_memory = launch(**values)

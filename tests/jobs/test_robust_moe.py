@@ -4,7 +4,7 @@ from unittest import mock
 
 from pyarrow import parquet
 
-from heliostat.jobs import find_job
+from heliostat.spec.jobs import find_job
 
 
 def test_the_dial_turns_without_training(home, monkeypatch):

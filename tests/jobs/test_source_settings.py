@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from heliostat.errors import UsageError
-from heliostat.jobs import import_script, shipped_scripts
+from heliostat.spec.jobs import import_script, shipped_scripts
 from heliostat_algorithms.ranking import dealer
+from heliostat_base.errors import UsageError
 
 
 def job_and_config(name, **values):

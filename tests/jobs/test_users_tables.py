@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from heliostat.jobs import import_script, shipped_scripts
-from heliostat_algorithms.common.errors import InputError
+from heliostat.spec.jobs import import_script, shipped_scripts
 from heliostat_algorithms.gflownet.graph import Graph
 from heliostat_algorithms.gflownet.spaces import Hypergrid
+from heliostat_base.errors import UsageError
 
 
 def job_called(name):
@@ -48,5 +48,5 @@ def test_a_graph_as_gephi_exports_it_keeps_its_states_names(tmp_path):
 
 def test_a_logged_state_is_not_rounded(tmp_path):
     (tmp_path / "walks.csv").write_text('eps_id,t,obs\n0,0,"[0.0, 1.0]"\n1,0,"[0.0, 0.5]"\n')
-    with pytest.raises(InputError, match=r"obs \[0.0, 0.5\] must hold whole numbers"):
+    with pytest.raises(UsageError, match=r"obs \[0.0, 0.5\] must hold whole numbers"):
         job_called("gflownet").read_walks(f"{tmp_path}/walks.csv", Hypergrid())

@@ -9,8 +9,8 @@ from pydantic import AnyUrl, BaseModel, ConfigDict, Field, ImportString, SecretS
 
 import heliostat
 from heliostat import UsageError
-from heliostat.config import restore_config
-from heliostat.space import Space
+from heliostat.spec.config import restore_config
+from heliostat.spec.space import Space
 from heliostat.storage.home import Home
 from heliostat.study.plan import Resolver
 

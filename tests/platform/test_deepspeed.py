@@ -14,8 +14,8 @@ import torch
 from torch import nn
 
 from heliostat.deepspeed import Engine
-from heliostat.deepspeed_config import DeepSpeedConfig
-from heliostat.errors import UsageError
+from heliostat.spec.deepspeed_config import DeepSpeedConfig
+from heliostat_base.errors import UsageError
 
 BATCH, STEPS, CLIP_NORM = 8, 4, 0.1
 SETTINGS = [(stage, precision) for stage in range(4) for precision in ("fp32", "bf16")]

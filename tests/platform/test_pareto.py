@@ -4,9 +4,9 @@ import math
 import numpy as np
 import pytest
 
-from heliostat.errors import UsageError
-from heliostat.objective import Objective
 from heliostat.pareto import hypervolume, pareto_front, pareto_order
+from heliostat.spec.objective import Objective
+from heliostat_base.errors import UsageError
 
 A, B, C = Objective("a"), Objective("b"), Objective("c")
 EXAMPLE = [(0, 10), (4, 5), (8, 1), (10, 0), (5, 7), (9, 8)]

@@ -8,10 +8,10 @@ import pytest
 import ray
 from ray import tune
 
-from heliostat.errors import UsageError
-from heliostat.objective import Objective
 from heliostat.pareto import pareto_order
-from heliostat.tuning.pareto_scheduler import ParetoScheduler
+from heliostat.search.pareto_scheduler import ParetoScheduler
+from heliostat.spec.objective import Objective
+from heliostat_base.errors import UsageError
 
 OBJECTIVES = [Objective("score", "max"), Objective("cost", log=True)]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from heliostat import load_study
-from heliostat.redaction import mask_uris, secrets_in_variables, split_secrets
+from heliostat.spec.redaction import mask_uris, secrets_in_variables, split_secrets
 from support.commands import heliostat, results, run
 from support.tracked import client_for
 from support.written import finished, stored_contents, write_files, write_job

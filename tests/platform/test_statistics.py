@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from heliostat.errors import UsageError
 from heliostat.statistics import Interval, iqm_interval, mean_interval, paired_interval
+from heliostat_base.errors import UsageError
 
 
 def covers(interval, truth):

@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
 from heliostat.data import read_table
-from heliostat.errors import UsageError
 from heliostat.storage.home import Home
 from heliostat.study.pinning import pin
 from heliostat.tracking.names import mlflow_name
 from heliostat.tracking.pull import pull_study
+from heliostat_base.errors import UsageError
 from support.commands import free_port, heliostat, is_listening, results, wait_until
 from support.tracked import all_runs, assert_mirrored, client_for, history
 from support.walking import expected_losses

@@ -15,12 +15,12 @@ from ruamel.yaml import YAML
 
 import heliostat
 from heliostat import load_study
-from heliostat.config import build_config, dump_config, restore_config
-from heliostat.space import Space, read_config_file
+from heliostat.spec.config import build_config, dump_config, restore_config
+from heliostat.spec.space import Space, read_config_file
+from heliostat.spec.trees import as_text
 from heliostat.storage.home import Home
 from heliostat.study import stored
 from heliostat.study.display import Display
-from heliostat.trees import as_text
 from heliostat.trial.leg import Leg
 from support.commands import results, run
 from support.tracked import client_for

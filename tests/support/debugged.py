@@ -3,7 +3,7 @@
 import json
 from unittest import mock
 
-from heliostat.jobs import find_job
+from heliostat.spec.jobs import find_job
 
 
 def debugged(name, home, values, **options):

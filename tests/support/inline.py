@@ -4,8 +4,8 @@ import random
 from contextlib import ExitStack, closing
 from unittest import mock
 
-from heliostat.cluster import Capacity, Cluster, NodeType
-from heliostat.jobs import find_job
+from heliostat.cluster.connection import Capacity, Cluster, NodeType
+from heliostat.spec.jobs import find_job
 from heliostat.trial.supervisor import Supervisor
 
 
@@ -34,7 +34,7 @@ class Inline:
                     source.finish_leg(leg, supervisor.run(leg))
 
         with ExitStack() as patches:
-            patches.enter_context(mock.patch("heliostat.tuning.runner.run_legs", run_legs))
+            patches.enter_context(mock.patch("heliostat.study.tune_executor.run_legs", run_legs))
             patches.enter_context(mock.patch.object(Cluster, "connect"))
             patches.enter_context(mock.patch.object(Cluster, "capacity", return_value=Capacity([NodeType(slots, 0)])))
             if not tracked:

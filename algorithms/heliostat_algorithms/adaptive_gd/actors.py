@@ -13,7 +13,7 @@ from heliostat_algorithms.adaptive_gd.datasets import Dataset
 from heliostat_algorithms.adaptive_gd.losses import Loss
 from heliostat_algorithms.adaptive_gd.model import Model
 from heliostat_algorithms.adaptive_gd.sums import Pull, Score, Shard
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 _START_TIMEOUT_S = 300
 
@@ -44,7 +44,7 @@ def sharded(config: AdaptiveGDConfig, data: Dataset, model: Model, loss: Loss) -
     try:
         started = [actor.score.remote(model.start(data.inputs.shape[1], 0)) for actor in actors]
         if ray.wait(started, num_returns=count, timeout=_START_TIMEOUT_S)[1]:
-            raise InputError(f"{count} actors did not start. Lower shards or shard_cpus to what the cluster has free.")
+            raise UsageError(f"{count} actors did not start. Lower shards or shard_cpus to what the cluster has free.")
         yield RemoteRows(actors)
     finally:
         for actor in actors:

@@ -8,7 +8,7 @@ import numpy as np
 
 from heliostat_algorithms.adaptive_gd.config import AdaptiveGDConfig, GeneratedConfig
 from heliostat_algorithms.common.classifiers import Label, encode_labels
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Dataset:
         # One constant for all rows: scaling each by its own length would change the margin.
         radius = math.sqrt(np.einsum("ij,ij->i", inputs, inputs).max())
         if not 0 < radius < math.inf:
-            raise InputError(f"The longest row has length {radius:g}, so the rows cannot be scaled to length 1.")
+            raise UsageError(f"The longest row has length {radius:g}, so the rows cannot be scaled to length 1.")
         inputs /= radius
         named = [classes[1 - positive], classes[positive]] if len(classes) == 2 else [classes[positive]]
         signs = np.where(codes == positive, 1.0, -1.0)
@@ -75,9 +75,9 @@ def _positive_class(classes: list[Label], positive: Label | None) -> int:
     listed = ", ".join(map(str, classes[:12])) + ", …" * (len(classes) > 12)
     if positive is None:
         if len(classes) > 2:
-            raise InputError(f"The labels have {len(classes):,} classes ({listed}). Pick one with positive=CLASS.")
+            raise UsageError(f"The labels have {len(classes):,} classes ({listed}). Pick one with positive=CLASS.")
         return 1
     for place, name in enumerate(classes):
         if name == positive or str(name).strip().casefold() == str(positive).strip().casefold():
             return place
-    raise InputError(f"positive={positive} is none of the labels, which are {listed}.")
+    raise UsageError(f"positive={positive} is none of the labels, which are {listed}.")

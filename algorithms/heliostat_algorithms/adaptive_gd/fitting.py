@@ -15,8 +15,8 @@ from heliostat_algorithms.adaptive_gd.losses import Loss, make_loss
 from heliostat_algorithms.adaptive_gd.margin import Margin, is_affordable, solve_margin
 from heliostat_algorithms.adaptive_gd.model import Model
 from heliostat_algorithms.adaptive_gd.sums import Rows, Score, Shard
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.journal import Journal
+from heliostat_base.errors import UsageError
 
 _CURVE_POINTS = 400
 
@@ -61,7 +61,7 @@ def fit(
     progress = run.progress
     bound = min(progress.margin_bound, exact.upper if exact else 1.0)
     if config.margin and config.margin > bound * (1 + 1e-9):
-        raise InputError(f"margin={config.margin:g} cannot be right: the scaled rows have none above {bound:.6g}.")
+        raise UsageError(f"margin={config.margin:g} cannot be right: the scaled rows have none above {bound:.6g}.")
     baselines = [run_baseline(name, data, config.eta, progress.step, run.every, device) for name in config.baselines]
     outcome = Outcome(run.answer, run.score, progress, exact, known, baselines)
     if journal:

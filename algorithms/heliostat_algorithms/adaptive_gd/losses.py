@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.user_code import resolve
+from heliostat_base.errors import UsageError
 
 _TAIL = 36.0  # beyond it, 1 + exp(-m) rounds to 1
 
@@ -66,9 +66,9 @@ def make_loss(name: str, arguments: dict[str, Any]) -> Loss:
     try:
         loss = factory(**arguments)
     except TypeError as error:
-        raise InputError(f"loss={name} cannot be built with these loss_args: {error}") from error
+        raise UsageError(f"loss={name} cannot be built with these loss_args: {error}") from error
     if not isinstance(loss, Loss):
-        raise InputError(f"loss={name} must be a subclass of {Loss.__module__}.Loss.")
+        raise UsageError(f"loss={name} must be a subclass of {Loss.__module__}.Loss.")
     _check_slope(name, loss)
     return loss
 
@@ -78,4 +78,4 @@ def _check_slope(name: str, loss: Loss) -> None:
     margins, step = np.array([-2.3, -0.4, 0.7, 3.1]), 1e-6
     measured = (loss.log_value(margins - step) - loss.log_value(margins + step)) / (2 * step)
     if not np.allclose(measured, np.exp(loss.log_slope(margins) - loss.log_value(margins)), rtol=1e-4):
-        raise InputError(f"loss={name}: log_slope is not ln(-ℓ') of the ℓ whose logarithm log_value gives.")
+        raise UsageError(f"loss={name}: log_slope is not ln(-ℓ') of the ℓ whose logarithm log_value gives.")

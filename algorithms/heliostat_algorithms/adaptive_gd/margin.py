@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 SOLVER_WORK = 2e10  # rows × features × the smaller: some tens of seconds
 NO_MARGIN = 1e-12  # rounding error, for rows of length 1
@@ -22,7 +22,7 @@ class Margin:
     def refuse_if_none(self) -> None:
         if self.lower <= 0 and self.upper < NO_MARGIN:
             listed = ", ".join(str(row + 1) for row in self.support[:10]) + ", …" * (len(self.support) > 10)
-            raise InputError(
+            raise UsageError(
                 f"The classes are not linearly separable: no margin is above {NO_MARGIN:g}. These {len(self.support)} "
                 f"data rows already overlap: {listed}. Check their labels, add features, or pass "
                 "require_separable=false to descend all the same."

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from heliostat_algorithms.adaptive_gd.datasets import Dataset
 from heliostat_algorithms.adaptive_gd.model import Model
 from heliostat_algorithms.common.classifiers import Label, as_trained
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 _CARD, _WEIGHTS = "adaptive_gd.json", "weights.safetensors"
 
@@ -49,7 +49,7 @@ class Separator:
             card, arrays = Card.model_validate_json(Path(folder, _CARD).read_bytes()), load_file(Path(folder, _WEIGHTS))
             return cls(card, arrays["weight"], arrays["bias"])
         except (OSError, KeyError, ValidationError, SafetensorError) as error:
-            raise InputError(f"{folder} is not a model that adaptive_gd saved: {error}") from None
+            raise UsageError(f"{folder} is not a model that adaptive_gd saved: {error}") from None
 
     def scores(self, features: np.ndarray, columns: list[str] | None = None) -> np.ndarray:
         """Above 0 for the positive class. They grow with η and the steps, so they are not log-odds."""

@@ -16,7 +16,7 @@ from heliostat_algorithms.async_sgd.problems import Problem
 from heliostat_algorithms.async_sgd.state import Stateful
 from heliostat_algorithms.async_sgd.streams import Purpose, Streams
 from heliostat_algorithms.async_sgd.traces import Trace
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 _DEATHS_WITHOUT_A_RESULT = 4
 
@@ -83,7 +83,7 @@ class Live(Stateful):
 
     def __enter__(self) -> Self:
         if not ray.is_initialized():
-            raise InputError("Live actors need Ray. Call ray.init first, or pass driver=simulated.")
+            raise UsageError("Live actors need Ray. Call ray.init first, or pass driver=simulated.")
         self._shared_problem = ray.put(self._make_problem)
         self.actors = [self._start(worker) for worker in range(self._cluster.workers)]
         try:
@@ -158,7 +158,7 @@ class Live(Stateful):
         try:
             ray.get([actor.process_id.remote() for actor in self.actors], timeout=self._cluster.start_timeout_s)
         except ray.exceptions.GetTimeoutError:
-            raise InputError(
+            raise UsageError(
                 f"{len(self.actors)} actors did not start within cluster.start_timeout_s. "
                 "Lower cluster.workers, cluster.actor_cpus or cluster.actor_gpus to what the cluster has free."
             ) from None

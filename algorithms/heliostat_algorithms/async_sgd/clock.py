@@ -11,7 +11,7 @@ import numpy as np
 from heliostat_algorithms.async_sgd.config import ClusterConfig
 from heliostat_algorithms.async_sgd.streams import Purpose, Streams
 from heliostat_algorithms.async_sgd.traces import Trace
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class JobTimes:
     def observed(cls, trace: Trace) -> "JobTimes":
         """Each worker takes as long as it did in the trace, and then starts over."""
         if trace.starts is None or trace.ends is None:
-            raise InputError("Synchronous SGD needs job times, and this trace has no worker, start and end.")
+            raise UsageError("Synchronous SGD needs job times, and this trace has no worker, start and end.")
         order = np.argsort(trace.workers, kind="stable")
         first_jobs = np.flatnonzero(np.diff(trace.workers[order])) + 1
         durations = [each.tolist() for each in np.split((trace.ends - trace.starts)[order], first_jobs)]

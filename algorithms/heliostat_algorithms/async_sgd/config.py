@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.settings import Settings
+from heliostat_base.errors import UsageError
 
 MethodName = Literal[
     "minibatch", "quantile", "sweep", "plain", "delay_adaptive", "threshold", "synchronous", "delay_free"
@@ -217,16 +217,16 @@ class AsyncSGDConfig(Settings):
 
     def check_model(self, *, has_data: bool) -> None:
         if self.model and has_data == (self.model == "quadratic"):
-            raise InputError(f"model={self.model} {'takes no' if has_data else 'needs'} data.")
+            raise UsageError(f"model={self.model} {'takes no' if has_data else 'needs'} data.")
 
     def check_for_actors(self) -> None:
         """Refuse what cannot be done before the delays are known."""
         if self.method == "delay_free":
-            raise InputError("method=delay_free cannot run on live actors. Pass driver=simulated.")
+            raise UsageError("method=delay_free cannot run on live actors. Pass driver=simulated.")
         if self.method == "quantile" and self.delay_bound is None:
-            raise InputError("method=quantile on live actors needs delay_bound. method=sweep needs none.")
+            raise UsageError("method=quantile on live actors needs delay_bound. method=sweep needs none.")
         if self.cluster.workers > 64 and not (self.cluster.actor_cpus or self.cluster.actor_gpus):
-            raise InputError(
+            raise UsageError(
                 f"cluster.workers={self.cluster.workers} would start as many processes on one node, where the limit "
                 "is 64. Pass driver=simulated, or spread them with cluster.actor_cpus."
             )

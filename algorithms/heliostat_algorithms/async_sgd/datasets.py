@@ -7,7 +7,7 @@ import numpy as np
 
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
 from heliostat_algorithms.common.classifiers import Label, encode_labels
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Dataset:
         if config.task == "classification":
             classes, targets = encode_labels(labels)
         elif labels is None or labels.dtype.kind not in "biuf":
-            raise InputError("task=regression needs a column of numbers to predict. Name it with label=NAME.")
+            raise UsageError("task=regression needs a column of numbers to predict. Name it with label=NAME.")
         else:
             classes, targets = None, labels.astype(float)
         features = features.astype(float)

@@ -11,8 +11,8 @@ from heliostat_algorithms.async_sgd.optimizers import SGD, Accelerated, Optimize
 from heliostat_algorithms.async_sgd.problems import Problem
 from heliostat_algorithms.async_sgd.scenario import Scenario
 from heliostat_algorithms.async_sgd.theory import Constant, Constants, Schedule, quantile_plan
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.user_code import resolve
+from heliostat_base.errors import UsageError
 
 
 def find_constants(problem: Problem, supplied: ConstantsConfig) -> dict[str, Constant]:
@@ -21,7 +21,7 @@ def find_constants(problem: Problem, supplied: ConstantsConfig) -> dict[str, Con
     }
     for name, (value, _) in found.items():
         if not (0 < value < np.inf or (name == "noise" and value == 0)):
-            raise InputError(f"This problem's {name} comes out as {value:g}. Check the data, or give constants.{name}.")
+            raise UsageError(f"This problem's {name} comes out as {value:g}. Check the data, or give constants.{name}.")
     return found
 
 
@@ -77,7 +77,7 @@ class MethodFactory:
         config, bound = self.config, self.config.delay_bound
         if bound is None:
             if scenario is None:
-                raise InputError("method=quantile needs delay_bound where the delays are not known ahead.")
+                raise UsageError("method=quantile needs delay_bound where the delays are not known ahead.")
             bound = scenario.asynchronous.quantile(config.quantile)
         size, updates = quantile_plan(config.steps, config.quantile, bound)
         if lr is None and not config.has_torch_optimizer:

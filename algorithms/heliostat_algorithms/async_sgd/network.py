@@ -13,8 +13,8 @@ from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
 from heliostat_algorithms.async_sgd.datasets import Dataset
 from heliostat_algorithms.async_sgd.problems import Problem
 from heliostat_algorithms.async_sgd.theory import Constant
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.user_code import resolve
+from heliostat_base.errors import UsageError
 
 SCORED_ROWS = 8192
 _ROWS_AT_ONCE = 1024
@@ -33,9 +33,9 @@ def build_module(config: AsyncSGDConfig, **sizes: int) -> nn.Module:
     try:
         module = mlp(**sizes, **arguments) if model == "mlp" else resolve("model", model)(**arguments)
     except (TypeError, RuntimeError) as error:
-        raise InputError(f"model={model} cannot be built with these model_args: {error}") from error
+        raise UsageError(f"model={model} cannot be built with these model_args: {error}") from error
     if not isinstance(module, nn.Module) or not any(each.requires_grad for each in module.parameters()):
-        raise InputError(f"model={model} must return a torch.nn.Module with parameters to train.")
+        raise UsageError(f"model={model} must return a torch.nn.Module with parameters to train.")
     return module
 
 
@@ -44,7 +44,7 @@ def apply(module: nn.Module, weights: dict[str, np.ndarray], inputs: np.ndarray)
     try:
         module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     except RuntimeError as error:
-        raise InputError(f"The saved weights do not fit this model: {error}") from error
+        raise UsageError(f"The saved weights do not fit this model: {error}") from error
     module.eval()
     rows = torch.tensor(inputs).to(next(module.parameters()))
     with torch.no_grad():
@@ -94,7 +94,7 @@ class Network(Problem):
             self.error(self.start)
         except (RuntimeError, ValueError, IndexError, TypeError) as error:
             shape = (config.batch_size, *data.mean.shape)
-            raise InputError(
+            raise UsageError(
                 f"The model and loss fail on inputs of shape {shape} with these labels: {error}"
             ) from error
 

@@ -10,7 +10,7 @@ from heliostat_algorithms.async_sgd.config import AsyncSGDConfig, QuadraticConfi
 from heliostat_algorithms.async_sgd.datasets import Dataset
 from heliostat_algorithms.async_sgd.streams import Purpose, Streams
 from heliostat_algorithms.async_sgd.theory import Constant
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 _NOISE_SAMPLES = 256
 
@@ -88,7 +88,7 @@ class Logistic(Problem):
     def __init__(self, data: Dataset, config: AsyncSGDConfig) -> None:
         if data.classes is None or len(data.classes) != 2:
             found = f"{len(data.classes):,} classes" if data.classes else "amounts"
-            raise InputError(f"Logistic regression needs two classes, and the labels are {found}. Try model=mlp.")
+            raise UsageError(f"Logistic regression needs two classes, and the labels are {found}. Try model=mlp.")
         inputs = data.inputs.reshape(len(data.inputs), -1)
         self._width = inputs.shape[1]
         if config.intercept:

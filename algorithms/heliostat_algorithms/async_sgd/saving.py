@@ -13,7 +13,7 @@ from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
 from heliostat_algorithms.async_sgd.datasets import Dataset
 from heliostat_algorithms.async_sgd.problems import Problem
 from heliostat_algorithms.common.classifiers import Label, as_trained
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from torch import nn
@@ -58,14 +58,14 @@ class Trained:
             card = Card.model_validate_json(Path(folder, _CARD).read_bytes())
             return cls(card, load_file(Path(folder, _WEIGHTS)), load_file(Path(folder, _SCALING)))
         except (OSError, ValidationError, SafetensorError) as error:
-            raise InputError(f"{folder} is not a model that async_sgd saved: {error}") from None
+            raise UsageError(f"{folder} is not a model that async_sgd saved: {error}") from None
 
     def predict(
         self, features: np.ndarray, columns: list[str] | None = None, module: "nn.Module | None" = None
     ) -> np.ndarray:
         """A label or an amount for each row. For a model of your own, pass a `module` to load the weights into."""
         if not self.scaling:
-            raise InputError("The saved model is a quadratic's minimiser, which predicts nothing.")
+            raise UsageError("The saved model is a quadratic's minimiser, which predicts nothing.")
         mean, scale = self.scaling["mean"], self.scaling["scale"]
         inputs = (as_trained(features, columns, self.card.columns, mean.size).reshape(-1, *mean.shape) - mean) / scale
         if self.card.model == "logistic":
@@ -81,5 +81,5 @@ class Trained:
             outputs, hidden = self.weights["3.weight"].shape
             module = network.mlp(inputs[0].size, outputs, hidden)
         elif module is None:
-            raise InputError(f"These weights belong to {self.card.model!r}. Pass that model and its model_args too.")
+            raise UsageError(f"These weights belong to {self.card.model!r}. Pass that model and its model_args too.")
         return network.apply(module, self.weights, inputs)

@@ -10,7 +10,7 @@ import torch
 
 from heliostat_algorithms.async_sgd.optimizers import Descent, Step
 from heliostat_algorithms.async_sgd.state import State
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 
 class TorchOptimizer(Descent):
@@ -37,10 +37,10 @@ class TorchOptimizer(Descent):
                 [{"params": group, **step} for group, step in zip(self._views(self._weights), steps, strict=True)]
             )
         except (TypeError, ValueError) as error:
-            raise InputError(f"The optimizer cannot be built with these optimizer_args: {error}") from error
+            raise UsageError(f"The optimizer cannot be built with these optimizer_args: {error}") from error
         closure = inspect.signature(self._optimizer.step).parameters.get("closure")
         if closure and closure.default is closure.empty:
-            raise InputError(
+            raise UsageError(
                 f"{type(self._optimizer).__name__} evaluates the loss itself, so it cannot be the optimizer."
             )
         self._lrs = [group["lr"] for group in self._optimizer.param_groups]

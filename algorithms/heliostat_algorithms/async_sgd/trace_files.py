@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from heliostat_algorithms.async_sgd.traces import Trace
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 RECORD_FORMAT = 1
 Columns = dict[str, pa.ChunkedArray]
@@ -34,14 +34,14 @@ def trace_of(table: pa.Table) -> Trace:
     """A table with `delay` or `source_round` lists rounds. Any other is a job log of `worker`, `start` and `end`."""
     columns = {name.strip().casefold().replace(" ", "_"): table[name] for name in table.column_names}
     if not len(table):
-        raise InputError("The trace has no rows.")
+        raise UsageError("The trace has no rows.")
     if "record_format" in columns and (_counts(columns, "record_format") != RECORD_FORMAT).any():
-        raise InputError(f"The trace is a record of another format than {RECORD_FORMAT}, which this version reads.")
+        raise UsageError(f"The trace is a record of another format than {RECORD_FORMAT}, which this version reads.")
     if columns.keys() & {"delay", "source_round"}:
         return _from_rounds(columns)
     if columns.keys() >= {"worker", "start", "end"}:
         return _from_job_log(columns)
-    raise InputError(
+    raise UsageError(
         f"A trace needs the column delay, or worker, start and end; it has {', '.join(table.column_names)}. "
         "A delay counts arrivals. Staleness in updates is the same only if nothing was dropped or batched."
     )
@@ -88,7 +88,7 @@ def _job_numbers(workers: np.ndarray) -> np.ndarray:
 
 def _refuse(bad_rows: np.ndarray, problem: str) -> None:
     if bad_rows.any():
-        raise InputError(f"The trace, data row {np.argmax(bad_rows) + 1}: {problem}.")
+        raise UsageError(f"The trace, data row {np.argmax(bad_rows) + 1}: {problem}.")
 
 
 def _cells(columns: Columns, name: str) -> pa.ChunkedArray:
@@ -102,7 +102,7 @@ def _is_numeric(cells: pa.ChunkedArray) -> bool:
 
 def _counts(columns: Columns, name: str) -> np.ndarray:
     if name not in columns or not _is_numeric(cells := _cells(columns, name)):
-        raise InputError(f"The trace's column {name} must hold whole numbers.")
+        raise UsageError(f"The trace's column {name} must hold whole numbers.")
     values = cells.to_numpy()
     _refuse(values < 0, f"{name} is negative")
     _refuse((values != np.floor(values)) | (values > 2**53), f"{name} must be a whole number of rounds, not a time")
@@ -149,5 +149,5 @@ def _of_dates(columns: Columns, name: str) -> np.ndarray:
             readings = [pandas.to_datetime(texts, dayfirst=each, utc=True, errors="coerce") for each in (True, False)]
         moments, other = sorted(readings, key=lambda reading: reading.isna().sum())
         if other.notna().all() and not moments.equals(other):
-            raise InputError(f"The trace's {texts.iloc[0]!r} may begin with the day or the month. Put the year first.")
+            raise UsageError(f"The trace's {texts.iloc[0]!r} may begin with the day or the month. Put the year first.")
     return (moments[name] - pandas.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()

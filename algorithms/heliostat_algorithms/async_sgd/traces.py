@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Trace:
 
     def first(self, rounds: int) -> Self:
         if len(self) < rounds:
-            raise InputError(f"The trace has {len(self):,} rounds, fewer than steps={rounds}. Pass steps={len(self)}.")
+            raise UsageError(f"The trace has {len(self):,} rounds, fewer than steps={rounds}. Pass steps={len(self)}.")
         return replace(self, **{name: column[:rounds] for name, column in vars(self).items() if column is not None})
 
     def without_delays(self) -> Self:

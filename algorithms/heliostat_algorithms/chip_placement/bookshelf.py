@@ -13,8 +13,8 @@ import numpy as np
 from heliostat_algorithms.chip_placement.circuit import ORIENTATIONS, Circuit, Pin, fine_grid, net_arrays
 from heliostat_algorithms.chip_placement.config import LayoutConfig
 from heliostat_algorithms.chip_placement.files import Design, number, orientation, plain, text_of
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.named_files import NamedFile
+from heliostat_base.errors import UsageError
 
 _BANNER = re.compile(r"(UCLA|UCSC)\s+(nodes|nets|pl|scl|wts|blocks)\b", re.IGNORECASE)
 _COUNT = re.compile(r"(Num[a-z]+)\s*:\s*(\d+)", re.IGNORECASE)
@@ -60,7 +60,7 @@ class _Reader:
                 take(name, list(filter(None, _MARKS.split("".join(rest)))))
             except (ValueError, IndexError) as error:
                 cause = "it ends too soon" if isinstance(error, IndexError) else error
-                raise InputError(f"{file.path}, line {place}: cannot read {line[:80]!r}: {cause}.") from None
+                raise UsageError(f"{file.path}, line {place}: cannot read {line[:80]!r}: {cause}.") from None
 
     def node(self, name: str, words: list[str]) -> None:
         if name in self.nodes:
@@ -133,19 +133,19 @@ def read_bookshelf(files: Mapping[str, NamedFile], layout: LayoutConfig) -> Desi
     reader = _Reader()
     objects = next((files[end] for end in (".nodes", ".blocks", ".hardblocks") if end in files), None)
     if not objects:
-        raise InputError(f"{files['.nets'].path} has no .nodes, .blocks or .hardblocks file of its name beside it.")
+        raise UsageError(f"{files['.nets'].path} has no .nodes, .blocks or .hardblocks file of its name beside it.")
     reader.read(objects, reader.node)
     for ending, take in (".pl", reader.position), (".nets", reader.pin), (".scl", reader.row):
         if ending in files:
             reader.read(files[ending], take)
     if not reader.nets:
-        raise InputError(f"{files['.nets'].path} has no nets, so there are no wires to shorten.")
+        raise UsageError(f"{files['.nets'].path} has no nets, so there are no wires to shorten.")
     reader.check_counts()
     nodes, is_floorplan = list(reader.nodes.values()), ".nodes" not in files
     if lost := [name for name, node in reader.nodes.items() if node.fixed and math.isnan(node.corner[0])]:
-        raise InputError(f"The terminal {lost[0]} has no position. It needs a line in the .pl file.")
+        raise UsageError(f"The terminal {lost[0]} has no position. It needs a line in the .pl file.")
     if all(node.fixed for node in nodes):
-        raise InputError(f"{objects.path} has no movable object.")
+        raise UsageError(f"{objects.path} has no movable object.")
     sizes, corners = np.array([node.size for node in nodes], float), np.array([node.corner for node in nodes])
     fixed, rows = np.array([node.fixed for node in nodes]), _row_boxes(reader.rows)
     usual_height = Counter(sizes[~fixed, 1] if rows is None else np.ptp(rows[..., 1], axis=1)).most_common(1)[0][0]
@@ -180,9 +180,9 @@ def _row_boxes(rows: list[dict[str, float]]) -> np.ndarray | None:
         corners = np.array([[row["subroworigin"], row["coordinate"]] for row in rows])
         sizes = np.array([[row["numsites"] * _pitch(row), row["height"]] for row in rows])
     except KeyError as error:
-        raise InputError(f"A row of the .scl file has no {error.args[0]}.") from None
+        raise UsageError(f"A row of the .scl file has no {error.args[0]}.") from None
     if (sizes <= 0).any():
-        raise InputError("A row of the .scl file has no area.")
+        raise UsageError("A row of the .scl file has no area.")
     return np.stack([corners, corners + sizes], 1) if rows else None
 
 
@@ -199,7 +199,7 @@ def _on_its_die(circuit: Circuit, layout: LayoutConfig, rows: np.ndarray | None,
         is_frame = pads.sum() >= 4
         die = np.array([(corners + circuit.sizes)[pads].min(0), corners[pads].max(0)]) if is_frame else circuit.die
     if not (die[1] > die[0]).all():
-        raise InputError("Neither rows nor a frame of pads give the die. Pass layout.die=[left,bottom,right,top].")
+        raise UsageError("Neither rows nor a frame of pads give the die. Pass layout.die=[left,bottom,right,top].")
     if layout.stretch_pads and (pads := pads & (circuit.sizes == 0).all(1)).any():
         span = np.ptp(corners[pads], axis=0)
         corners[pads] = die[0] + (corners[pads] - corners[pads].min(0)) / np.where(span, span, 1) * np.ptp(die, axis=0)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from heliostat_algorithms.chip_placement.circuit import ORIENTATIONS, Circuit
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.named_files import NamedFile
+from heliostat_base.errors import UsageError
 
 MAX_TEXT_BYTES = 1 << 30
 
@@ -32,9 +32,9 @@ def text_of(file: NamedFile) -> str:
         stream = io.BytesIO(file.read())
         content = (gzip.GzipFile(fileobj=stream) if file.suffix == ".gz" else stream).read(MAX_TEXT_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{file.path} cannot be read: {error}") from None
+        raise UsageError(f"{file.path} cannot be read: {error}") from None
     if len(content) > MAX_TEXT_BYTES:
-        raise InputError(f"{file.path} has more than {MAX_TEXT_BYTES >> 30} GiB of text, the most that is read.")
+        raise UsageError(f"{file.path} has more than {MAX_TEXT_BYTES >> 30} GiB of text, the most that is read.")
     return file.decoded(content, "surrogateescape")  # whatever its comments hold is written back as it was
 
 

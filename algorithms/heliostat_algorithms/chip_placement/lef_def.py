@@ -16,8 +16,8 @@ from heliostat_algorithms.chip_placement.files import Design, number, orientatio
 from heliostat_algorithms.chip_placement.obstacles import with_separate_obstacles
 from heliostat_algorithms.chip_placement.reduction import places_cells
 from heliostat_algorithms.chip_placement.rows import Row, on_sites
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.named_files import NamedFile
+from heliostat_base.errors import UsageError
 
 _TOKEN = re.compile(r'"[^"]*"|#[^\r\n]*|[();]|(?:\\.|[^\s();"])+')
 _STATUSES = ("PLACED", "FIXED", "COVER", "UNPLACED")
@@ -55,7 +55,7 @@ class _Library:
             try:
                 self._read([word for word in _TOKEN.findall(text_of(file)) if word[0] != "#"])
             except (ValueError, IndexError) as error:
-                raise InputError(f"{file.path} is cut short, or is no LEF file: {error}") from None
+                raise UsageError(f"{file.path} is cut short, or is no LEF file: {error}") from None
 
     def _read(self, words: list[str]) -> None:
         """Most statements end with a semicolon. Those that open or close a block do not."""
@@ -225,12 +225,12 @@ def _statements(text: str) -> Iterator[tuple[str, list[re.Match[str]]]]:
             yield section, tokens
             tokens = []
     if section or tokens:
-        raise InputError(f"The DEF file is cut short{section and f' in {section}'}.")
+        raise UsageError(f"The DEF file is cut short{section and f' in {section}'}.")
 
 
 def read_def(file: NamedFile, libraries: Sequence[NamedFile], layout: LayoutConfig) -> Design:
     if not libraries:
-        raise InputError(f"{file.path} needs its LEF files. Put them in data's folder, or name them with lef=.")
+        raise UsageError(f"{file.path} needs its LEF files. Put them in data's folder, or name them with lef=.")
     text, reader = text_of(file), _Reader(_Library(libraries))
     for section, tokens in _statements(text):
         try:
@@ -238,7 +238,7 @@ def read_def(file: NamedFile, libraries: Sequence[NamedFile], layout: LayoutConf
         except (ValueError, IndexError) as error:
             line, start = text.count("\n", 0, tokens[0].start()) + 1, " ".join(token[0] for token in tokens[:3])
             cause = "it ends too soon" if isinstance(error, IndexError) else error
-            raise InputError(f"{file.path}, line {line}: cannot read {start!r}: {cause}.") from None
+            raise UsageError(f"{file.path}, line {line}: cannot read {start!r}: {cause}.") from None
     rows, die = np.array([row.box for row in reader.rows]), reader.die
     die = (
         np.reshape(layout.die, (2, 2))
@@ -248,9 +248,9 @@ def read_def(file: NamedFile, libraries: Sequence[NamedFile], layout: LayoutConf
         else die
     )
     if die is None or not (die[1] > die[0]).all():
-        raise InputError(f"{file.path} has no DIEAREA. Pass layout.die=[left,bottom,right,top] in its units.")
+        raise UsageError(f"{file.path} has no DIEAREA. Pass layout.die=[left,bottom,right,top] in its units.")
     if all(each.fixed for each in reader.objects):
-        raise InputError(f"{file.path} has no component that may move.")
+        raise UsageError(f"{file.path} has no component that may move.")
     names, sizes, corners, ways, fixed, solid, macros = map(np.array, zip(*reader.objects, strict=True))
     circuit = Circuit(
         names=names.tolist(),
@@ -269,7 +269,7 @@ def read_def(file: NamedFile, libraries: Sequence[NamedFile], layout: LayoutConf
     if with_cells and reader.rows:
         circuit = on_sites(circuit, reader.rows)
     elif with_cells and reader.unknown_sites:
-        raise InputError(
+        raise UsageError(
             f"{file.path}: no LEF file gives the size of the rows' site {min(reader.unknown_sites)}. "
             "Add the technology's LEF file, or place the macros alone with layout.cells=drop."
         )

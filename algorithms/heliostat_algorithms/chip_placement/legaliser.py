@@ -6,7 +6,7 @@ from scipy.optimize import linprog
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
 from heliostat_algorithms.chip_placement.sequence_pairs import Arrangement, Board, anneal, pack
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 # A hotter round fits more surely, and keeps less of the placement. Each has a share of the moves.
 _REPAIR_ROUNDS = [((0.05, 0.25), 0.05), ((0.1, 0.5), 0.15), ((0.2, 1.5), 0.2), ((0.3, 3.0), 0.2), ((1.0, 10.0), 0.4)]
@@ -17,11 +17,11 @@ def check_room(circuit: Circuit) -> None:
     extent, sizes = np.ptp(circuit.die, axis=0), circuit.sizes
     fits = (sizes <= extent).all(1) | (circuit.may_rotate & (sizes[:, ::-1] <= extent).all(1))
     if (too_large := np.flatnonzero(circuit.movable & ~fits)).size:
-        raise InputError(
+        raise UsageError(
             f"{circuit.names[too_large[0]]} is larger than the die, which is {extent[0]:g} by {extent[1]:g}."
         )
     if (share := sizes[circuit.movable].prod(1).sum() / extent.prod()) > 1:
-        raise InputError(f"The objects need {share:.0%} of the die's area. Set layout.die or layout.white_space.")
+        raise UsageError(f"The objects need {share:.0%} of the die's area. Set layout.die or layout.white_space.")
 
 
 def legalise(circuit: Circuit, moves: int, rng: np.random.Generator) -> Circuit | None:

@@ -6,8 +6,8 @@ from heliostat_algorithms.chip_placement.bookshelf import read_bookshelf
 from heliostat_algorithms.chip_placement.config import LayoutConfig
 from heliostat_algorithms.chip_placement.files import Design, text_of, unpacked_path
 from heliostat_algorithms.chip_placement.lef_def import read_def
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.named_files import NamedFile
+from heliostat_base.errors import UsageError
 
 
 def read_design(files: Sequence[NamedFile], layout: LayoutConfig) -> Design:
@@ -24,9 +24,9 @@ def read_design(files: Sequence[NamedFile], layout: LayoutConfig) -> Design:
         in_folder = [path for path in found if path.parent.name == wanted]
         chosen = in_folder or [path for path in found if wanted in (path.stem, path.name, str(path))]
     if not found:
-        raise InputError("data holds no circuit. Name the folder or archive of its Bookshelf files, or a DEF file.")
+        raise UsageError("data holds no circuit. Name the folder or archive of its Bookshelf files, or a DEF file.")
     if len(chosen) != 1:
-        raise InputError(f"Choose one circuit with layout.circuit, among {', '.join(map(str, chosen or found)):.500}.")
+        raise UsageError(f"Choose one circuit with layout.circuit, among {', '.join(map(str, chosen or found)):.500}.")
     (path,) = chosen
     if path.suffix == ".def":
         return read_def(
@@ -38,7 +38,7 @@ def read_design(files: Sequence[NamedFile], layout: LayoutConfig) -> Design:
         parts = [path.parent / name.removesuffix(".gz") for line in lines for name in line.split()]
         parts = [each for each in parts if each.suffix in (".nodes", ".blocks", ".hardblocks", ".nets", ".pl", ".scl")]
         if missing := [each for each in parts if each not in by_path]:
-            raise InputError(f"{path} names {missing[0].name}, which is not beside it.")
+            raise UsageError(f"{path} names {missing[0].name}, which is not beside it.")
         if not any(each.suffix == ".nets" for each in parts):
-            raise InputError(f"{path} names no .nets file.")
+            raise UsageError(f"{path} names no .nets file.")
     return read_bookshelf({each.suffix: by_path[each] for each in parts}, layout)

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
 from heliostat_algorithms.chip_placement.config import MOST_OBJECTS, LayoutConfig
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.extras import require
+from heliostat_base.errors import UsageError
 
 _MOST_PLACED_WHOLE = 1000
 
@@ -32,11 +32,11 @@ class Reduction:
         if places_cells(whole, layout) or not cells.any():
             reduction = cls(whole, whole, np.arange(len(cells)), np.zeros_like(cells))
         elif not (whole.movable & whole.macros).any():
-            raise InputError(f"The design has {cells.sum():,} cells and no movable macro, and this places macros.")
+            raise UsageError(f"The design has {cells.sum():,} cells and no movable macro, and this places macros.")
         else:
             reduction = cls._without(whole, cells, layout.clusters if layout.cells == "cluster" else 0)
         if (count := (reduction.circuit.movable | reduction.circuit.obstacles).sum()) > MOST_OBJECTS:
-            raise InputError(
+            raise UsageError(
                 f"{count:,} objects are more than the limit of {MOST_OBJECTS:,}. Set layout.cells=drop or cluster."
             )
         return reduction

@@ -9,7 +9,7 @@ from heliostat_algorithms.chip_placement.figures import draw_placement
 from heliostat_algorithms.chip_placement.files import Design
 from heliostat_algorithms.chip_placement.placing import Placer
 from heliostat_algorithms.chip_placement.reduction import Reduction
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 
 def deliver(placer: Placer, design: Design, problem: Reduction, folder: Path) -> dict[str, float]:
@@ -17,7 +17,7 @@ def deliver(placer: Placer, design: Design, problem: Reduction, folder: Path) ->
     config = placer.config
     placed, figures = placer.place("diffusion", problem, 0 if config.equal_time else None)
     if not placed:
-        raise InputError(
+        raise UsageError(
             f"None of {config.samples} samples could be made legal in {config.repair_moves:,} moves, so no placement "
             "was written. Give the die more room, or raise repair_moves or samples, or set layout.rotate=true."
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from heliostat_algorithms.chip_placement.circuit import MATRICES, Circuit
 from heliostat_algorithms.chip_placement.obstacles import tiling, with_separate_obstacles
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 
 class Row(NamedTuple):
@@ -22,7 +22,7 @@ def on_sites(circuit: Circuit, rows: Sequence[Row]) -> Circuit:
     """The grid is that of the commonest kind of row. What no row on that grid covers is blocked."""
     rows = [row for row in rows if MATRICES[row.orientation, 0, 0] and min(row.pitch) > 0]
     if not rows:
-        raise InputError("No row is horizontal, so the cells have no sites. Place the macros with layout.cells=drop.")
+        raise UsageError("No row is horizontal, so the cells have no sites. Place the macros with layout.cells=drop.")
     kinds = [(*row.pitch, *(row.box[0] % row.pitch)) for row in rows]
     ((usual, _),) = Counter(kinds).most_common(1)
     rows = [row for row, kind in zip(rows, kinds, strict=True) if kind == usual]
@@ -31,7 +31,7 @@ def on_sites(circuit: Circuit, rows: Sequence[Row]) -> Circuit:
     steps = (circuit.die - offset) / grid
     die = offset + np.array([np.ceil(steps[0]), np.floor(steps[1])]) * grid
     if not (die[1] > die[0]).all():
-        raise InputError("layout.die holds no whole site of a row.")
+        raise UsageError("layout.die holds no whole site of a row.")
     upside_down = np.zeros(round((die[1, 1] - die[0, 1]) / grid[1]), bool)
     for row in rows:
         first, last = ((row.box[:, 1] - die[0, 1]) / grid[1]).round().clip(0).astype(int)

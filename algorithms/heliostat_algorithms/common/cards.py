@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 Card = TypeVar("Card", bound=BaseModel)
 
@@ -14,4 +14,4 @@ def read_card(kind: type[Card], path: Path, expected: str) -> Card:
     try:
         return kind.model_validate_json(path.read_bytes())
     except (OSError, ValidationError) as error:
-        raise InputError(f"{path.parent} is not {expected}: {error}") from None
+        raise UsageError(f"{path.parent} is not {expected}: {error}") from None

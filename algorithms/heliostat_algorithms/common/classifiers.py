@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 Label = bool | int | float | str
 
@@ -15,17 +15,17 @@ Label = bool | int | float | str
 def encode_labels(labels: np.ndarray | None) -> tuple[list[Label], np.ndarray]:
     """The classes in sorted order, and each row's place among them."""
     if labels is None:
-        raise InputError("The data has no labels. Name their column with label=NAME.")
+        raise UsageError("The data has no labels. Name their column with label=NAME.")
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
-        raise InputError(f"Every row has the label {classes[0].item()!r}, so there is nothing to tell apart.")
+        raise UsageError(f"Every row has the label {classes[0].item()!r}, so there is nothing to tell apart.")
     if classes.dtype.kind == "f" and (classes != np.round(classes)).any() and len(classes) > 2:
-        raise InputError(f"The labels are {len(classes):,} different fractions, which look like amounts, not classes.")
+        raise UsageError(f"The labels are {len(classes):,} different fractions, which look like amounts, not classes.")
     if classes.dtype.kind in "SU":
         spellings: dict[str, str] = {}
         for name in classes.astype(str).tolist():
             if (first := spellings.setdefault(name.strip().casefold(), name)) != name:
-                raise InputError(f"The labels {first!r} and {name!r} differ only in case or spaces. Spell them alike.")
+                raise UsageError(f"The labels {first!r} and {name!r} differ only in case or spaces. Spell them alike.")
         return list(spellings.values()), codes
     return classes.tolist(), codes
 
@@ -37,16 +37,16 @@ def as_trained(
     if columns and trained_columns and list(columns) != list(trained_columns):
         places = {name.casefold(): place for place, name in enumerate(columns)}
         if missing := [name for name in trained_columns if name.casefold() not in places]:
-            raise InputError(f"The data lacks columns that the model was fitted on: {', '.join(missing[:10])}.")
+            raise UsageError(f"The data lacks columns that the model was fitted on: {', '.join(missing[:10])}.")
         features = features[:, [places[name.casefold()] for name in trained_columns]]
     if features[0].size != width:
-        raise InputError(f"The model was fitted on {width:,} features, and the data has {features[0].size:,}.")
+        raise UsageError(f"The model was fitted on {width:,} features, and the data has {features[0].size:,}.")
     return features
 
 
 def accuracy(predictions: np.ndarray, labels: np.ndarray) -> float:
     if (predictions.dtype.kind in "SU") != (labels.dtype.kind in "SU"):
-        raise InputError(
+        raise UsageError(
             f"The model predicts labels like {predictions[0].item()!r}, and the data has {labels[0].item()!r}."
         )
     if labels.dtype.kind in "SU":

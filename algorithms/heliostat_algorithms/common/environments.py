@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.extras import require
 from heliostat_algorithms.common.user_code import resolve
+from heliostat_base.errors import UsageError
 
 _CODE_NAME = re.compile(r"[\w.]+:[\w.]+")  # Gymnasium's own `module:Name-v0` has a hyphen
 
@@ -24,7 +24,7 @@ def make_vector_env(name: str, count: int, options: Mapping[str, Any], seed: int
             arguments = {"num_envs": count} if "num_envs" in inspect.signature(factory).parameters else {}
             inspect.signature(factory).bind(**arguments, **options)
         except TypeError as error:
-            raise InputError(f"env={name} cannot be called with {dict(options)}: {error}") from None
+            raise UsageError(f"env={name} cannot be called with {dict(options)}: {error}") from None
         return factory(**arguments, **options) if arguments else in_lockstep(partial(factory, **options), count)
     if name.startswith("envpool/"):
         pool = require("envpool", extra="envpool")
@@ -39,7 +39,7 @@ def make_vector_env(name: str, count: int, options: Mapping[str, Any], seed: int
             return gym.make_vec(name, count, "vector_entry_point", **options)
         return in_lockstep(partial(gym.make, name, disable_env_checker=True, **options), count)
     except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
-        raise InputError(f"env={name}: {error}") from error
+        raise UsageError(f"env={name}: {error}") from error
 
 
 def in_lockstep(make: Callable[[], Any], count: int, *, flatten: bool = True) -> VectorEnv:
@@ -48,7 +48,7 @@ def in_lockstep(make: Callable[[], Any], count: int, *, flatten: bool = True) ->
     def flat() -> gym.Env:
         env = make()
         if not isinstance(env, gym.Env):
-            raise InputError(f"env must give a gymnasium.Env, or take num_envs. It gave {type(env).__name__}.")
+            raise UsageError(f"env must give a gymnasium.Env, or take num_envs. It gave {type(env).__name__}.")
         is_plain = isinstance(env.observation_space, gym.spaces.Box | gym.spaces.Discrete)
         return env if is_plain or not flatten else gym.wrappers.FlattenObservation(env)
 
@@ -58,7 +58,7 @@ def in_lockstep(make: Callable[[], Any], count: int, *, flatten: bool = True) ->
 def resets_on_next_step(env: VectorEnv) -> bool:
     mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
     if mode == AutoresetMode.DISABLED:
-        raise InputError("env: a vector environment must reset its finished episodes by itself.")
+        raise UsageError("env: a vector environment must reset its finished episodes by itself.")
     return mode == AutoresetMode.NEXT_STEP
 
 

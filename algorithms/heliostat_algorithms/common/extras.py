@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 
 def require(module: str, *, extra: str) -> ModuleType:
@@ -12,4 +12,4 @@ def require(module: str, *, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         command = f'pip install ".[{extra}]"'
-        raise InputError(f"{error.name} is not installed. In Heliostat's checkout, run: {command}") from error
+        raise UsageError(f"{error.name} is not installed. In Heliostat's checkout, run: {command}") from error

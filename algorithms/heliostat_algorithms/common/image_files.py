@@ -17,10 +17,10 @@ import torch
 from PIL import Image, ImageOps
 from pyarrow import parquet
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images, as_floats
 from heliostat_algorithms.common.named_files import MAX_BYTES, NamedFile
 from heliostat_algorithms.common.parquet_files import refuse_pickled_columns
+from heliostat_base.errors import UsageError
 
 _PICTURES = (
     ".png",
@@ -57,14 +57,14 @@ def read_images(
     for file in files:
         try:
             parts += _batches(file, files, size, allow_pickle)
-        except InputError:
+        except UsageError:
             raise
         except (*_DAMAGED, pa.ArrowException) as error:
-            raise InputError(f"{file.path} is damaged, or not what its name says: {error}") from error
+            raise UsageError(f"{file.path} is damaged, or not what its name says: {error}") from error
     if not parts:
         return _folders(files, size, by_folder)
     if len({(part.pixels.shape[1:], part.labels is None) for part in parts}) > 1:
-        raise InputError("The files' images differ in shape, or only some have labels. For the first, pass size.")
+        raise UsageError("The files' images differ in shape, or only some have labels. For the first, pass size.")
     pixels = [part.pixels for part in parts]
     if len({each.dtype for each in pixels}) > 1:
         pixels = [as_floats(torch.from_numpy(each)).numpy() for each in pixels]
@@ -101,7 +101,7 @@ def _batches(file: NamedFile, files: Sequence[NamedFile], size: int | None, allo
                 ids = next((arrays[key + end] for key in _IDS if key + end in arrays), None)
                 yield _named(Images.of(pixels, labels, tests, size, place), ids, place)
             elif not end:
-                raise InputError(
+                raise UsageError(
                     f"{place} holds {', '.join(arrays)}. Save x and y, or x_train, y_train, x_test, y_test."
                 )
     elif file.suffix == ".parquet":
@@ -110,20 +110,20 @@ def _batches(file: NamedFile, files: Sequence[NamedFile], size: int | None, allo
 
 def _named(images: Images, ids: Any, place: str) -> Images:
     if ids is not None and np.shape(ids) != images.is_test.shape:
-        raise InputError(f"{place} has {len(images.pixels):,} images, and {np.size(ids):,} ids.")
+        raise UsageError(f"{place} has {len(images.pixels):,} images, and {np.size(ids):,} ids.")
     return images if ids is None else replace(images, names=list(map(str, ids)))
 
 
 def _refuse_beyond_limit(place: str, size: int) -> None:
     if size > MAX_BYTES:
-        raise InputError(f"{place} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
+        raise UsageError(f"{place} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
 
 
 def _idx(file: NamedFile) -> np.ndarray:
     stream: Any = gzip.open(io.BytesIO(file.read())) if file.suffix == ".gz" else io.BytesIO(file.read())  # noqa: SIM115
     magic = stream.read(4)
     if magic not in (b"\0\0\x08\x01", b"\0\0\x08\x03"):
-        raise InputError(f"{file.path} is not an IDX file of bytes.")
+        raise UsageError(f"{file.path} is not an IDX file of bytes.")
     shape = np.frombuffer(stream.read(4 * magic[3]), ">u4").tolist()
     _refuse_beyond_limit(str(file.path), size := int(np.prod(shape, dtype=float)))
     return np.frombuffer(stream.read(size), np.uint8).reshape(shape)
@@ -146,7 +146,7 @@ class _ArraysOnly(pickle.Unpickler):
 
 def _cifar_pickle(file: NamedFile, allowed: bool) -> tuple[np.ndarray, Any]:
     if not allowed:
-        raise InputError(f"{file.path} is a pickle. Use CIFAR's binary version, or pass allow_pickle=true.")
+        raise UsageError(f"{file.path} is a pickle. Use CIFAR's binary version, or pass allow_pickle=true.")
     batch = _ArraysOnly(io.BytesIO(file.read()), encoding="bytes").load()
     return batch[b"data"], np.array(batch[b"labels" if b"labels" in batch else b"fine_labels"])
 
@@ -157,12 +157,12 @@ def _parquet(file: NamedFile, is_test: bool, size: int | None) -> Images:
     names = {name.lower(): name for name in source.schema_arrow.names}
     image, label = (next((names[each] for each in usual if each in names), None) for usual in _PARQUET_COLUMNS)
     if not image:
-        raise InputError(f"{file.path} needs a column of encoded images called {' or '.join(_PARQUET_COLUMNS[0])}.")
+        raise UsageError(f"{file.path} needs a column of encoded images called {' or '.join(_PARQUET_COLUMNS[0])}.")
     key = next((names[each] for each in _IDS if each in names), None)
     table = source.read([name for name in (image, label, key) if name])
     cells = [cell["bytes"] if isinstance(cell, dict) else cell for cell in table[image].to_pylist()]
     if (label and table[label].null_count) or not all(isinstance(cell, bytes) for cell in cells):
-        raise InputError(f"{file.path}: a row lacks its label, or the bytes of its image.")
+        raise UsageError(f"{file.path}: a row lacks its label, or the bytes of its image.")
     pixels = _decode([(f"{file.path}, row {row}", cell) for row, cell in enumerate(cells, 1)], size)
     images = Images.of(pixels, np.array(table[label].to_pylist()) if label else None, is_test, size, str(file.path))
     return _named(images, table[key].to_pylist() if key else None, str(file.path))
@@ -183,14 +183,14 @@ def _decode(encoded: Sequence[tuple[str, bytes]], size: int | None) -> np.ndarra
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
             picture = picture.convert("L" if picture.mode in ("1", "L") else "RGB")
         except (OSError, ValueError, Image.DecompressionBombError) as error:
-            raise InputError(f"{place} is not an image that can be read: {error}") from error
+            raise UsageError(f"{place} is not an image that can be read: {error}") from error
         picture = picture.resize((size, size), Image.Resampling.BOX) if size else picture
         arrays.append(np.atleast_3d(np.asarray(picture)))
         if arrays[-1].shape[:2] != arrays[0].shape[:2]:
-            raise InputError(f"{place} is not of the size of the images before it. Pass size=N to resize them all.")
+            raise UsageError(f"{place} is not of the size of the images before it. Pass size=N to resize them all.")
         _refuse_beyond_limit(place, arrays[-1].size * len(encoded))
     if not arrays:
-        raise InputError("The data holds no images: no pictures, and no IDX, CIFAR, .npz or Parquet files.")
+        raise UsageError("The data holds no images: no pictures, and no IDX, CIFAR, .npz or Parquet files.")
     if peaks and max(peaks) < 1 << 12:
         logging.getLogger("heliostat").warning(
             f"The 16-bit pictures reach only {max(peaks):,} of 65,535, so they are read as nearly black. "
@@ -218,7 +218,7 @@ def _folders(files: Sequence[NamedFile], size: int | None, by_folder: bool) -> I
     labels = [listed.get(file.path.name, file.label) if file.split == "validation" else file.label for file in pictures]
     labels = labels if by_folder else []
     if None in labels and any(labels):
-        raise InputError(f"{pictures[labels.index(None)].path} has no class, and others have. Put it in its folder.")
+        raise UsageError(f"{pictures[labels.index(None)].path} has no class, and others have. Put it in its folder.")
     held_out = "test" if any(file.split == "test" for file in pictures) else "validation"
     pixels = _decode([(str(file.path), file.read()) for file in pictures], size)
     images = Images.of(pixels, np.array(labels) if any(labels) else None, False, size, "The folder")

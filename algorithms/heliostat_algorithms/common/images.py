@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.settings import AugmentConfig
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,15 @@ class Images:
         if pixels.ndim == 4 and pixels.shape[1] not in (1, 3) and pixels.shape[3] in (1, 3):
             pixels = pixels.transpose(0, 3, 1, 2)
         if pixels.ndim != 4 or pixels.shape[1] not in (1, 3) or pixels.dtype.kind not in "iuf" or not pixels.size:
-            raise InputError(
+            raise UsageError(
                 f"{place} must hold images of 1 or 3 channels, not {pixels.dtype} of shape {pixels.shape}."
             )
         if labels is not None and labels.size != len(pixels):
-            raise InputError(f"{place} has {len(pixels):,} images, and {labels.size:,} labels.")
+            raise UsageError(f"{place} has {len(pixels):,} images, and {labels.size:,} labels.")
         lowest, highest = pixels.min(), pixels.max()
         is_unit = pixels.dtype.kind == "f" and highest <= 1
         if not (lowest >= 0 and highest <= 255 and (is_unit or pixels.dtype.kind != "f" or (pixels % 1 == 0).all())):
-            raise InputError(
+            raise UsageError(
                 f"{place} has pixels from {lowest:g} to {highest:g}. Give bytes, or floats in [0, 1] that are not "
                 "normalised: the model does that, so that eps is in pixels."
             )
@@ -74,7 +74,7 @@ def split(images: Images, test_share: float, validation_share: float) -> tuple[n
     rest = order[~is_test]
     held = max(1, round(validation_share * len(rest)))
     if len(rest) <= held:
-        raise InputError(f"{len(order)} images are too few to train, validate and test on.")
+        raise UsageError(f"{len(order)} images are too few to train, validate and test on.")
     return rest[held:], rest[:held], order[is_test]
 
 

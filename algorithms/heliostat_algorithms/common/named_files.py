@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 MAX_BYTES = 4 << 30
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -31,7 +31,7 @@ class NamedFile:
         try:
             return content.decode(encoding, errors).removeprefix("\ufeff")
         except UnicodeError:
-            raise InputError(
+            raise UsageError(
                 f"{self.path} is not {encoding.upper()} text. Add its encoding to the source's name, "
                 "as in #encoding=cp1252 or #encoding=utf-16."
             ) from None
@@ -63,7 +63,7 @@ def named_files(sources: Iterable[Any]) -> list[NamedFile]:
     """From objects with a `name`, a `size`, `settings` and a `path` on a `filesystem`. A lone archive is opened."""
     listed = list(sources)
     if sum(source.size for source in listed) > MAX_BYTES:
-        raise InputError(f"The data is larger than {MAX_BYTES >> 30} GiB, the most that is read into memory.")
+        raise UsageError(f"The data is larger than {MAX_BYTES >> 30} GiB, the most that is read into memory.")
     files = [NamedFile(PurePosixPath(each.name), partial(_read, each), each.settings.encoding) for each in listed]
     archives = [file for file in files if file.path.name.lower().endswith((*_TARS, ".zip"))]
     others = [file for file in files if file not in archives and file.suffix not in (".md", "")]
@@ -72,7 +72,7 @@ def named_files(sources: Iterable[Any]) -> list[NamedFile]:
     try:
         members = [file for file in _members(archives[0]) if not any(part[0] in "._" for part in file.path.parts)]
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
-        raise InputError(f"{archives[0].path} is not a whole archive: {error}") from None
+        raise UsageError(f"{archives[0].path} is not a whole archive: {error}") from None
     return sorted(members, key=lambda file: file.path)
 
 
@@ -88,7 +88,7 @@ def _members(file: NamedFile) -> Iterator[NamedFile]:
     def counted(name: str, size: int, read: Callable[[], bytes]) -> NamedFile:
         nonlocal total
         if (total := total + size) > MAX_BYTES:
-            raise InputError(f"{file.path} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
+            raise UsageError(f"{file.path} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
         return NamedFile(PurePosixPath(name), partial(bytes, read()), file.encoding)
 
     if file.suffix == ".zip":

@@ -7,9 +7,9 @@ from itertools import takewhile
 from string import ascii_uppercase
 from typing import Any
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.records import Columns, Record, as_text, as_word, without_empty
 from heliostat_algorithms.common.printed_lists import unprinted
+from heliostat_base.errors import UsageError
 
 ANSWER_COLUMNS = ("target", "answer", "label", "output", "answerKey", "gold", "correct", "answer_index")
 LIST_COLUMNS = ("choices", "options", "endings")
@@ -72,7 +72,7 @@ def _in_cell(cell: Any, place: str) -> Options:
     if isinstance(cell, Mapping):
         keys, cell = (cell.get("label", []), cell["text"]) if "text" in cell else (list(cell), list(cell.values()))
     if not isinstance(cell, list):
-        raise InputError(f"{place} must be a list of options, not {cell!r:.60}.")
+        raise UsageError(f"{place} must be a list of options, not {cell!r:.60}.")
     if cell and all(isinstance(each, Mapping) and "text" in each for each in cell):
         keys, cell = [each["label"] for each in cell if "label" in each], [each["text"] for each in cell]
     texts = [as_text(each).strip() for each in cell]
@@ -97,7 +97,7 @@ def _split_text(text: str, place: str) -> list[str]:
         parts[-1:] = pieces
     options = parts[1:] if len(parts) > 2 and not parts[0] else re.split(r"\n+|\|", text.strip())
     if len(options) < 2:
-        raise InputError(f"{place} must be a list of options, or a text such as 'A) one B) two', not {text!r:.60}.")
+        raise UsageError(f"{place} must be a list of options, or a text such as 'A) one B) two', not {text!r:.60}.")
     return options
 
 

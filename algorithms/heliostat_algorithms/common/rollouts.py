@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from heliostat_algorithms.common.environments import resets_on_next_step
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 Policy = Callable[[np.ndarray, np.random.Generator], np.ndarray]  # observations [N, ...] -> actions [N, ...]
 _REMEMBERED_EPISODES = 100
@@ -71,7 +71,7 @@ class Collector:
         self.env, self.rng = env, rng
         self.recent: deque[tuple[float, int]] = deque(maxlen=_REMEMBERED_EPISODES)  # return and length
         if not isinstance(env.single_action_space, gym.spaces.Discrete | gym.spaces.Box):
-            raise InputError(f"env must have Discrete or Box actions, not {env.single_action_space}.")
+            raise UsageError(f"env must have Discrete or Box actions, not {env.single_action_space}.")
         self._resets_late = resets_on_next_step(env)
         self._observations: np.ndarray | None = None
         self._is_real = np.ones(env.num_envs, bool)
@@ -154,7 +154,7 @@ def _entry(info: dict, key: str) -> np.ndarray:
     """Where an episode ended and the next began in one step, that step's own `info` is set aside."""
     final = info.get("final_info", {})
     if key not in info and key not in final:
-        raise InputError(f"env: each step's info must hold {key!r}.")
+        raise UsageError(f"env: each step's info must hold {key!r}.")
     values = np.array(info[key] if key in info else final[key])
     if key in final:
         values[final[f"_{key}"]] = final[key][final[f"_{key}"]]

@@ -3,11 +3,11 @@
 import pkgutil
 from typing import Any
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 
 def resolve(field: str, name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{field}: cannot load {name}: {error}") from error
+        raise UsageError(f"{field}: cannot load {name}: {error}") from error

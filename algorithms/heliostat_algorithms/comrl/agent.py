@@ -9,11 +9,11 @@ import torch
 from pydantic import BaseModel
 
 from heliostat_algorithms.common.cards import read_card
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.weights import load_weights, save_weights
 from heliostat_algorithms.comrl.config import CertainSettings
 from heliostat_algorithms.comrl.logs import Layout, as_rows
 from heliostat_algorithms.comrl.network import Network
+from heliostat_base.errors import UsageError
 
 
 class Card(BaseModel, ser_json_inf_nan="constants"):
@@ -69,5 +69,5 @@ class AdaptiveAgent:
         layout, rows = as_rows(columns | {"terminateds": np.zeros(len(obs))}, "episode")
         if layout != self.card.layout:
             sizes = self.card.layout.widths[:2]
-            raise InputError(f"episode: obs and actions have the sizes {layout.widths[:2]}, and the agent's {sizes}.")
+            raise UsageError(f"episode: obs and actions have the sizes {layout.widths[:2]}, and the agent's {sizes}.")
         return torch.from_numpy(rows)

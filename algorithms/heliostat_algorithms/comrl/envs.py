@@ -7,10 +7,10 @@ import gymnasium as gym
 import numpy as np
 from scipy.ndimage import maximum_filter
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.extras import require
 from heliostat_algorithms.common.user_code import resolve
 from heliostat_algorithms.comrl.logs import Layout
+from heliostat_base.errors import UsageError
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
@@ -28,7 +28,7 @@ class PointRobot(gym.Env):
     @staticmethod
     def goal_of(task: Any) -> np.ndarray:
         if task not in range(39):
-            raise InputError(f"The point robot's tasks are 0 to 38, not {task!r}.")
+            raise UsageError(f"The point robot's tasks are 0 to 38, not {task!r}.")
         angle = np.pi / 19 * (task if task < 20 else task - 19.5)
         return np.array([np.cos(angle), np.sin(angle)])
 
@@ -73,7 +73,7 @@ class _Locomotion(gym.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if options:
             if not isinstance(task := options["task"], float) and task not in range(40):
-                raise InputError(f"This env's tasks are 0 to 39, or a target as a float, not {task!r}.")
+                raise UsageError(f"This env's tasks are 0 to 39, or a target as a float, not {task!r}.")
             self.target = task if isinstance(task, float) else self.targets[task]
         return self.env.reset(seed=seed)
 
@@ -118,13 +118,13 @@ def make_env(name: str, options: Mapping[str, Any]) -> gym.Env:
             return checked((_BUILT_IN.get(name) or resolve("env", name))(**options))
         return checked(gym.make(name, **options))
     except (TypeError, gym.error.Error) as error:
-        raise InputError(f"env={name} cannot be built with {dict(options)}: {error}") from error
+        raise UsageError(f"env={name} cannot be built with {dict(options)}: {error}") from error
 
 
 def checked(env: Any) -> gym.Env:
     actions = getattr(env, "action_space", None)
     if not (isinstance(actions, gym.spaces.Box) and actions.is_bounded()):
-        raise InputError(f"env must be a gymnasium.Env with bounded Box actions, not {actions}.")
+        raise UsageError(f"env must be a gymnasium.Env with bounded Box actions, not {actions}.")
     return env if isinstance(env.observation_space, gym.spaces.Box) else gym.wrappers.FlattenObservation(env)
 
 

@@ -12,10 +12,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.extras import require
 from heliostat_algorithms.common.named_files import NamedFile
 from heliostat_algorithms.comrl.logs import COLUMNS, Layout, Logs, as_rows
+from heliostat_base.errors import UsageError
 
 Part = tuple[str, Layout, np.ndarray]
 _FOCAL = re.compile(r"(?:.*/)?goal_idx(\d+)/trj_eval(?:sample)?\d+_step\d+\.npy")
@@ -30,24 +30,24 @@ def read_arrays(files: Sequence[NamedFile], *, allow_pickle: bool = False) -> Lo
         for file in files:
             if match := _FOCAL.fullmatch(str(file.path)):
                 if not allow_pickle:
-                    raise InputError(
+                    raise UsageError(
                         f"{file.path} is a pickle, which can run code. If you trust it, pass allow_pickle=true."
                     )
                 steps = _load(file, allow_pickle=True)
                 if steps.ndim != 2 or steps.shape[1] < 4:
-                    raise InputError(f"{file.path} must have a row (obs, action, reward, new_obs) for each step.")
+                    raise UsageError(f"{file.path} must have a row (obs, action, reward, new_obs) for each step.")
                 columns = [*steps.T[:4], np.zeros(len(steps))]  # these episodes end by a time limit
             elif match := _UNICORN.fullmatch(str(file.path)):
                 paths = [file.path.with_stem(name) for name in _UNICORN_FILES]
                 if missing := [path for path in paths if path not in by_path]:
-                    raise InputError(f"{missing[0]} is missing.")
+                    raise UsageError(f"{missing[0]} is missing.")
                 columns = [_load(by_path[path]) for path in paths]
             else:
                 continue
             yield match[1], *as_rows(dict(zip(COLUMNS, columns, strict=True)), str(file.path))
 
     if not any(_FOCAL.fullmatch(str(path)) or _UNICORN.fullmatch(str(path)) for path in by_path):
-        raise InputError("data has arrays, but neither goal_idxI/trj_evalK_stepJ.npy nor seed_N_goal_G/obs.npy.")
+        raise UsageError("data has arrays, but neither goal_idxI/trj_evalK_stepJ.npy nor seed_N_goal_G/obs.npy.")
     return Logs.gather(parts())
 
 
@@ -55,7 +55,7 @@ def _load(file: NamedFile, allow_pickle: bool = False) -> np.ndarray:
     try:
         return np.load(io.BytesIO(file.read()), allow_pickle=allow_pickle)
     except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
-        raise InputError(f"{file.path} is not an array that can be read: {error}") from None
+        raise UsageError(f"{file.path} is not an array that can be read: {error}") from None
 
 
 def read_minari(root: Path) -> Logs:
@@ -100,4 +100,4 @@ def _reading_minari(folder: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, AssertionError) as error:
-        raise InputError(f"{folder} is not a Minari data set that can be read: {error}") from None
+        raise UsageError(f"{folder} is not a Minari data set that can be read: {error}") from None

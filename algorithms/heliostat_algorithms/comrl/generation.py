@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.mapping import each_of
 from heliostat_algorithms.comrl.config import CertainSettings, GenerationConfig
 from heliostat_algorithms.comrl.control import make_batch, make_optimizers, squashed_gaussian, update_policy
@@ -18,6 +17,7 @@ from heliostat_algorithms.comrl.envs import bounds_of
 from heliostat_algorithms.comrl.episodes import Played, play
 from heliostat_algorithms.comrl.logs import COLUMNS, Layout
 from heliostat_algorithms.comrl.network import Network
+from heliostat_base.errors import UsageError
 
 _STRENGTHS, _NOISE = (0, 0.25, 0.5, 0.75, 1), 0.5
 
@@ -43,7 +43,7 @@ def generate(
 
 def _scripted(envs: Sequence[gym.Env], task: Any, longest: int, rng: np.random.Generator) -> Iterator[Played]:
     if not (expert := getattr(envs[0].unwrapped, "expert", None)):
-        raise InputError("This env has no method `expert`. Pass your logs as data, or generation.collector=sac.")
+        raise UsageError("This env has no method `expert`. Pass your logs as data, or generation.collector=sac.")
 
     def act(strength: float, observations: np.ndarray, _: Any) -> np.ndarray:
         actions = strength * expert(observations)

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.printed_lists import unprinted
 from heliostat_algorithms.comrl.config import SPLITS, CertainSettings
+from heliostat_base.errors import UsageError
 
 COLUMNS = ("obs", "actions", "rewards", "new_obs", "terminateds")
 MAX_BYTES = 16 << 30
@@ -36,7 +36,7 @@ def as_rows(columns: Mapping[str, Any], place: str) -> tuple[Layout, np.ndarray]
     layout = Layout(parts[0].shape[1], parts[1].shape[1])
     for name, part, width in zip(COLUMNS, parts, layout.widths, strict=True):
         if part.shape != (len(parts[0]), width):
-            raise InputError(f"{place}, {name}: the shape is {part.shape}, and obs implies {(len(parts[0]), width)}.")
+            raise UsageError(f"{place}, {name}: the shape is {part.shape}, and obs implies {(len(parts[0]), width)}.")
     return layout, np.hstack(parts)
 
 
@@ -48,9 +48,9 @@ def _matrix(cells: Any, place: str) -> np.ndarray:
             cells = [np.ravel(unprinted(cell)).tolist() for cell in cells]
         matrix = np.array(cells, np.float32).reshape(len(cells), -1)
     except (ValueError, TypeError):
-        raise InputError(f"{place}: there must be rows, each a number or a list of numbers of one length.") from None
+        raise UsageError(f"{place}: there must be rows, each a number or a list of numbers of one length.") from None
     if not (is_finite := np.isfinite(matrix).all(1)).all():
-        raise InputError(f"{place}: row {is_finite.argmin() + 1} is missing or not finite.")
+        raise UsageError(f"{place}: row {is_finite.argmin() + 1} is missing or not finite.")
     return matrix
 
 
@@ -66,11 +66,11 @@ class Logs:
             found[task].append(rows)
             layouts.add(layout)
             if len(layouts) > 1:
-                raise InputError(f"data: the sizes of obs and actions change at task {task}, to {layout.widths[:2]}.")
+                raise UsageError(f"data: the sizes of obs and actions change at task {task}, to {layout.widths[:2]}.")
             if (size := size + rows.nbytes) > MAX_BYTES:
-                raise InputError(f"data: the logs take more than {MAX_BYTES >> 30} GiB, the most that is held.")
+                raise UsageError(f"data: the logs take more than {MAX_BYTES >> 30} GiB, the most that is held.")
         if not found:
-            raise InputError("data holds no transitions.")
+            raise UsageError("data holds no transitions.")
         names = sorted(found, key=lambda name: (int(name) if name.isdecimal() else -1, name))
         return cls(layouts.pop(), {name: np.concatenate(found[name]) for name in names})
 
@@ -80,9 +80,9 @@ class Logs:
             done = 0
             for table in filter(len, tables):
                 if missing := [name for name in (*COLUMNS, "task_id") if name not in table.column_names]:
-                    raise InputError(f"{place} lacks the column {missing[0]}.")
+                    raise UsageError(f"{place} lacks the column {missing[0]}.")
                 if table["task_id"].null_count:
-                    raise InputError(f"{place}: a row has no task_id.")
+                    raise UsageError(f"{place}: a row has no task_id.")
                 layout, rows = as_rows(table, f"{place} (after {done:,} rows)" if done else place)
                 names, groups = np.unique(table["task_id"].cast(pa.string()).to_numpy(), return_inverse=True)
                 yield from ((name, layout, rows[groups == number]) for number, name in enumerate(names))
@@ -108,20 +108,20 @@ class Logs:
 
     def check(self, tasks: Sequence[str], layout: Layout, low: np.ndarray, high: np.ndarray) -> None:
         if len(tasks) < 2:
-            raise InputError("Training needs at least two train_tasks.")
+            raise UsageError("Training needs at least two train_tasks.")
         if missing := [task for task in tasks if task not in self.tasks]:
-            raise InputError(
+            raise UsageError(
                 f"train_tasks: the logs have no row of {missing[0]}. They have {', '.join(self.tasks):.200}."
             )
         if layout != self.layout:
-            raise InputError(
+            raise UsageError(
                 f"obs and actions have the sizes {self.layout.widths[:2]}, and the env's {layout.widths[:2]}."
             )
         slack = 0.01 * (high - low)
         for task in tasks:
             actions = layout.split(self.tasks[task])[1]
             if (actions < low - slack).any() or (actions > high + slack).any():
-                raise InputError(f"Task {task} has actions beyond the env's bounds. Log them in the env's own units.")
+                raise UsageError(f"Task {task} has actions beyond the env's bounds. Log them in the env's own units.")
 
 
 def with_splits(
@@ -137,5 +137,5 @@ def with_splits(
         spare = len(free) - (0 if given["train"] else 2)
         given[name] = given[name] or [free.pop() for _ in range(min(fifth, spare))]
     if not given["validation"] or len(train := given["train"] or sorted(free)) < 2:
-        raise InputError("It takes two tasks to train on and one to validate on. Set train_tasks and validation_tasks.")
+        raise UsageError("It takes two tasks to train on and one to validate on. Set train_tasks and validation_tasks.")
     return {f"{name}_tasks": tasks for name, tasks in (given | {"train": train}).items()}

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from pyarrow import dataset as arrow_dataset
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.parquet_files import refuse_pickled_columns
 from heliostat_algorithms.common.ray_data import in_order, spread
 from heliostat_algorithms.comrl.logs import COLUMNS, Logs
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     import ray.data
@@ -25,7 +25,7 @@ def read_parquet(path: str | list[str]) -> Logs:
     try:
         files = list(arrow_dataset.dataset(path, format="parquet").get_fragments())
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path} is not Parquet that can be read: {error}") from None
+        raise UsageError(f"{path} is not Parquet that can be read: {error}") from None
 
     def read(number: int) -> pa.Table:
         schema = files[number].physical_schema

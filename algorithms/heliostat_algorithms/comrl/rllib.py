@@ -16,7 +16,6 @@ from ray.rllib.utils.metrics import LEARNER_RESULTS
 from torch import Tensor
 
 from heliostat_algorithms.common.environments import in_lockstep
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner, as_tensor
 from heliostat_algorithms.common.stages import descend
@@ -28,6 +27,7 @@ from heliostat_algorithms.comrl.logs import Logs
 from heliostat_algorithms.comrl.network import Network
 from heliostat_algorithms.comrl.ray_data import read_parquet
 from heliostat_algorithms.comrl.representation import representation_losses
+from heliostat_base.errors import UsageError
 
 
 class CertainModule(TorchRLModule):
@@ -66,7 +66,7 @@ class TaskRunner(ArrayEnvRunner):
     def sample(self, *, num_episodes: int | None = None, **_: Any) -> list[Any]:
         settings = self.module.network.settings
         if not (tasks := settings.validation_tasks or settings.test_tasks):
-            raise InputError("Evaluation needs validation_tasks or test_tasks.")
+            raise UsageError("Evaluation needs validation_tasks or test_tasks.")
         wanted, played = len(tasks) if num_episodes is None else num_episodes, []
         for place, task in enumerate(tasks[:wanted]):
             protocols = self.protocols(task, len(range(place, wanted, len(tasks))))
@@ -158,7 +158,7 @@ class Certain(ArrayAlgorithm):
     def logs(self) -> Logs:
         """Read at first use, so that a restored agent can act without them. Assign it to give logs from memory."""
         if not self.config.logs_path:
-            raise InputError("CERTAIN learns from logs. Name them with offline_data(input_=...).")
+            raise UsageError("CERTAIN learns from logs. Name them with offline_data(input_=...).")
         return read_parquet(self.config.logs_path)
 
     @cached_property

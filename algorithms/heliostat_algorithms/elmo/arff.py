@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 import numpy as np
 from scipy.sparse import csr_array
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.printed_lists import QUOTED
 from heliostat_algorithms.elmo.labels import Tags
 from heliostat_algorithms.elmo.matrices import RowBuilder
+from heliostat_base.errors import UsageError
 
 _WORD = re.compile(rf"{QUOTED.pattern}|%.*|[{{}}]|[^\s,{{}}%]+")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -49,7 +49,7 @@ def read_arff(lines: Iterable[str], place: str, label_names: Collection[str]) ->
             given = _sparse(words, len(attributes)) if words[0] == "{" else _dense(words, len(attributes))
             entries = defaults | {index: attributes[index].entry(_unquoted(word)) for index, word in given}
         except ValueError as error:
-            raise InputError(f"{place}, line {number}: {error}.") from None
+            raise UsageError(f"{place}, line {number}: {error}.") from None
         rows.add(sorted(entries.values()), f"{place}, line {number}", "numbers")
     matrix = rows.matrix(place, sum(each.width for each in attributes))
 
@@ -62,7 +62,7 @@ def read_arff(lines: Iterable[str], place: str, label_names: Collection[str]) ->
     for label in labels:
         if label.width > 1:
             values = ", ".join(label.values or ())
-            raise InputError(f"{place}: the label {label.name} must be 0 or 1, or NO or YES, not {values:.60}.")
+            raise UsageError(f"{place}: the label {label.name} must be 0 or 1, or NO or YES, not {values:.60}.")
         is_label[label.column] = True
     tags = Tags(matrix[:, is_label] > 0, place, [label.name for label in labels]) if labels else None
     return matrix[:, ~is_label], tags
@@ -72,7 +72,7 @@ def read_mulan_names(lines: Iterable[str], place: str) -> list[str]:
     try:
         elements = ElementTree.fromstring("".join(lines)).iter()
     except ElementTree.ParseError as error:
-        raise InputError(f"{place} is not XML: {error}.") from None
+        raise UsageError(f"{place} is not XML: {error}.") from None
     return [element.attrib["name"] for element in elements if "name" in element.attrib]
 
 
@@ -96,7 +96,7 @@ def _header(worded: Iterator[tuple[int, list[str]]], place: str) -> tuple[str, l
             case "@attribute":
                 attributes.append(_attribute(words, column, f"{place}, line {number}"))
                 column += attributes[-1].width
-    raise InputError(f"{place} has no @data line, so it is not a whole ARFF file.")
+    raise UsageError(f"{place} has no @data line, so it is not a whole ARFF file.")
 
 
 def _attribute(words: list[str], column: int, place: str) -> _Attribute:
@@ -104,7 +104,7 @@ def _attribute(words: list[str], column: int, place: str) -> _Attribute:
     if len(words) > 1 and words[1].lower().startswith(("numeric", "real", "integer")):
         return _Attribute(_unquoted(words[0]), column, 1, None)
     if len(words) < 4 or (words[1], words[-1]) != ("{", "}"):
-        raise InputError(f"{place}: only numeric and nominal attributes are read, not {' '.join(words):.60}.")
+        raise UsageError(f"{place}: only numeric and nominal attributes are read, not {' '.join(words):.60}.")
     name, values = _unquoted(words[0]), list(map(_unquoted, words[2:-1]))
     if all(map(_NUMBER.fullmatch, values)):
         return _Attribute(name, column, 1, {value: (column, float(value)) for value in values})

@@ -6,7 +6,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 BLOCK_BYTES = 8 << 20
 
@@ -31,11 +31,11 @@ def read_rows(folder: Path, rows: Tensor, first: int) -> None:
             with safe_open(file, "pt") as opened:
                 block = opened.get_tensor("rows")
         except (SafetensorError, ValueError) as error:
-            raise InputError(f"{file} is damaged: {error}") from None
+            raise UsageError(f"{file} is damaged: {error}") from None
         if (block.dtype, block.shape) != (rows.dtype, (stop - start, rows.shape[1])):
-            raise InputError(f"{file} belongs to another model: it holds {block.dtype} of shape {list(block.shape)}.")
+            raise UsageError(f"{file} belongs to another model: it holds {block.dtype} of shape {list(block.shape)}.")
         stop = min(stop, end)
         rows[position - first : stop - first] = block[position - start : stop - start]
         position = stop
     if position < end:
-        raise InputError(f"{folder} is incomplete: no file holds row {position:,}.")
+        raise UsageError(f"{folder} is incomplete: no file holds row {position:,}.")

@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.settings import Settings
+from heliostat_base.errors import UsageError
 
 Format = Literal["fp32", "bf16", "fp8", "renee"]
 Rounding = Literal["stochastic", "nearest", "bit_trick"]
@@ -132,12 +132,12 @@ class ElmoConfig(Settings):
     def check_tuning(self, workers: int) -> None:
         """What training an encoder needs, and a head on fixed features does not."""
         if self.baselines:
-            raise InputError(
+            raise UsageError(
                 "baselines share the features, so they need encoder.train=false. "
                 "To compare heads that each tune an encoder, sweep head.format."
             )
         if self.batch_size % workers:
-            raise InputError(f"batch_size={self.batch_size} does not divide among {workers} workers.")
+            raise UsageError(f"batch_size={self.batch_size} does not divide among {workers} workers.")
 
     @property
     def heads(self) -> dict[str, HeadConfig]:

@@ -8,12 +8,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.config import Selection
 from heliostat_algorithms.elmo.labels import Vocabulary, number_alike
 from heliostat_algorithms.elmo.phenotypes import read_phenotypes
 from heliostat_algorithms.elmo.reading import Inputs, Reader, are_texts, as_texts
 from heliostat_algorithms.elmo.sources import PHENOTYPES, Sources
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,14 @@ def read_dataset(reader: Reader, sources: Sources, select: Selection) -> Dataset
     }
     if sources.test_filter:
         if "test" not in splits:
-            raise InputError(f"The filter {sources.test_filter} numbers the rows of test_data, which is not given.")
+            raise UsageError(f"The filter {sources.test_filter} numbers the rows of test_data, which is not given.")
         splits["test"] = filtered(splits["test"], reader, sources.test_filter, vocabulary, parts["test"][1].names)
     return select_rows(vocabulary, select, **splits)
 
 
 def filtered(test: Split, reader: Reader, source: str, vocabulary: Vocabulary, test_names: list[str] | None) -> Split:
     if test_names is not None and not vocabulary.is_listed:
-        raise InputError(f"The filter {source} numbers labels that the data only names. Give label_names too.")
+        raise UsageError(f"The filter {source} numbers labels that the data only names. Give label_names too.")
     return replace(test, blocked=reader.pairs(source, test.truth.shape))
 
 
@@ -87,11 +87,11 @@ def fitted(inputs: Inputs, width: int | None, place: str) -> Inputs:
     """For a model of `width` features, or of texts if that is None."""
     if are_texts(inputs) != (width is None):
         held, taken = ("numeric features", "texts") if width is None else ("texts", "numeric features")
-        raise InputError(f"{place} holds {held}, but the model takes {taken}.")
+        raise UsageError(f"{place} holds {held}, but the model takes {taken}.")
     if width is None or inputs.shape[1] == width:
         return inputs
     if not isinstance(inputs, csr_array):
-        raise InputError(f"{place} has {inputs.shape[1]:,} features, but the model takes {width:,}.")
+        raise UsageError(f"{place} has {inputs.shape[1]:,} features, but the model takes {width:,}.")
     # A sparse file ends at the last feature that it uses, and one that training never saw has no weight.
     resized = inputs.copy()
     resized.resize(inputs.shape[0], width)
@@ -103,7 +103,7 @@ def select_rows(
 ) -> Dataset:
     """Hold out of `train` what is not given. The result does not depend on a seed."""
     if not train.truth.nnz:
-        raise InputError("No training row has a label.")
+        raise UsageError("No training row has a label.")
     shares = [0 if validation else select.validation_share, 0 if test else select.test_share]
     if any(shares):
         for_validation, for_test, rest = _hold_out(train.inputs, shares, select.train_rows)
@@ -111,12 +111,12 @@ def select_rows(
         train = train.take(rest)
     train = train.take(slice(select.train_rows))
     if len(train) < 3 or not validation:
-        raise InputError("There are too few different rows to train on 3 of them and validate on others.")
+        raise UsageError("There are too few different rows to train on 3 of them and validate on others.")
 
     label_rows = np.bincount(train.truth.indices, minlength=len(vocabulary.names))
     labels = LabelSet(vocabulary, label_rows, len(train), np.flatnonzero(label_rows >= select.min_label_rows))
     if not len(labels.kept):
-        raise InputError(f"select.min_label_rows leaves no label: the commonest has {label_rows.max()} rows.")
+        raise UsageError(f"select.min_label_rows leaves no label: the commonest has {label_rows.max()} rows.")
     if select.label_rows:
         train = _with_label_rows(train, labels)
     return Dataset(train, validation, test.take(slice(select.test_rows)) if test else None, labels)
@@ -150,7 +150,7 @@ def _as_bytes(inputs: Inputs) -> Iterator[bytes]:
 def _with_label_rows(train: Split, labels: LabelSet) -> Split:
     names = labels.vocabulary.names
     if not are_texts(train.inputs) or all(map(str.isdecimal, names)):
-        raise InputError("select.label_rows needs texts as inputs, and labels that have names.")
+        raise UsageError("select.label_rows needs texts as inputs, and labels that have names.")
     own_labels = sparse.eye_array(len(names), dtype=bool, format="csr")[labels.kept]
     texts = np.concatenate([train.inputs, as_texts(names)[labels.kept]])
     return Split(texts, sparse.vstack([train.truth, own_labels], format="csr"))

@@ -12,10 +12,10 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertTokenizer
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.config import EncoderConfig
 from heliostat_algorithms.elmo.linears import set_linears
 from heliostat_algorithms.elmo.workers import ALONE, Workers
+from heliostat_base.errors import UsageError
 
 Texts = Sequence[str] | np.ndarray
 
@@ -32,7 +32,7 @@ class Encoder(nn.Module):
         super().__init__()
         longest = min(tokenizer.model_max_length, getattr(transformer.config, "max_position_embeddings", max_tokens))
         if max_tokens > longest:
-            raise InputError(f"encoder.max_tokens={max_tokens} is more than the model takes, which is {longest}.")
+            raise UsageError(f"encoder.max_tokens={max_tokens} is more than the model takes, which is {longest}.")
         self.transformer, self.tokenizer, self.max_tokens = transformer, tokenizer, max_tokens
         self.width: int = transformer.config.hidden_size
         if pooler := getattr(transformer, "pooler", None):
@@ -55,7 +55,7 @@ class Encoder(nn.Module):
             else:
                 transformer = AutoModel.from_pretrained(**source, dtype=dtype, use_safetensors=True)
         except (OSError, ValueError, SafetensorError) as error:
-            raise InputError(f"Cannot use {name} as the encoder: {error}") from None
+            raise UsageError(f"Cannot use {name} as the encoder: {error}") from None
         return cls(transformer.to(device), tokenizer, settings.max_tokens)
 
     def save(self, folder: Path) -> None:

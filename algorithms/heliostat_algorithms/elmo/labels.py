@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 MAX_LABELS = 100_000_000
 SEPARATORS = {"tab": "\t", "pipe": "|", "semicolon": ";", "comma": ",", "space": " "}
@@ -37,14 +37,14 @@ class Tags:
         try:
             numbers = np.fromiter(map(int, chain.from_iterable(rows)), np.int64)
         except (ValueError, OverflowError) as error:
-            raise InputError(f"{place}: the labels must be numbers from 0 up ({error}).") from None
+            raise UsageError(f"{place}: the labels must be numbers from 0 up ({error}).") from None
         starts = np.cumsum([0, *map(len, rows)])
         if count is not None and count > MAX_LABELS:
-            raise InputError(f"{place} declares {count:,} labels. The limit is {MAX_LABELS:,}.")
+            raise UsageError(f"{place} declares {count:,} labels. The limit is {MAX_LABELS:,}.")
         limit = MAX_LABELS if count is None else count
         if len(outside := np.flatnonzero((numbers < 0) | (numbers >= limit))):
             row = np.searchsorted(starts, outside[0], side="right")
-            raise InputError(f"{place}, data row {row}: label {numbers[outside[0]]} is not in 0 to {limit - 1:,}.")
+            raise UsageError(f"{place}, data row {row}: label {numbers[outside[0]]} is not in 0 to {limit - 1:,}.")
         return cls(_marks(numbers, starts, count or int(numbers.max(initial=-1)) + 1), place)
 
     def spelt(self) -> list[str]:
@@ -88,7 +88,7 @@ def _places_in_list(part: Tags, numbers: dict[str, int], count: int) -> np.ndarr
     else:
         return None
     if highest >= count:
-        raise InputError(f"{part.place} numbers labels from 0 to {highest:,}, but label_names lists {count:,}.")
+        raise UsageError(f"{part.place} numbers labels from 0 to {highest:,}, but label_names lists {count:,}.")
     return places
 
 
@@ -130,7 +130,7 @@ def _name(label: Any, place: str) -> str:
     if isinstance(label, float) and label.is_integer():  # pandas makes floats of a column of numbers with gaps
         label = int(label)
     if not isinstance(label, str | int):
-        raise InputError(f"{place}: a label must be a name or a whole number, not {label!r:.60}.")
+        raise UsageError(f"{place}: a label must be a name or a whole number, not {label!r:.60}.")
     return str(label)
 
 
@@ -144,7 +144,7 @@ def _find_separator(cells: list[str], place: str, are_lines: bool) -> str | None
     if not mark and (are_lines or all(name.replace(" ", "").isdecimal() for name in spaced)):
         return " "
     other = next(word for word, each in SEPARATORS.items() if each == (mark or "|"))
-    raise InputError(
+    raise UsageError(
         f"{place}: is {spaced[0]!r:.60} one label or several? "
         f"Set layout.label_separator={other} if it is one, and layout.label_separator=space if not."
     )

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.extras import require
 from heliostat_algorithms.elmo.rounding import FP8, widen
+from heliostat_base.errors import UsageError
 
 
 def multiplies_natively(weights: Tensor) -> bool:
@@ -66,7 +66,7 @@ def set_linears(model: nn.Module, *, fp8: bool) -> None:
         in_fp8 = fp8 and old.in_features % 16 == 0 and old.out_features % 16 == 0
         if in_fp8 and old.weight.is_cuda:
             if torch.cuda.get_device_capability(old.weight.device) < (8, 9):
-                raise InputError("encoder.fp8 needs a GPU with FP8 products: compute capability 8.9 or above.")
+                raise UsageError("encoder.fp8 needs a GPU with FP8 products: compute capability 8.9 or above.")
             model.set_submodule(name, torchao_linear(old))
             continue
         kind = SimulatedFp8Linear if in_fp8 else nn.Linear if multiplies_natively(old.weight) else WidenedLinear

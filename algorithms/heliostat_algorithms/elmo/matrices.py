@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.labels import Tags
+from heliostat_base.errors import UsageError
 
 _HEADER = re.compile(r"\d+\s+\d+(\s+\d+)?")
 _SPARSE_ROW = re.compile(r"[-+.\d,\s]*?(\b\d+:[-+.\deE]+\s*)+(#.*)?")
@@ -41,7 +41,7 @@ def read_sparse_text(lines: Iterable[str], place: str) -> tuple[csr_array, Tags 
         labels.append([label.removesuffix(".0") for label in " ".join(words[:count]).replace(",", " ").split()])
         rows.add((word.split(":") for word in words[count:]), f"{place}, line {number}", "column:value")
     if header and len(labels) != header[0]:
-        raise InputError(f"{place} has {len(labels):,} rows, but its header says {header[0]:,}.")
+        raise UsageError(f"{place} has {len(labels):,} rows, but its header says {header[0]:,}.")
     tags, used = None, set(chain.from_iterable(labels))
     if "-1" in used and used <= {"-1", "+1", "1"}:  # LIBSVM's two classes
         tags = Tags.of_names([[label.removeprefix("+") for label in row] for row in labels], place)
@@ -61,7 +61,7 @@ def matrix_of(arrays: Mapping[str, np.ndarray], place: str) -> np.ndarray | csr_
             raise ValueError(f"it holds {matrix.dtype} of shape {matrix.shape}")
     except (KeyError, TypeError, ValueError) as error:
         reason = f"it holds {', '.join(arrays)}" if len(arrays) > 1 and "format" not in arrays else error
-        raise InputError(f"{place} is not one matrix of numbers, dense or CSR, CSC or COO: {reason}.") from None
+        raise UsageError(f"{place} is not one matrix of numbers, dense or CSR, CSC or COO: {reason}.") from None
     return checked(matrix.astype(np.float32, copy=False), place)
 
 
@@ -70,7 +70,7 @@ def checked(matrix: np.ndarray | csr_array, place: str) -> np.ndarray | csr_arra
     if not is_finite.all():
         starts = matrix.indptr if isinstance(matrix, csr_array) else np.arange(len(matrix)) * matrix.shape[1]
         row = np.searchsorted(starts, is_finite.argmin(), side="right")
-        raise InputError(f"{place}, data row {row}: a value is missing or not finite.")
+        raise UsageError(f"{place}, data row {row}: a value is missing or not finite.")
     return matrix
 
 
@@ -95,7 +95,7 @@ class RowBuilder:
                 self._columns.append(int(column))
                 self._values.append(float(value))
         except (ValueError, OverflowError) as error:
-            raise InputError(f"{place}: expected {expected} ({error}).") from None
+            raise UsageError(f"{place}: expected {expected} ({error}).") from None
         self._starts.append(len(self._values))
 
     def matrix(self, place: str, width: int | None) -> csr_array:
@@ -103,7 +103,7 @@ class RowBuilder:
         width = int(columns.max(initial=-1)) + 1 if width is None else width
         if len(outside := np.flatnonzero((columns < 0) | (columns >= width))):
             row = np.searchsorted(self._starts, outside[0], side="right")
-            raise InputError(f"{place}, data row {row}: column {columns[outside[0]]} is not in 0 to {width - 1:,}.")
+            raise UsageError(f"{place}, data row {row}: column {columns[outside[0]]} is not in 0 to {width - 1:,}.")
         values = np.array(self._values, np.float32)
         matrix = csr_array((values, columns, self._starts), shape=(len(self._starts) - 1, width))
         matrix.eliminate_zeros()

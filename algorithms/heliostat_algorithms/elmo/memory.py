@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.sparse import csr_array
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.config import ElmoConfig, HeadConfig
 from heliostat_algorithms.elmo.dataset import Dataset
 from heliostat_algorithms.elmo.head import fastest_chunk
 from heliostat_algorithms.elmo.reading import Inputs, are_texts
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from heliostat_algorithms.elmo.encoder import Encoder
@@ -38,7 +38,7 @@ class Plan:
 
     def refuse_beyond(self, gib: float, limit: str) -> None:
         if self.peak_bytes > gib * GIB:
-            raise InputError(
+            raise UsageError(
                 f"A worker needs {self.peak_bytes / GIB:.3g} GiB, of which {self.head_bytes / GIB:.3g} are the head, "
                 f"but {limit} is {gib:.3g} GiB. Use more workers, head.format=fp8, a smaller batch_size or "
                 "head.chunk_labels, or a frozen encoder."

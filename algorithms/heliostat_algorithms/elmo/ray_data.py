@@ -13,12 +13,12 @@ import torch
 from ray.exceptions import RayTaskError
 from scipy.sparse import csr_array
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.dataset import fitted
 from heliostat_algorithms.elmo.evaluation import prediction_columns
 from heliostat_algorithms.elmo.reading import Reader, are_texts
 from heliostat_algorithms.elmo.tagger import Description, Tagger, read_labels
 from heliostat_algorithms.elmo.workers import Workers
+from heliostat_base.errors import UsageError
 
 _BLOCK_ROWS = 1024
 _WAITING_BYTES = 128 << 20
@@ -93,7 +93,7 @@ def predict_share(
         return _write(dataset, output / f"part-{workers.rank:05}.parquet")
     except RayTaskError as error:
         if isinstance(error.cause, ValueError):  # as are the readers' errors and the tagger's
-            raise InputError(str(error.cause)) from None
+            raise UsageError(str(error.cause)) from None
         raise
 
 
@@ -129,4 +129,4 @@ def _blocks(reader: Reader, source: str, tagger: Path) -> Iterator[pa.Table]:
             yield pa.table(columns)
             first += count
     if not first:
-        raise InputError(f"{source} is empty: it holds no rows.")
+        raise UsageError(f"{source} is empty: it holds no rows.")

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.labelled_lines import split_labels, without_marked_labels
 from heliostat_algorithms.elmo import arff, matrices
 from heliostat_algorithms.elmo.config import Layout
 from heliostat_algorithms.elmo.labels import Splitter, Tags
 from heliostat_algorithms.elmo.sources import PACKED, refuse_unused
+from heliostat_base.errors import UsageError
 
 Inputs: TypeAlias = np.ndarray | csr_array  # texts as a vector of objects, or else [rows, features] in fp32
 
@@ -89,10 +89,10 @@ class Reader:
                 column = self._label_column(block.table, source)
                 cells += block.table[column].to_pylist()
         if not parts or not parts[0].shape[0]:
-            raise InputError(f"{source} is empty: it holds no rows.")
+            raise UsageError(f"{source} is empty: it holds no rows.")
         inputs = np.concatenate(parts) if len(parts) > 1 else parts[0]
         if are_texts(inputs) and not any(inputs):
-            raise InputError(f"Every text of {source} is empty. Name their columns as layout.text_columns=[a,b].")
+            raise UsageError(f"Every text of {source} is empty. Name their columns as layout.text_columns=[a,b].")
         if labels:
             return _aligned(inputs, self._tags(labels), source)
         if column:
@@ -101,7 +101,7 @@ class Reader:
             rows = self._splitter.split(lines.labels, source, are_lines=False)
             inputs, tags = as_texts(lines.texts), Tags.of_names(rows, source)
         if tags is None:
-            raise InputError(
+            raise UsageError(
                 f"{source} holds no labels. Name the file that has them, as labels= (or validation_labels=, "
                 "test_labels=), or begin each line with its labels and a tab. "
                 "An ARFF file needs its XML list as label_names=."
@@ -123,7 +123,7 @@ class Reader:
             while names and not names[-1]:
                 names.pop()
         if not names:
-            raise InputError(f"{source} names no labels.")
+            raise UsageError(f"{source} names no labels.")
         return [name or str(number) for number, name in enumerate(names)]
 
     def pairs(self, source: str, shape: tuple[int, int]) -> csr_array:
@@ -133,7 +133,7 @@ class Reader:
             if words := line.replace(",", " ").split():
                 is_pair = len(words) == 2 and all(map(str.isdecimal, words))
                 if not is_pair or int(words[0]) >= shape[0] or int(words[1]) >= shape[1]:
-                    raise InputError(
+                    raise UsageError(
                         f"{source}, line {number}: expected a row below {shape[0]:,} and a label below "
                         f"{shape[1]:,}, not {line.strip()!r:.60}."
                     )
@@ -148,9 +148,9 @@ class Reader:
         if tables := _TABLES.intersection(suffixes):
             return min(tables), files[0]
         if len(files) > 1:
-            raise InputError(f"{source} names {len(files)} files. Only tables may be split over files: name one.")
+            raise UsageError(f"{source} names {len(files)} files. Only tables may be split over files: name one.")
         if suffixes[0] in _UNREAD:
-            raise InputError(f"{source}: {suffixes[0]} files are not read. Use text, JSON lines, CSV or Parquet.")
+            raise UsageError(f"{source}: {suffixes[0]} files are not read. Use text, JSON lines, CSV or Parquet.")
         return suffixes[0], files[0]
 
     def _lines(self, file: Any, setting: str = "encoding") -> Iterator[str]:
@@ -160,7 +160,7 @@ class Reader:
         except ValueError as error:
             if file.settings.encoding or not isinstance(error.__cause__ or error, UnicodeError):
                 raise
-            raise InputError(f"{file.name} is not {encoding} text. Set layout.{setting}, as to latin-1.") from None
+            raise UsageError(f"{file.name} is not {encoding} text. Set layout.{setting}, as to latin-1.") from None
 
     def _is_sparse(self, file: Any) -> bool:
         return matrices.is_sparse_text(list(islice(filter(str.strip, self._lines(file)), 100)))
@@ -193,7 +193,7 @@ class Reader:
         if suffix in (".npy", ".npz"):
             matrix = csr_array(matrices.matrix_of(self.storage.arrays(file), source))
             if matrix.shape[1] == 1 or (matrix.data.max(initial=0) > 1 and suffix == ".npy"):
-                raise InputError(f"{source} must be a matrix of zeros and ones, with a column for each label.")
+                raise UsageError(f"{source} must be a matrix of zeros and ones, with a column for each label.")
             return Tags(matrix > 0, source)
         if self._is_sparse(file):
             return Tags(matrices.read_sparse_text(self._lines(file), source)[0] > 0, source)
@@ -205,7 +205,7 @@ def _aligned(inputs: Inputs, tags: Tags, source: str) -> tuple[Inputs, Tags]:
     rows = min(inputs.shape[0], tags.matrix.shape[0])
     has_more_inputs = any(inputs[rows:]) if are_texts(inputs) else inputs.shape[0] > rows
     if has_more_inputs or tags.matrix[rows:].nnz:
-        raise InputError(f"{source} has {inputs.shape[0]:,} rows, but {tags.place} has {tags.matrix.shape[0]:,}.")
+        raise UsageError(f"{source} has {inputs.shape[0]:,} rows, but {tags.place} has {tags.matrix.shape[0]:,}.")
     return inputs[:rows], Tags(tags.matrix[:rows], tags.place, tags.names)
 
 
@@ -215,12 +215,12 @@ def _column(table: pa.Table, candidates: Sequence[str]) -> str | None:
     return next((name for each in candidates for name in names if name.strip().casefold() == each.casefold()), None)
 
 
-def _no_column(table: pa.Table, source: str, wanted: Sequence[str], advice: str) -> InputError:
-    return InputError(f"{source} has the columns {', '.join(table.column_names)}, not {', '.join(wanted)}. {advice}")
+def _no_column(table: pa.Table, source: str, wanted: Sequence[str], advice: str) -> UsageError:
+    return UsageError(f"{source} has the columns {', '.join(table.column_names)}, not {', '.join(wanted)}. {advice}")
 
 
 def _strings(table: pa.Table, column: str, source: str) -> list[Any]:
     try:
         return [cell and cell.strip() for cell in table[column].cast(pa.large_string()).to_pylist()]
     except pa.ArrowException:
-        raise InputError(f"{source}: the column {column!r} holds {table[column].type}, not text.") from None
+        raise UsageError(f"{source}: the column {column!r} holds {table[column].type}, not text.") from None

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 PHENOTYPES = "builtin:phenotypes"
 PACKED = re.compile(r"\.(gz|bz2|zst)$")
@@ -38,7 +38,7 @@ class Sources:
             return self
         for role, names in found.items():
             if len(names) > 1:
-                raise InputError(
+                raise UsageError(
                     f"In {self.data}, both {names[0]} and {names[1]} could be `{role}`. "
                     "Name the files one by one, or by globs: data=... test_data=..."
                 )
@@ -58,7 +58,7 @@ class Sources:
 def refuse_unused(settings: str, file_names: Iterable[str], location: str) -> None:
     used = {setting for name in file_names for setting in _applying(settings, name)}
     if unused := [setting for setting in _SETTING.findall(settings) if setting not in used]:
-        raise InputError(
+        raise UsageError(
             f"{unused[0]} does not apply to {location}. Only .csv and .tsv files take every setting, "
             "and other text takes #encoding=."
         )

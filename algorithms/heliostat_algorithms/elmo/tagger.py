@@ -15,7 +15,6 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from heliostat_algorithms.common.cards import read_card
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.config import EncoderConfig, HeadConfig
 from heliostat_algorithms.elmo.dataset import LabelSet, fitted
 from heliostat_algorithms.elmo.head import Diverged, Head, Pairs
@@ -23,6 +22,7 @@ from heliostat_algorithms.elmo.labels import Vocabulary
 from heliostat_algorithms.elmo.matrices import checked, read_sparse_text
 from heliostat_algorithms.elmo.reading import Inputs, are_texts, as_texts
 from heliostat_algorithms.elmo.workers import ALONE, Workers
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from heliostat_algorithms.elmo.encoder import Encoder
@@ -54,7 +54,7 @@ def read_labels(folder: Path, description: Description) -> LabelSet:
     try:
         table = pq.read_table(folder / _LABELS, columns=["name", "train_rows", "has_weights"])
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"Cannot read the labels of {folder}: {error}") from None
+        raise UsageError(f"Cannot read the labels of {folder}: {error}") from None
     vocabulary = Vocabulary(table["name"].to_pylist(), description.labels_are_listed)
     kept = np.flatnonzero(table["has_weights"].to_numpy())
     return LabelSet(vocabulary, table["train_rows"].to_numpy(), description.train_rows, kept)
@@ -106,11 +106,11 @@ class Tagger:
     def predict(self, inputs: Sequence[str] | Inputs, k: int = 5) -> list[list[tuple[str, float]]]:
         """Each row's best `k` label names with their probabilities, best first."""
         if k < 1:
-            raise InputError(f"k must be 1 or more, not {k}.")
+            raise UsageError(f"k must be 1 or more, not {k}.")
         if isinstance(inputs, np.ndarray | csr_array) and inputs.ndim == 2:
             rows = checked(inputs, "The input")
         elif isinstance(inputs, str) or not all(isinstance(text, str) for text in inputs):
-            raise InputError("The input must be a list of texts, or a matrix with a row of features for each item.")
+            raise UsageError("The input must be a list of texts, or a matrix with a row of features for each item.")
         else:
             rows = as_texts(list(inputs))
         return self.named(*self.rank(fitted(rows, self.description.input_width, "The input"), k))

@@ -13,7 +13,6 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.journal import Journal
 from heliostat_algorithms.elmo.config import OBJECTIVE, ElmoConfig, HeadConfig
 from heliostat_algorithms.elmo.dataset import Dataset
@@ -26,6 +25,7 @@ from heliostat_algorithms.elmo.noise import seed_of
 from heliostat_algorithms.elmo.renee import ReneeHead, head_class
 from heliostat_algorithms.elmo.tagger import Description, Tagger, dense_features, with_bias
 from heliostat_algorithms.elmo.workers import ALONE, Workers
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from heliostat_algorithms.elmo.encoder import Encoder
@@ -80,7 +80,7 @@ class Training:
         if self._frozen_steps < config.steps:
             config.check_tuning(workers.count)
             if config.encoder.precision == "mixed" and make_engine is None:
-                raise InputError("encoder.precision=mixed is DeepSpeed's mode, so it needs that engine.")
+                raise UsageError("encoder.precision=mixed is DeepSpeed's mode, so it needs that engine.")
         self._make_engine = make_engine or partial(TorchEngine, workers=workers)
         self._engine: Engine | None = None
         self._embedded: dict[str, np.ndarray] = {}  # by split, while the encoder is frozen

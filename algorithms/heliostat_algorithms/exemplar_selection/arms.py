@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import CHARACTERS_PER_TOKEN
 from heliostat_algorithms.common.user_code import resolve
 from heliostat_algorithms.exemplar_selection.bandit import Array, Features
 from heliostat_algorithms.exemplar_selection.embeddings import Similarity
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars
+from heliostat_base.errors import UsageError
 
 _VOTE_TEMPERATURE = 0.1
 _STANDARDISED_ON = 256
@@ -63,7 +63,7 @@ def cluster_groups(vectors: Array, count: int, seed: int) -> list[int]:
 
     groups = KMeans(count, n_init=3, random_state=seed).fit_predict(vectors).tolist()
     if len(set(groups)) < count:
-        raise InputError(
+        raise UsageError(
             f"The inputs fall into only {len(set(groups))} clusters. Lower shots, or use another embedder."
         )
     return groups
@@ -110,7 +110,7 @@ def features_of(
 ) -> Features:
     for name in names:
         if name not in _FEATURES and ":" not in name:
-            raise InputError(f"features: {name!r} is not one of {', '.join(_FEATURES)}, nor module:attribute.")
+            raise UsageError(f"features: {name!r} is not one of {', '.join(_FEATURES)}, nor module:attribute.")
     functions = [_FEATURES.get(name) or resolve("features", name) for name in names]
 
     @cache
@@ -121,7 +121,7 @@ def features_of(
 
     sample = np.array([raw(number) for number in range(min(len(arms), _STANDARDISED_ON))])
     if not np.isfinite(sample).all():
-        raise InputError("features must be finite numbers.")
+        raise UsageError("features must be finite numbers.")
     centre, spread = sample.mean(axis=0), np.where(sample.std(axis=0) > 1e-9, sample.std(axis=0), 1)
 
     def features(numbers: Sequence[int]) -> Array:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.local import hub_arguments
 from heliostat_algorithms.exemplar_selection.bandit import Array
 from heliostat_algorithms.exemplar_selection.examples import Example
+from heliostat_base.errors import UsageError
 
 TFIDF = "builtin:tfidf"
 Similarity = Callable[[Sequence[Example], Sequence[Example]], Array]
@@ -48,7 +48,7 @@ def _encoded(source: str, texts: Sequence[str], device: str) -> Array:
             AutoModel.from_pretrained(**where, use_safetensors=True),
         )
     except (OSError, ValueError) as error:
-        raise InputError(f"embedder: cannot load {source}: {str(error).splitlines()[0]}") from None
+        raise UsageError(f"embedder: cannot load {source}: {str(error).splitlines()[0]}") from None
     vectors, model = [], model.to(device)
     for start in range(0, len(texts), _BATCH_SIZE):
         batch = tokenizer(

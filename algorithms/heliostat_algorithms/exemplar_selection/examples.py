@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.exemplar_selection.config import SelectionConfig
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def split(examples: Sequence[Example], held_out: Sequence[Example] | None, confi
     validation = [rest.pop() for _ in range(min(config.validation, third))]
     test = test or [rest.pop() for _ in range(min(config.test, third))]
     if len(pool := rest[: config.pool]) <= config.shots or min(len(validation), len(test)) < 2:
-        raise InputError(
+        raise UsageError(
             f"The examples are too few for shots={config.shots}: their distinct inputs give a pool of {len(pool)}, "
             f"{len(validation)} validation items and {len(test)} test items."
         )

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Model, Reply
 from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.common.llm.records import Record
@@ -16,6 +15,7 @@ from heliostat_algorithms.exemplar_selection.config import SelectionConfig
 from heliostat_algorithms.exemplar_selection.embeddings import Embeddings, Similarity
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars, Split
 from heliostat_algorithms.exemplar_selection.task import Task
+from heliostat_base.errors import UsageError
 
 Query = tuple[Exemplars, Example]
 Answerer = Callable[[Sequence[Query], bool], list[list[Reply]]]
@@ -76,11 +76,11 @@ def simulated(task: Task) -> Answerer:
 def recorded_problem(record: Record, examples: Sequence[Example], config: SelectionConfig, seed: int) -> Problem:
     """Replays a table of each set's predictions. Its questions are split at random, and its sets shuffled."""
     if unavailable := {*config.baselines, config.per_query} & {"zero_shot", "nearest", "mmr"}:
-        raise InputError(
+        raise UsageError(
             f"A recorded table cannot answer for {min(unavailable)}. Take it out of baselines or per_query."
         )
     if config.scoring.calibrate or config.reward == "logprob" or config.labels:
-        raise InputError(
+        raise UsageError(
             "A recorded table holds only predictions, so labels, calibrate and reward=logprob cannot apply."
         )
     by_id, arms = {example.id: example for example in examples}, []
@@ -96,9 +96,9 @@ def recorded_problem(record: Record, examples: Sequence[Example], config: Select
             for exemplar, row in zip(arm["exemplar_ids"], arm["similarity"], strict=True):
                 cosines |= {(exemplar, item.id): cosine for item, cosine in zip(items, row, strict=True)}
     except (LookupError, TypeError, ValueError) as error:
-        raise InputError(f"The recorded table is incomplete, or data lacks one of its exemplars: {error}.") from None
+        raise UsageError(f"The recorded table is incomplete, or data lacks one of its exemplars: {error}.") from None
     if not arms or len(items) < config.validation + 2:
-        raise InputError(f"validation={config.validation} leaves no test items of the {len(items)} recorded ones.")
+        raise UsageError(f"validation={config.validation} leaves no test items of the {len(items)} recorded ones.")
 
     def similarity(rows: Sequence[Example], columns: Sequence[Example]) -> Array:
         return np.array([[cosines[row.id, column.id] for column in columns] for row in rows])

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Estimate, Prices
 from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.common.llm.config import ModelSpec, portable
@@ -16,6 +15,7 @@ from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars
 from heliostat_algorithms.exemplar_selection.problem import Problem, asking
 from heliostat_algorithms.exemplar_selection.selection import Selected
 from heliostat_algorithms.exemplar_selection.task import Task
+from heliostat_base.errors import UsageError
 
 
 class FewShotPrompt(Saved):
@@ -65,7 +65,7 @@ class FewShotPrompt(Saved):
         write_json_lines(path, [{"id": item.id, "input": item.input, "prediction": text} for item, text in answered])
         results: dict[str, float] = {"items": len(items), "failed": sum(text is None for _, text in answered)}
         if results["failed"] == len(items):
-            raise InputError(f"{self.name} gave no answer.")
+            raise UsageError(f"{self.name} gave no answer.")
         scorer = self.task.scorer()
         if scores := [scorer(text, item.target) for item, text in answered if item.target and text is not None]:
             results["score"] = sum(scores) / len(scores)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from string import ascii_uppercase
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.labelled_lines import split_labels
 from heliostat_algorithms.common.llm.records import Columns, Record, as_text
 from heliostat_algorithms.common.questions import (
@@ -18,6 +17,7 @@ from heliostat_algorithms.common.questions import (
 )
 from heliostat_algorithms.exemplar_selection.config import ExampleColumns
 from heliostat_algorithms.exemplar_selection.examples import Example
+from heliostat_base.errors import UsageError
 
 _INPUT_COLUMNS = ("input", "question", "text", "prompt", "sentence", "query", "question_stem", "goal", "ctx")
 _PREFACE_COLUMNS = ("instruction", "passage", "context", "article")
@@ -57,7 +57,7 @@ def read_examples(
     targets = [replacements.get(target.casefold(), target) for target, _ in solutions]
     for row, (question, target) in enumerate(zip(inputs, targets, strict=True), start=1):
         if not question or (labelled and not target):
-            raise InputError(f"Example {row} has nothing in its column {answer if question else text}.")
+            raise UsageError(f"Example {row} has nothing in its column {answer if question else text}.")
 
     if options := options_of(records, columns, named.options):
         letters = _as_letters(targets, options)
@@ -98,7 +98,7 @@ def _solution(target: str, rationale: str) -> tuple[str, str]:
 def _with_options(text: str, options: Options) -> str:
     """A lettered line for each, unless the text lists them already. They go above a whole prompt's cue."""
     if len(options.texts) > len(ascii_uppercase):
-        raise InputError(f"A question has {len(options.texts)} options, and there are letters for 26: {text!r:.60}.")
+        raise UsageError(f"A question has {len(options.texts)} options, and there are letters for 26: {text!r:.60}.")
     lettered = list(zip(ascii_uppercase, options.texts, strict=False))
     are_letters = all(letter == option for letter, option in lettered)
     if are_letters or all(re.search(rf"\b{letter}[.):]\s*{re.escape(option)}", text) for letter, option in lettered):
@@ -115,7 +115,7 @@ def _as_letters(targets: list[str], options: Sequence[Options]) -> list[str] | N
     if 2 * len(strays) > len(answered):
         return None
     if strays:
-        raise InputError(
+        raise UsageError(
             f"Example {strays[0] + 1} has the answer {targets[strays[0]]!r:.60}, which is none of its options."
         )
     return [target if place is None else ascii_uppercase[place] for target, place in zip(targets, places, strict=True)]

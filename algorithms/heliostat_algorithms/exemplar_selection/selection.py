@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Estimate, Prices
 from heliostat_algorithms.common.llm.progress import Progress
 from heliostat_algorithms.exemplar_selection.arms import features_of, tokens_in
@@ -21,6 +20,7 @@ from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars,
 from heliostat_algorithms.exemplar_selection.problem import Problem
 from heliostat_algorithms.exemplar_selection.searches import Searched, search
 from heliostat_algorithms.exemplar_selection.task import Task
+from heliostat_base.errors import UsageError
 
 LABELS = {
     "selected": "Selected",
@@ -105,7 +105,7 @@ def select(config: SelectionConfig, problem: Problem, seed: int = 0, progress: P
     ledger = Ledger(problem, config, config.calls, lambda it: progress.record(it.calls, {"search/sets": len(it.tried)}))
     searched = search(config.strategy, ledger, features, seed)
     if not (best := ledger.best()[: config.top]):
-        raise InputError(f"Every set failed on more than {config.max_failures:.0%} of the items (max_failures).")
+        raise UsageError(f"Every set failed on more than {config.max_failures:.0%} of the items (max_failures).")
     sets = [arms[arm] for arm in best]
     drawn = random.Random(seed).sample(range(len(arms)), min(config.random_sets, len(arms)))
     random_scores: list[Array] = []

@@ -4,15 +4,15 @@ from typing import get_args
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.exemplar_selection.bandit import Bandit, Rule
 from heliostat_algorithms.exemplar_selection.config import LISTABLE_ARMS, SelectionConfig
+from heliostat_base.errors import UsageError
 
 
 def compare_rules(config: SelectionConfig, seed: int) -> dict[Rule, dict[str, float]]:
     """A run is correct if every arm that it returns is within epsilon of the true m-th best."""
     if not config.top < config.arms <= LISTABLE_ARMS:
-        raise InputError(f"arms: the synthetic bandit needs more than top={config.top}, and at most {LISTABLE_ARMS:,}.")
+        raise UsageError(f"arms: the synthetic bandit needs more than top={config.top}, and at most {LISTABLE_ARMS:,}.")
     generator, settings = np.random.default_rng([seed, 1]), config.synthetic
     arms = generator.standard_normal((config.arms, settings.dimensions))
     arms /= np.linalg.norm(arms, axis=1, keepdims=True) if settings.unit_vectors else np.sqrt(settings.dimensions)

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Self
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Reply, Request
 from heliostat_algorithms.common.questions import split_cue
 from heliostat_algorithms.common.settings import Settings
 from heliostat_algorithms.common.user_code import resolve
 from heliostat_algorithms.exemplar_selection.config import Scoring, SelectionConfig, Template
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars
+from heliostat_base.errors import UsageError
 
 _MOST_LABELS = 100
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
@@ -40,12 +40,12 @@ class Task(Settings):
             is_reasoned = any(example.rationale for example in examples)
             scorer = "label" if are_classes and not is_reasoned else "last_number" if are_numbers else "exact"
         if scorer == "label" and not 2 <= len(targets) <= _MOST_LABELS:
-            raise InputError(f"A label task needs 2 to {_MOST_LABELS} labels, and the examples have {len(targets)}.")
+            raise UsageError(f"A label task needs 2 to {_MOST_LABELS} labels, and the examples have {len(targets)}.")
         if scorer == "last_number" and (odd := [target for target in targets if not _NUMBER.search(target)]):
-            raise InputError(f"scoring.scorer=last_number, but the target {odd[0]!r:.60} holds no number.")
+            raise UsageError(f"scoring.scorer=last_number, but the target {odd[0]!r:.60} holds no number.")
         needs_logprobs = scoring.calibrate or config.reward == "logprob"
         if scorer != "label" and (needs_logprobs or config.groups == "labels"):
-            raise InputError(f"calibrate, reward=logprob and groups=labels need labels, and the scorer is {scorer}.")
+            raise UsageError(f"calibrate, reward=logprob and groups=labels need labels, and the scorer is {scorer}.")
         task = cls(
             template=config.template,
             scoring=scoring.model_copy(update={"scorer": scorer}),

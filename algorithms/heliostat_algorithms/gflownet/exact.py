@@ -6,8 +6,8 @@ from scipy.optimize import linprog
 from scipy.sparse.linalg import lgmres, spsolve
 from scipy.special import logsumexp
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward
+from heliostat_base.errors import UsageError
 
 _MOST_DIRECT = 3000  # beyond it a factorisation fills in, on permutations above all
 
@@ -27,7 +27,7 @@ class Table:
         np.add.at(ways_in, (self.targets, self.entries), 1)
         if (wrong := (ways_in != space.backward_mask(states)).any(1)).any():
             state = space.describe(states[wrong])[0]
-            raise InputError(f"env: backward_mask at {state} must mark one column for each move into it, and no other.")
+            raise UsageError(f"env: backward_mask at {state} must mark one column for each move into it, and no other.")
         self.log_rewards = np.full(len(states), -np.inf)
         self.log_rewards[self.allowed[:, -1]] = checked_log_reward(space, states[self.allowed[:, -1]])
         self.log_z = float(logsumexp(self.log_rewards))
@@ -37,7 +37,7 @@ class Table:
         keys = _keys(states)
         places = np.searchsorted(self._sorted_keys, keys).clip(max=len(self.states) - 1)
         if (missing := self._sorted_keys[places] != keys).any():
-            raise InputError(f"env: {self._space.describe(states[missing])[0]} is not among the listed states.")
+            raise UsageError(f"env: {self._space.describe(states[missing])[0]} is not among the listed states.")
         return self._order[places]
 
     def first_law(self, is_uniform: bool) -> np.ndarray:

@@ -9,8 +9,8 @@ import pyarrow as pa
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.gflownet.spaces import Space, one_hot
+from heliostat_base.errors import UsageError
 
 MOST_STATES, MOST_DEGREE = 10_000, 1000
 
@@ -25,10 +25,10 @@ class Graph(Space):
         self._names = sorted({name for edge in edges for name in edge})
         self._numbers, count = {name: number for number, name in enumerate(self._names)}, len(self._names)
         if count > MOST_STATES:
-            raise InputError(f"The graph has {count:,} states, and the limit is {MOST_STATES:,}. Write a Space class.")
+            raise UsageError(f"The graph has {count:,} states, and the limit is {MOST_STATES:,}. Write a Space class.")
         pairs = sorted({(self._numbers[source], self._numbers[target]) for source, target in edges if source != target})
         if not pairs or not log_rewards:
-            raise InputError("A graph needs an edge between two states, and a state with a reward.")
+            raise UsageError("A graph needs an edge between two states, and a state with a reward.")
         sources, targets = np.array(pairs).T
         self._log_rewards = np.full(count, -np.inf)
         self._log_rewards[self.from_descriptions(list(log_rewards))[:, 0]] = list(log_rewards.values())
@@ -37,7 +37,7 @@ class Graph(Space):
 
         exits, entries = _ranks_within(sources), _ranks_within(targets)
         if (degree := max(exits.max(), entries.max()) + 1) > MOST_DEGREE:
-            raise InputError(f"A state has {degree:,} edges in or out, and the limit is {MOST_DEGREE:,}.")
+            raise UsageError(f"A state has {degree:,} edges in or out, and the limit is {MOST_DEGREE:,}.")
         moves, backward_moves = int(exits.max()) + 1, int(entries.max()) + 1
         self._targets, self._entries = np.full((2, count, moves), -1)
         self._targets[sources, exits], self._entries[sources, exits] = targets, entries
@@ -55,7 +55,7 @@ class Graph(Space):
         for graph, origins, fault in searches:
             if (cut := np.flatnonzero(np.isinf(dijkstra(graph, indices=origins, min_only=True)))).size:
                 names = ", ".join(repr(self._names[each]) for each in cut[:5])
-                raise InputError(f"{cut.size:,} of the graph's states {fault}, such as {names}. Edges are one-way.")
+                raise UsageError(f"{cut.size:,} of the graph's states {fault}, such as {names}. Edges are one-way.")
 
     def move(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return self._targets[states, actions[:, None]]
@@ -86,7 +86,7 @@ class Graph(Space):
 
     def from_descriptions(self, descriptions: list[Any]) -> np.ndarray:
         if unknown := [name for name in descriptions if str(name) not in self._numbers]:
-            raise InputError(f"The state {unknown[0]!r} is on no edge of the graph.")
+            raise UsageError(f"The state {unknown[0]!r} is on no edge of the graph.")
         return np.array([[self._numbers[str(name)]] for name in descriptions])
 
 
@@ -101,13 +101,13 @@ def graph_arguments(edges: pa.Table, rewards: pa.Table, undirected: bool = False
     for name, table in ("edges", edges), ("rewards", rewards):
         for column in table.column_names:
             if empty := [row for row, cell in enumerate(table[column].to_pylist(), 1) if cell in (None, "")]:
-                raise InputError(f"{name}: row {empty[0]} has no {column}.")
+                raise UsageError(f"{name}: row {empty[0]} has no {column}.")
     pairs = list(zip(edges["src"].to_pylist(), edges["dst"].to_pylist(), strict=True))
     is_log, log_rewards = "log_reward" in rewards.column_names, dict[str, float]()
     values = rewards["log_reward" if is_log else "reward"].to_pylist()
     for state, value in zip(rewards["state"].to_pylist(), values, strict=True):
         if not math.isfinite(value) or (value <= 0 and not is_log):
-            raise InputError(f"rewards: {state!r} has {value}. Give a positive, finite reward, or leave its row out.")
+            raise UsageError(f"rewards: {state!r} has {value}. Give a positive, finite reward, or leave its row out.")
         if log_rewards.setdefault(state, value := value if is_log else math.log(value)) != value:
-            raise InputError(f"rewards: {state!r} has two different ones.")
+            raise UsageError(f"rewards: {state!r} has two different ones.")
     return {"edges": pairs + [pair[::-1] for pair in pairs if undirected], "log_rewards": log_rewards}

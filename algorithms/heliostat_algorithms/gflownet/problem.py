@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
 from heliostat_algorithms.gflownet.network import FlowNetwork
 from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward
 from heliostat_algorithms.gflownet.walks import CUT, Walks, draw_walks
+from heliostat_base.errors import UsageError
 
 _RETURN_TO_PARENTS = 1e-8  # from a single start state, under the fixed backward policy
 _SCALE_SAMPLES = 1024
@@ -25,7 +25,7 @@ class Problem:
     def __post_init__(self) -> None:
         # A fixed backward policy decides where walks begin too, and that would not be uniform.
         if self.settings.backward == "fixed" and self.space.start is None:
-            raise InputError("backward=fixed needs a space with a start state. A graph takes it as env_args.start.")
+            raise UsageError("backward=fixed needs a space with a start state. A graph takes it as env_args.start.")
 
     @property
     def starts_anywhere(self) -> bool:
@@ -77,9 +77,9 @@ class Problem:
         has_entry = backward[everywhere, entries]
         if not has_entry[moved + 1].all():
             state = space.describe(states[moved + 1][~has_entry[moved + 1]])[0]
-            raise InputError(f"env: a move entered {state}, and backward_mask says that it cannot.")
+            raise UsageError(f"env: a move entered {state}, and backward_mask says that it cannot.")
         if not (has_exit := forward.any(1)).all():
-            raise InputError(f"env: at {space.describe(states[~has_exit])[0]} a walk can neither move nor stop.")
+            raise UsageError(f"env: at {space.describe(states[~has_exit])[0]} a walk can neither move nor stop.")
         rows = {
             "features": np.asarray(space.encode(states), np.float32),
             "forward_mask": forward,

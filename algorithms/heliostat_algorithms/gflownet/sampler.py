@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import BaseModel
 
 from heliostat_algorithms.common.cards import read_card
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.weights import load_weights, save_weights
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
 from heliostat_algorithms.gflownet.network import FlowNetwork
 from heliostat_algorithms.gflownet.problem import Problem
 from heliostat_algorithms.gflownet.spaces import Space, make_space
 from heliostat_algorithms.gflownet.walks import Walks
+from heliostat_base.errors import UsageError
 
 _WALKS_AT_ONCE = 4096
 
@@ -45,7 +45,7 @@ class Sampler:
         """Pass the `space` if it, or its reward, is your code: a file does not choose what is imported."""
         card = read_card(Card, Path(folder, "sampler.json"), "a sampler that gflownet saved")
         if space is None and (":" in card.env or card.env_args.get("log_reward")):
-            raise InputError(f"This sampler needs your code. Pass its space: {card.env} with {card.env_args}.")
+            raise UsageError(f"This sampler needs your code. Pass its space: {card.env} with {card.env_args}.")
         problem = Problem(space or make_space(card.env, card.env_args), card.settings)
         load_weights(network := problem.new_network(), Path(folder, "sampler.safetensors"))
         return cls(card, problem, network)
@@ -56,7 +56,7 @@ class Sampler:
         while (left := count - len(drawn)) > 0:
             walks = self.problem.walks(self.network, int(np.clip(left, 64, _WALKS_AT_ONCE)), self.card.longest, rng)
             if not walks.stopped.any():
-                raise InputError(f"No walk stopped within {self.card.longest:,} steps. Train with a larger penalty.")
+                raise UsageError(f"No walk stopped within {self.card.longest:,} steps. Train with a larger penalty.")
             drawn += self._records(walks)[:left]
         return drawn
 

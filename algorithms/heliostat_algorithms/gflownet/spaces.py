@@ -8,9 +8,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.printed_lists import unprinted
 from heliostat_algorithms.common.user_code import resolve
+from heliostat_base.errors import UsageError
 
 MOST_LISTED = 500_000
 
@@ -32,7 +32,7 @@ class Space(gym.Env):
         backward_moves: int | None = None,
     ) -> None:
         if start is None and log_size is None:
-            raise InputError("env: a space needs a start state, or log_size with a uniform sampler.")
+            raise UsageError("env: a space needs a start state, or log_size with a uniform sampler.")
         self.moves, self.backward_moves, self.features = moves, backward_moves or moves, features
         self.start, self.log_size = None if start is None else np.atleast_1d(start), log_size
         self.action_space = gym.spaces.Discrete(moves + 1)
@@ -91,9 +91,9 @@ class Space(gym.Env):
             rows = list(map(unprinted, descriptions))
             states = np.array(rows, int).reshape(len(rows), -1)
         except (ValueError, TypeError):
-            raise InputError("data: each obs must be a list of whole numbers, all of one length.") from None
+            raise UsageError("data: each obs must be a list of whole numbers, all of one length.") from None
         if (has_fraction := (np.array(rows, float).reshape(states.shape) != states).any(1)).any():
-            raise InputError(f"data: the obs {rows[has_fraction.argmax()]} must hold whole numbers.")
+            raise UsageError(f"data: the obs {rows[has_fraction.argmax()]} must hold whole numbers.")
         return states
 
     def first_states(self, count: int, is_uniform: bool, rng: np.random.Generator) -> np.ndarray:
@@ -106,7 +106,7 @@ class Space(gym.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self.forward_mask(self._state)[0, action]:
-            raise InputError(f"The action {action} is masked at {self.describe(self._state)[0]}.")
+            raise UsageError(f"The action {action} is masked at {self.describe(self._state)[0]}.")
         if action == self.moves:
             return self._observation(), float(self.log_reward(self._state)[0]), True, False, {}
         self._state = self.move(self._state, np.array([action]))
@@ -136,10 +136,10 @@ class Hypergrid(Space):
 
     def __init__(self, size: int = 7, dimensions: int = 2, start: Any = None, log_reward: str | None = None) -> None:
         if not (2 <= size <= 1000 and 1 <= dimensions <= 100):
-            raise InputError("env_args: a hypergrid has a size of 2 to 1,000, and 1 to 100 dimensions.")
+            raise UsageError("env_args: a hypergrid has a size of 2 to 1,000, and 1 to 100 dimensions.")
         start = np.full(dimensions, size // 2) if start is None else np.array(start)
         if start.shape != (dimensions,) or not np.isin(start, range(size)).all():
-            raise InputError(f"env_args.start must be {dimensions} whole numbers from 0 to {size - 1}.")
+            raise UsageError(f"env_args.start must be {dimensions} whole numbers from 0 to {size - 1}.")
         log_size = dimensions * math.log(size)
         super().__init__(moves=2 * dimensions, features=size * dimensions, start=start, log_size=log_size)
         self.size, self.dimensions, self._users = size, dimensions, _users_reward(log_reward)
@@ -179,7 +179,7 @@ class Permutations(Space):
 
     def __init__(self, items: int = 8, log_reward: str | None = None) -> None:
         if not 2 <= items <= 100:
-            raise InputError("env_args.items must be from 2 to 100.")
+            raise UsageError("env_args.items must be from 2 to 100.")
         order = np.arange(items)
         super().__init__(moves=items, features=items**2, start=order[::-1], log_size=math.lgamma(items + 1))
         self.items, self._users, self._sources = items, _users_reward(log_reward), np.tile(order, (items, 1))
@@ -225,24 +225,24 @@ _BUILT_IN = {
 
 def make_space(name: str, options: Mapping[str, Any]) -> Space:
     if name not in _BUILT_IN and ":" not in name:
-        raise InputError(f"env must be {', '.join(_BUILT_IN)} or module:attribute, not {name!r}.")
+        raise UsageError(f"env must be {', '.join(_BUILT_IN)} or module:attribute, not {name!r}.")
     try:
         return as_space(resolve("env", _BUILT_IN.get(name, name))(**options))
     except TypeError as error:
-        raise InputError(f"env={name} cannot be built with these env_args: {error}") from error
+        raise UsageError(f"env={name} cannot be built with these env_args: {error}") from error
 
 
 def as_space(env: Any) -> Space:
     if not isinstance(env := getattr(env, "unwrapped", env), Space):
-        raise InputError(f"env must extend {__name__}.Space, which knows the moves backwards. It is {type(env)}.")
+        raise UsageError(f"env must extend {__name__}.Space, which knows the moves backwards. It is {type(env)}.")
     return env
 
 
 def checked_log_reward(space: Space, states: np.ndarray) -> np.ndarray:
     values = np.asarray(space.log_reward(states) if len(states) else [], float)
     if values.shape != (len(states),):
-        raise InputError(f"log_reward must give one number for each of {len(states)} states, not {values.shape}.")
+        raise UsageError(f"log_reward must give one number for each of {len(states)} states, not {values.shape}.")
     if not (is_finite := np.isfinite(values)).all():
         state = space.describe(states[~is_finite])[0]
-        raise InputError(f"log_reward is {values[~is_finite][0]} at {state}. A reward must be positive and finite.")
+        raise UsageError(f"log_reward is {values[~is_finite][0]} at {state}. A reward must be positive and finite.")
     return values

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward
+from heliostat_base.errors import UsageError
 
 Logits = Callable[[np.ndarray], np.ndarray]  # encoded states -> [n, moves + 1], unmasked
 CUT = -1  # the action at the last state of a walk that reached the cap
@@ -72,14 +72,14 @@ def logged_walks(space: Space, episodes: np.ndarray, times: np.ndarray, states: 
     episodes, times, states = episodes[order], times[order], states[order]
     width = space.first_states(1, False, np.random.default_rng(0)).shape[1]
     if states.shape[1] != width:
-        raise InputError(f"data: obs has {states.shape[1]} numbers, and this env's states have {width}.")
+        raise UsageError(f"data: obs has {states.shape[1]} numbers, and this env's states have {width}.")
     goes_on, allowed = np.append(episodes[1:] == episodes[:-1], False), space.forward_mask(states)
     actions = np.where(~goes_on & allowed[:, -1], space.moves, CUT)
     for move in range(space.moves):
         if (rows := np.flatnonzero(goes_on & allowed[:, move])).size:
             actions[rows[(space.move(states[rows], np.full(len(rows), move)) == states[rows + 1]).all(1)]] = move
     if (jumps := np.flatnonzero(goes_on & (actions == CUT))).size:
-        raise InputError(f"data: in episode {episodes[jumps[0]]}, no move leads from t={times[jumps[0]]} to the next.")
+        raise UsageError(f"data: in episode {episodes[jumps[0]]}, no move leads from t={times[jumps[0]]} to the next.")
     return _rewarded(space, states, actions, np.diff(np.flatnonzero(~goes_on), prepend=-1))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Delay:
 def measure(curves: Curves, fit_loss: float = 0.05, accuracy: float = 0.95) -> Delay:
     """By last crossings: a curve that touches its threshold and leaves it again has not arrived."""
     if not (curves.time > 0).any():
-        raise InputError("The curves need a step above 0.")
+        raise UsageError("The curves need a step above 0.")
     time = np.maximum(curves.time, curves.time[curves.time > 0].min())  # step 0 has no logarithm
     losses = curves.test_loss[curves.test_loss > 0]
     return Delay(
@@ -82,12 +82,12 @@ def recorded_curves(
     A step may have several rows, as Lightning and transformers log training and evaluation apart.
     """
     if np.isnan(step).any() or (step < 0).any():
-        raise InputError("Each row of the curves needs a step of 0 or more.")
+        raise UsageError("Each row of the curves needs a step of 0 or more.")
     for name, values in ("training loss", train_loss), ("test accuracy", test_accuracy):
         if np.isnan(values).all():
-            raise InputError(f"The curves have no {name}.")
+            raise UsageError(f"The curves have no {name}.")
     if np.nanmin(test_accuracy) < 0 or np.nanmax(test_accuracy) > 100:
-        raise InputError("The test accuracy must be a share or a percentage.")
+        raise UsageError("The test accuracy must be a share or a percentage.")
     shares = test_accuracy / (100 if np.nanmax(test_accuracy) > 1 else 1)
     losses = np.full(len(step), np.nan) if test_loss is None else test_loss
     return Curves(np.unique(step), *(_by_step(step, values) for values in (train_loss, losses, shares)))
@@ -98,7 +98,7 @@ def _by_step(step: np.ndarray, values: np.ndarray) -> np.ndarray:
     steps, places = np.unique(step, return_inverse=True)
     measured = ~np.isnan(values)
     if (repeated := steps[np.bincount(places[measured], minlength=len(steps)) > 1]).size:
-        raise InputError(f"Step {repeated[0]:g} occurs twice. Tell runs apart in a `config` or `seed` column.")
+        raise UsageError(f"Step {repeated[0]:g} occurs twice. Tell runs apart in a `config` or `seed` column.")
     merged = np.full(len(steps), np.nan)
     merged[places[measured]] = values[measured]
     return merged

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.grokking import edge
 from heliostat_algorithms.grokking.config import MAX_ANALYSED_DIMENSION, GrokkingConfig
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def draw_sample(config: GrokkingConfig, seed: int) -> Sample:
     else:
         edge_at = edge.edge_dimension(columns(config.points))
         if (dimension := edge_at - config.below_edge) < 1:
-            raise InputError(f"below_edge={config.below_edge} leaves no dimension: this sample's edge is {edge_at}.")
+            raise UsageError(f"below_edge={config.below_edge} leaves no dimension: this sample's edge is {edge_at}.")
     return Sample(config.sigma * columns(dimension), config.sigma)
 
 
@@ -45,13 +45,13 @@ def signed_sample(features: np.ndarray, labels: np.ndarray | None) -> Sample:
 
     points = features.reshape(len(features), -1).astype(np.float64)
     if len(points) < 2 or not points.any():
-        raise InputError("The features need at least two rows, and a value that is not zero.")
+        raise UsageError("The features need at least two rows, and a value that is not zero.")
     if points.shape[1] > MAX_ANALYSED_DIMENSION:
-        raise InputError(f"There are {points.shape[1]:,} features; the limit is {MAX_ANALYSED_DIMENSION:,}.")
+        raise UsageError(f"There are {points.shape[1]:,} features; the limit is {MAX_ANALYSED_DIMENSION:,}.")
     if labels is not None:
         classes = np.unique(labels)
         if len(classes) > 2:
-            raise InputError(f"The labels must be binary, but there are {len(classes):,}, such as {classes[:3]}.")
+            raise UsageError(f"The labels must be binary, but there are {len(classes):,}, such as {classes[:3]}.")
         points = np.where((labels == classes[0])[:, None], points, -points)
     # Shrunk, since S is fitted to these very points, and their own covariance would understate its spread.
     covariance, _ = ledoit_wolf(points, assume_centered=True)
@@ -62,7 +62,7 @@ def analyse(sample: Sample, accuracy: float) -> dict[str, float]:
     """What the limits predict, before any training."""
     count, dimension = sample.points.shape
     if dimension > MAX_ANALYSED_DIMENSION:
-        raise InputError(f"The analysis takes up to {MAX_ANALYSED_DIMENSION:,} dimensions. Set analyse=false.")
+        raise UsageError(f"The analysis takes up to {MAX_ANALYSED_DIMENSION:,} dimensions. Set analyse=false.")
     margin = edge.margin(sample.points)
     theory = {"margin": margin, "separable": float(margin > 0)}
     theory["separable_probability"] = edge.separable_probability(count, dimension)

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.infocons.config import ViewConfig
 from heliostat_algorithms.infocons.geometry import interpolate
+from heliostat_base.errors import UsageError
 
 
 class Classifier(nn.Module):
@@ -24,7 +24,7 @@ class Classifier(nn.Module):
         self.layer = view.layer or getattr(module, "explained_layer", "")
         names = [name for name, _ in module.named_modules() if name]
         if self.layer not in names:
-            raise InputError(f"view.layer must name the model's last per-point layer, out of {', '.join(names[:40])}.")
+            raise UsageError(f"view.layer must name the model's last per-point layer, out of {', '.join(names[:40])}.")
 
     def forward(self, clouds: Tensor, replace: Callable[[Tensor, Tensor], Tensor] | None = None) -> Tensor:
         """The logits. `replace(centres, features)` stands in for the layer's features."""
@@ -75,15 +75,15 @@ class Classifier(nn.Module):
             try:
                 logits, calls = self(shown), self._tapped(shown)
             except (RuntimeError, IndexError, TypeError, ValueError) as error:
-                raise InputError(
+                raise UsageError(
                     f"The model or its layer {self.layer} fails on clouds of shape {tuple(self._turned(shown).shape)}: "
                     f"{error}. It must take any number of points; see also view.channels_first."
                 ) from error
             if len(calls) != 1 or logits.ndim != 2:
-                raise InputError(f"The model must call {self.layer} once, and give a row of logits for each cloud.")
+                raise UsageError(f"The model must call {self.layer} once, and give a row of logits for each cloud.")
             ((centres, features),) = calls
             if features.ndim != 3 or centres.shape != (*features.shape[:2], 3):
-                raise InputError(
+                raise UsageError(
                     f"view.layer={self.layer} gives shape {tuple(features.shape)} for {shown.shape[1]} points. It must "
                     "give features for each point, or a pair of centres and their features."
                 )

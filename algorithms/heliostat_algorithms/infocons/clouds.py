@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.infocons.config import MIN_POINTS, ViewConfig
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Cloud:
     def usable(self) -> np.ndarray:
         rows = np.flatnonzero(np.isfinite(self.points).all(axis=1))
         if len(rows) < MIN_POINTS:
-            raise InputError(f"{self.name} has {len(rows)} finite points, and a cloud needs {MIN_POINTS}.")
+            raise UsageError(f"{self.name} has {len(rows)} finite points, and a cloud needs {MIN_POINTS}.")
         return rows
 
     def shown(self, view: ViewConfig) -> np.ndarray:
@@ -53,11 +53,11 @@ def class_names(clouds: Sequence[Cloud]) -> list[str]:
     labels = {cloud.label for cloud in clouds}
     if None in labels and len(labels) > 1:
         lacking = next(cloud.name for cloud in clouds if cloud.label is None)
-        raise InputError(f"{lacking} has no class, and other clouds have. Put it in its class's folder.")
+        raise UsageError(f"{lacking} has no class, and other clouds have. Put it in its class's folder.")
     numbers = [label for label in labels if isinstance(label, int)]
     if len(numbers) == len(labels):
         if min(numbers) < 0 or max(numbers) >= 100_000:
-            raise InputError(f"Labels count classes from 0, and these go from {min(numbers)} to {max(numbers)}.")
+            raise UsageError(f"Labels count classes from 0, and these go from {min(numbers)} to {max(numbers)}.")
         return [str(number) for number in range(max(numbers) + 1)]
     return sorted(str(label) for label in labels - {None})
 

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.journal import Journal
 from heliostat_algorithms.common.stages import Stages, cosine, descend
 from heliostat_algorithms.common.weights import load_weights
@@ -24,6 +23,7 @@ from heliostat_algorithms.infocons.config import BUILT_IN_MODELS, InfoConsConfig
 from heliostat_algorithms.infocons.evaluation import Evaluation
 from heliostat_algorithms.infocons.explainer import Card, Explainer
 from heliostat_algorithms.infocons.networks import build_classifier
+from heliostat_base.errors import UsageError
 
 Figures = dict[str, float]
 
@@ -83,7 +83,7 @@ class Experiment:
             is_test = hold_out(labels.tolist(), config.test_share)
         self._train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
         if len(self._train) < 2:
-            raise InputError("An explainer learns from at least three clouds. To explain one, pass saved=.")
+            raise UsageError("An explainer learns from at least three clouds. To explain one, pass saved=.")
         held = hold_out(labels[self._train].tolist(), config.validation_share)
         self._fitting, self._validation = self._train[~held], self._train[held]
         self._test = np.random.default_rng(0).permutation(test)[: config.deletion.clouds]
@@ -91,9 +91,9 @@ class Experiment:
     def _number_labels(self, outputs: int) -> Tensor:
         numbered = all(not isinstance(cloud.label, str) for cloud in self._clouds)
         if len(self._classes) > outputs or (len(self._classes) < outputs and not numbered):
-            raise InputError(f"The data has {len(self._classes)} classes, and the model gives {outputs} logits.")
+            raise UsageError(f"The data has {len(self._classes)} classes, and the model gives {outputs} logits.")
         if not self._classes and (self._classifier_steps or self._config.augmentation.steps):
-            raise InputError("Training a classifier needs labels, such as folders class/*.ply.")
+            raise UsageError("Training a classifier needs labels, such as folders class/*.ply.")
         unlabelled = not self._classes
         self._classes = list(map(str, range(outputs))) if numbered else self._classes
         if unlabelled:

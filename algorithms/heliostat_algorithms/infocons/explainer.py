@@ -13,7 +13,6 @@ from scipy.spatial import KDTree
 from torch import nn
 
 from heliostat_algorithms.common.cards import read_card
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.weights import load_weights, save_weights
 from heliostat_algorithms.infocons.bottleneck import Bottleneck
 from heliostat_algorithms.infocons.classifier import Classifier
@@ -21,6 +20,7 @@ from heliostat_algorithms.infocons.clouds import Cloud
 from heliostat_algorithms.infocons.config import BUILT_IN_MODELS, InfoConsConfig, ViewConfig
 from heliostat_algorithms.infocons.geometry import interpolate
 from heliostat_algorithms.infocons.networks import build_classifier
+from heliostat_base.errors import UsageError
 
 _POINTS_AT_ONCE = 8192
 
@@ -89,7 +89,7 @@ class Explainer:
         if card.model in BUILT_IN_MODELS:
             module = build_classifier(InfoConsConfig(model=card.model, model_args=card.model_args), len(card.classes))
         elif module is None:
-            raise InputError(f"This explainer belongs to {card.model!r}. Pass that model and its model_args too.")
+            raise UsageError(f"This explainer belongs to {card.model!r}. Pass that model and its model_args too.")
         bottleneck = Bottleneck(card.channels, card.rank)
         load_weights(module, Path(folder, "classifier.safetensors"))
         load_weights(bottleneck, Path(folder, "explainer.safetensors"))

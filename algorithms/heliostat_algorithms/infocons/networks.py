@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.user_code import resolve
 from heliostat_algorithms.infocons.config import InfoConsConfig
 from heliostat_algorithms.infocons.geometry import farthest_points, gather, nearest
+from heliostat_base.errors import UsageError
 
 NEIGHBOURS = 16
 
@@ -98,14 +98,14 @@ def build_classifier(config: InfoConsConfig, classes: int) -> nn.Module:
     """A user's function gets `model_args` alone."""
     built_in = {"pointnet": PointNet, "dgcnn": DGCNN, "pointnet2": PointNet2}.get(config.model)
     if built_in and classes < 2:
-        raise InputError(
+        raise UsageError(
             f"model={config.model} needs clouds of two classes or more to learn from, such as class/*.ply."
         )
     try:
         arguments = config.model_args
         module = built_in(classes, **arguments) if built_in else resolve("model", config.model)(**arguments)
     except (TypeError, RuntimeError) as error:
-        raise InputError(f"model={config.model} cannot be built with these model_args: {error}") from error
+        raise UsageError(f"model={config.model} cannot be built with these model_args: {error}") from error
     if not isinstance(module, nn.Module):
-        raise InputError(f"model={config.model} must return a torch.nn.Module.")
+        raise UsageError(f"model={config.model} must return a torch.nn.Module.")
     return module

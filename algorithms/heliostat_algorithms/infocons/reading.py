@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.extras import require
 from heliostat_algorithms.common.named_files import MAX_BYTES, NamedFile
 from heliostat_algorithms.infocons.clouds import Cloud
 from heliostat_algorithms.infocons.evaluation import TRUE_PART
+from heliostat_base.errors import UsageError
 
 _EXTRA = "point-clouds"
 _TEXTS = (".xyz", ".pts", ".txt", ".csv", ".off", ".obj")  # the other formats are binary, or ASCII by definition
@@ -28,18 +28,18 @@ def read_clouds(files: Sequence[NamedFile], mesh_points: int) -> list[Cloud]:
     known = [file for file in files if file.suffix in _READERS]
     known = [file for file in known if file.suffix != ".txt"] or [file for file in known if file.label] or known
     if not known:
-        raise InputError(f"The data holds no clouds or meshes. The endings that are read: {' '.join(_READERS)}.")
+        raise UsageError(f"The data holds no clouds or meshes. The endings that are read: {' '.join(_READERS)}.")
     if known[0].encoding and not any(file.suffix in _TEXTS for file in known):
-        raise InputError(f"#encoding= does not apply to {known[0].path}. It is for {' '.join(_TEXTS)} files.")
+        raise UsageError(f"#encoding= does not apply to {known[0].path}. It is for {' '.join(_TEXTS)} files.")
     clouds = []
     for file in known:
         try:
             found = _READERS[file.suffix](file, mesh_points)
             clouds += _from_arrays(file, found if isinstance(found, Mapping) else {"points": found})
-        except InputError:
+        except UsageError:
             raise
         except Exception as error:  # five libraries' failures on a damaged file share no base class
-            raise InputError(f"{file.path} cannot be read as {file.suffix}: {error}") from error
+            raise UsageError(f"{file.path} cannot be read as {file.suffix}: {error}") from error
     return clouds
 
 
@@ -52,13 +52,13 @@ def _from_arrays(file: NamedFile, arrays: Mapping[str, np.ndarray]) -> list[Clou
     points = next(iter(arrays.values())) if len(arrays) == 1 else first("points", "data", "xyz", "x")
     if points is None or points.dtype.kind not in "iuf" or points.ndim not in (2, 3) or points.shape[-1] < 3:
         held = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
-        raise InputError(f"{file.path} must hold points as (points, 3) or (clouds, points, 3). It holds {held}.")
+        raise UsageError(f"{file.path} must hold points as (points, 3) or (clouds, points, 3). It holds {held}.")
     if points.ndim == 2:
         is_test = file.split != "train" if file.split else None
         return [Cloud(str(file.path), points[:, :3].copy(), file.label, is_test)]
     labels, names, tests, mask = first("label", "labels", "y"), first("class_names"), first("is_test"), first("mask")
     if labels is not None and labels.size != len(points):
-        raise InputError(f"{file.path} has {len(points):,} clouds, and labels of shape {labels.shape}.")
+        raise UsageError(f"{file.path} has {len(points):,} clouds, and labels of shape {labels.shape}.")
     if labels is not None:
         labels = labels.ravel().astype(str if labels.dtype.kind in "SU" else int)
         labels = (labels if names is None else names.astype(str)[labels]).tolist()
@@ -92,7 +92,7 @@ def _ply(file: NamedFile, count: int) -> np.ndarray:
     content = re.sub(rb"[ \t]+(?=[\r\n])", b"", header) + end + body
     ply = require("plyfile", extra=_EXTRA).PlyData.read(io.BytesIO(content))
     if "vertex" not in ply:
-        raise InputError(f"{file.path} holds no vertices.")
+        raise UsageError(f"{file.path} holds no vertices.")
     if "face" in ply and ply["face"].count:
         return _mesh(replace(file, read=lambda: content), count)
     return _coordinates(file, ply["vertex"].data)
@@ -117,7 +117,7 @@ def _tidied(file: NamedFile, sign_of_text: bytes = b"") -> bytes:
 def _coordinates(file: NamedFile, records: np.ndarray) -> np.ndarray:
     fields = {name.lower(): name for name in records.dtype.names or ()}
     if not fields.keys() >= set("xyz"):
-        raise InputError(f"{file.path} needs the fields x, y and z. It has {', '.join(fields.values())}.")
+        raise UsageError(f"{file.path} needs the fields x, y and z. It has {', '.join(fields.values())}.")
     return np.column_stack([records[fields[axis]] for axis in "xyz"])
 
 
@@ -143,7 +143,7 @@ def _text(file: NamedFile, _: int) -> np.ndarray:
         # Titles, and the count that starts a .pts file, come first. A damaged first point must not pass for one.
         elif sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[:3]) > 1:
             return _points(lines[start:], separator, columns)
-    raise InputError(f"{file.path} has no line that starts with three numbers.")
+    raise UsageError(f"{file.path} has no line that starts with three numbers.")
 
 
 def _points(lines: list[str], separator: str | None, columns: list[int]) -> np.ndarray:
@@ -157,7 +157,7 @@ def _points(lines: list[str], separator: str | None, columns: list[int]) -> np.n
 
 def _refuse_beyond_limit(file: NamedFile, size: int) -> None:
     if size > MAX_BYTES:
-        raise InputError(f"{file.path} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
+        raise UsageError(f"{file.path} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
 
 
 def _numpy(file: NamedFile, _: int) -> Any:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.records import Columns, Record, as_text, as_word, is_message, without_empty
 from heliostat_algorithms.common.printed_lists import unprinted
 from heliostat_algorithms.judge_tuning.config import PairColumns
+from heliostat_base.errors import UsageError
 
 A, TIE, B = 0.0, 0.5, 1.0
 _WORDS = {"": math.nan} | dict.fromkeys(("tie", "tie_(bothbad)", "draw", "equal"), TIE)
@@ -114,7 +114,7 @@ def _labels(records: Sequence[Record], columns: Columns, named: PairColumns) -> 
     labels = []
     for row, words in enumerate(votes, start=1):
         if unknown := [word for word in words if word not in meanings]:
-            raise InputError(f"Pair {row} has the label {unknown[0]!r:.60}. Use A, B or tie.")
+            raise UsageError(f"Pair {row} has the label {unknown[0]!r:.60}. Use A, B or tie.")
         counts = Counter(meanings[word] for word in words if word)
         leaders = [label for label, count in counts.items() if count == max(counts.values())]
         labels.append(math.nan if not leaders else leaders[0] if len(leaders) == 1 else TIE)
@@ -125,7 +125,7 @@ def _numbering(words: set[str], stated: str) -> str:
     if stated != "auto":
         return stated
     if "0" in words and not words & {"0.5", "2"}:
-        raise InputError(
+        raise UsageError(
             "The label 0 may mean the first answer or a tie. Pass columns.numbers=zero_one if 0 is A and 1 is B, "
             "or columns.numbers=one_two if 1 is A and 0 is a tie."
         )
@@ -135,7 +135,7 @@ def _numbering(words: set[str], stated: str) -> str:
 def split(pairs: Sequence[Pair], test_share: float, most: int | None, seed: int) -> tuple[list[Pair], list[Pair]]:
     """Validation and test pairs, each shuffled, with no instruction in both."""
     if unlabelled := [row for row, pair in enumerate(pairs, start=1) if math.isnan(pair.label)]:
-        raise InputError(
+        raise UsageError(
             f"Tuning needs a label for every pair, and {len(unlabelled)} lack one (the first is pair {unlabelled[0]}). "
             "If the column is not called label, winner or preference, name it in columns.label."
         )
@@ -145,7 +145,7 @@ def split(pairs: Sequence[Pair], test_share: float, most: int | None, seed: int)
     for pair in pairs:
         groups[pair.group or pair.instruction].append(pair)
     if len(groups) < 2:
-        raise InputError("All pairs have the same instruction, so none can be held out.")
+        raise UsageError("All pairs have the same instruction, so none can be held out.")
     first, *others = generator.sample(list(groups.values()), len(groups))
     validation, test = others.pop(), first
     for group in others:

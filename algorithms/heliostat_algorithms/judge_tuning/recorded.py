@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import CHARACTERS_PER_TOKEN, Prices
 from heliostat_algorithms.common.llm.records import Columns, Record, as_number, as_text, as_word, without_empty
 from heliostat_algorithms.judge_tuning.config import Replay
 from heliostat_algorithms.judge_tuning.pairs import TIE, A, B, Pair
 from heliostat_algorithms.judge_tuning.verdicts import Array, Verdicts
+from heliostat_base.errors import UsageError
 
 _VERDICTS = {"a": A, "b": B, "tie": TIE, "": TIE}
 _PARTS = ("shared", "ab", "ba")
@@ -31,7 +31,7 @@ class RecordedPanel:
         records, self._replay = without_empty(records), replay
         self._rows = {pair.id: row for row, pair in enumerate(pairs)}
         if len(self._rows) < len(pairs):
-            raise InputError("Recorded verdicts are joined by the pairs' ids, and these repeat.")
+            raise UsageError("Recorded verdicts are joined by the pairs' ids, and these repeat.")
         columns = Columns(records, "The recorded verdicts")
         model, strategy = columns.require("model", "judge"), columns.find("strategy") or ""
         pair_id, self._swapped = columns.require("pair_id", "id"), columns.find("verdict_ba")
@@ -45,10 +45,10 @@ class RecordedPanel:
             if (row := self._rows.get(as_text(record.get(pair_id)))) is not None:
                 judge, place = (as_text(record.get(model)), as_text(record.get(strategy))), f"Recorded row {number}"
                 if not math.isnan(tables[judge][0, row]):
-                    raise InputError(f"{place} repeats the verdict of {' '.join(judge).strip()} on its pair.")
+                    raise UsageError(f"{place} repeats the verdict of {' '.join(judge).strip()} on its pair.")
                 tables[judge][:, row] = *self._preferences(record, place), *self._costs(record, place, *judge)
         if not tables:
-            raise InputError(f"No {pair_id} of the recorded verdicts is the id of a pair.")
+            raise UsageError(f"No {pair_id} of the recorded verdicts is the id of a pair.")
 
         self.names, self._verdicts = [], []
         for judge, (stored, swapped, stored_unparsed, swapped_unparsed, one_order, two_orders) in tables.items():
@@ -66,7 +66,7 @@ class RecordedPanel:
     def _preferences(self, record: Record, place: str) -> tuple[float, float, bool, bool]:
         stored, swapped = as_word(record.get(self._stored)), as_word(record.get(self._swapped or ""))
         for word in {stored, swapped} - _VERDICTS.keys():
-            raise InputError(f"{place} has the verdict {word!r:.60}. Use a, b or tie, or leave it empty.")
+            raise UsageError(f"{place} has the verdict {word!r:.60}. Use a, b or tie, or leave it empty.")
         return _VERDICTS[stored], 1 - _VERDICTS[swapped] if self._swapped else math.nan, not stored, not swapped
 
     def _costs(self, record: Record, place: str, model: str, strategy: str) -> tuple[float, float]:
@@ -75,7 +75,7 @@ class RecordedPanel:
         def amount(column: str | None) -> float:
             value = as_number(record.get(column), f"{place}: {column}") if column else 0.0
             if not 0 <= value < math.inf:
-                raise InputError(f"{place}: {column} must be zero or more, not {record.get(column or '')!r}.")
+                raise UsageError(f"{place}: {column} must be zero or more, not {record.get(column or '')!r}.")
             return value
 
         if self._dollars:
@@ -84,6 +84,6 @@ class RecordedPanel:
             prices = Prices(*self._replay.prices[model])
             shared, ab, ba = (prices.dollars(*map(amount, sizes)) / CHARACTERS_PER_TOKEN for sizes in self._sizes)
         else:
-            raise InputError(f"The recorded model {model} has no price. Pass 'replay.prices.{model}=[IN,OUT]'.")
+            raise UsageError(f"The recorded model {model} has no price. Pass 'replay.prices.{model}=[IN,OUT]'.")
         always_both = any(fnmatchcase(strategy, pattern) for pattern in self._replay.always_both)
         return shared + ab + ba * always_both, shared + ab + ba

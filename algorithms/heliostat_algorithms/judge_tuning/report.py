@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.common.llm.records import write_json_lines
 from heliostat_algorithms.judge_tuning.figures import draw_front
@@ -12,6 +11,7 @@ from heliostat_algorithms.judge_tuning.judge import Judge, LivePanel
 from heliostat_algorithms.judge_tuning.pairs import Pair
 from heliostat_algorithms.judge_tuning.tuning import Tuned
 from heliostat_algorithms.judge_tuning.verdicts import Panel, Scorer, verdict_rows
+from heliostat_base.errors import UsageError
 
 
 def write_files(tuned: Tuned, panel: Panel, test: Sequence[Pair], folder: Path) -> None:
@@ -36,7 +36,7 @@ def judge_pairs(
         side or "failed": sum(row["verdict"] == side for row in rows) for side in ("A", "B", "tie", None)
     }
     if shown["failed"] == len(pairs):
-        raise InputError(f"{judge.name} gave no verdict.")
+        raise UsageError(f"{judge.name} gave no verdict.")
     metrics = {f"verdicts/{name}": count for name, count in shown.items()}
     metrics["validation/agreement"] = math.nan if judge.validation is None else judge.validation
     if labelled := [row for row, pair in enumerate(pairs) if not math.isnan(pair.label)]:

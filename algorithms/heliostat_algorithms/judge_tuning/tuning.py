@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.progress import Progress
 from heliostat_algorithms.judge_tuning.config import Baseline, JudgeTuningConfig
 from heliostat_algorithms.judge_tuning.pairs import Pair
@@ -18,6 +17,7 @@ from heliostat_algorithms.judge_tuning.search import (
     schedule_for,
 )
 from heliostat_algorithms.judge_tuning.verdicts import Panel, Scorer, Scores, Verdicts, free_judges
+from heliostat_base.errors import UsageError
 
 BASELINE_LABELS = {
     "random": "Random",
@@ -115,14 +115,14 @@ def tune(
         rungs.append(rung)
         usable = [each for each in rung.scores.values() if not math.isnan(each["agreement"])]
         if not usable:
-            raise InputError(f"Every judge failed on more than {config.max_failures:.0%} of the pairs (max_failures).")
+            raise UsageError(f"Every judge failed on more than {config.max_failures:.0%} of the pairs (max_failures).")
         best = max(each["agreement"] for each in usable)
         sizes = {"rung/judges": len(rung.scores), "rung/pairs": rung.pairs}
         progress.record(
             step, sizes | {"validation/agreement": best, "validation/hypervolume": pareto.hypervolume(usable)}
         )
     if not (front := front_of(last := rungs[-1])):
-        raise InputError(f"No judge is above floor={config.floor}: the best agreement is {best:.3f}.")
+        raise UsageError(f"No judge is above floor={config.floor}: the best agreement is {best:.3f}.")
 
     wanted = math.inf if config.min_agreement is None else config.min_agreement
     chosen = next((index for index in front if last.scores[index]["agreement"] >= wanted), most_accurate(last))

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.kcenter.kernels import bounds, content_keys
+from heliostat_base.errors import UsageError
 
 T = TypeVar("T")
 MAX_NUMBERS_IN_MEMORY = 2**29  # 4 GiB of float64
@@ -45,12 +45,12 @@ class Block:
         return self.rows if self.ids is None else self.ids
 
 
-class BadRow(InputError):
+class BadRow(UsageError):
     """A block knows only its own positions, so whoever knows its offset raises `placed` instead."""
 
-    def placed(self, offset: int) -> InputError:
+    def placed(self, offset: int) -> UsageError:
         row, name, problem = self.args
-        return InputError(f"Data row {offset + row + 1}{'' if name is None else f' (id {name})'} {problem}.")
+        return UsageError(f"Data row {offset + row + 1}{'' if name is None else f' (id {name})'} {problem}.")
 
 
 class Extent(NamedTuple):
@@ -76,12 +76,12 @@ class Points(ABC):
         rows, lowest, highest = 0, None, None
         for _, (count, low, high) in self.scan(lambda block: (len(block), *bounds(block.points))):
             if lowest is not None and len(low) != len(lowest):
-                raise InputError(f"Data row {rows + 1} has {len(low)} numbers, and the first row has {len(lowest)}.")
+                raise UsageError(f"Data row {rows + 1} has {len(low)} numbers, and the first row has {len(lowest)}.")
             rows += count
             lowest = low if lowest is None else np.minimum(lowest, low)
             highest = high if highest is None else np.maximum(highest, high)
         if lowest is None or highest is None or not rows:
-            raise InputError("The data has no rows.")
+            raise UsageError("The data has no rows.")
         return Extent(rows, lowest, highest)
 
     def collect(self, function: Callable[[Block], Block] = lambda block: block) -> Block:

@@ -9,10 +9,10 @@ import pyarrow as pa
 from pyarrow import parquet
 from pydantic import BaseModel, ValidationError
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.kcenter.config import Metric
 from heliostat_algorithms.kcenter.neighbours import Nearest
 from heliostat_algorithms.kcenter.points import Block, Points
+from heliostat_base.errors import UsageError
 
 
 class Card(BaseModel):
@@ -40,14 +40,14 @@ class Centres:
             card = Card.model_validate_json((parquet.read_schema(path).metadata or {})[b"kcenter"])
             table = parquet.read_table(path, columns=["id", "row", "point"], arrow_extensions_enabled=False)
         except (OSError, KeyError, ValidationError, pa.ArrowException):
-            raise InputError(f"{path} is not a selection.parquet that kcenter wrote.") from None
+            raise UsageError(f"{path} is not a selection.parquet that kcenter wrote.") from None
         block = Block.of(np.stack(table["point"].to_numpy()), table["id"].to_numpy())
         return cls(card, replace(block, rows=table["row"].to_numpy()))
 
     def assign(self, points: Points, path: Path, device: str = "cpu") -> tuple[float, np.ndarray]:
         """Write each row's centre and distance, a block at a time. Returns the radius, and each centre's members."""
         if (width := len(points.extent.lowest)) != self.block.points.shape[1]:
-            raise InputError(f"The centres have {self.block.points.shape[1]} numbers each, and the rows have {width}.")
+            raise UsageError(f"The centres have {self.block.points.shape[1]} numbers each, and the rows have {width}.")
         nearest, names = Nearest(self.block.points, device), pa.array(self.block.names)
         radius, members, writer = 0.0, np.zeros(len(self.block), np.int64), None
         for offset, (ids, chosen, distances) in points.scan(lambda block: (block.ids, *nearest(block.points))):
@@ -77,9 +77,9 @@ def find_rows(points: Points, names: list[object]) -> Block:
     places: dict[object, int] = {}
     for place, name in enumerate(present.tolist()):
         if places.setdefault(name, place) != place:
-            raise InputError(f"keep: several rows have the id {str(name)!r}.")
+            raise UsageError(f"keep: several rows have the id {str(name)!r}.")
     if missing := [name for name in wanted if name not in places]:
-        raise InputError(f"keep: no row has the id {str(missing[0])!r} ({len(missing):,} are missing).")
+        raise UsageError(f"keep: no row has the id {str(missing[0])!r} ({len(missing):,} are missing).")
     return found[np.array([places[name] for name in wanted])]
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.kcenter import kernels
 from heliostat_algorithms.kcenter.config import KCenterConfig
 from heliostat_algorithms.kcenter.hashing import Hasher
 from heliostat_algorithms.kcenter.neighbours import Nearest
 from heliostat_algorithms.kcenter.points import MAX_NUMBERS_IN_MEMORY, Block, Points, farthest
 from heliostat_algorithms.kcenter.sampling import sample_by_guessing, sample_to_size
+from heliostat_base.errors import UsageError
 
 BRUTE_FORCE_ROWS = 12
 
@@ -40,7 +40,7 @@ def select(
     """`kept` are rows that were chosen before. They come first, and count towards k."""
     k, fixed = config.picks(points.extent.rows), len(kept) if kept else 0
     if fixed > k:
-        raise InputError(f"{fixed:,} rows are to be kept, which is more than k = {k:,}. They count towards k.")
+        raise UsageError(f"{fixed:,} rows are to be kept, which is more than k = {k:,}. They count towards k.")
     kernels.warm_up()
     clock = time.perf_counter if points.streams else time.process_time
     began = clock()
@@ -91,7 +91,7 @@ def reduce(config: KCenterConfig, points: Points, k: int, seed: int, device: str
             return points.sample(size if config.method == "uniform" else k, seed)[0]
         case _:
             if reason := why_not(config, points):
-                raise InputError(f"method={config.method} {reason}.")
+                raise UsageError(f"method={config.method} {reason}.")
             return points.collect()
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.kcenter.config import GeneratedConfig, Metric
 from heliostat_algorithms.kcenter.points import BadRow, Block, Local, Points
+from heliostat_base.errors import UsageError
 
 EARTH_RADIUS_KM = 6371.0
 BLOCK_NUMBERS = 2**21
@@ -36,7 +36,7 @@ def embed(values: np.ndarray, ids: np.ndarray | None, metric: Metric) -> Block:
         points = points / lengths
     elif metric == "geo":
         if points.shape[1] != 2:
-            raise InputError(f"metric=geo needs latitude and longitude, and a row has {points.shape[1]} numbers.")
+            raise UsageError(f"metric=geo needs latitude and longitude, and a row has {points.shape[1]} numbers.")
         refuse((np.abs(points) > [90, 360]).any(axis=1), "is not a latitude and then a longitude, in degrees")
         up, around = np.radians(points).T
         directions = np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)
@@ -75,7 +75,7 @@ class Layout:
 
         def named(name: str) -> str:
             if name not in schema.names and name.casefold() not in by_folded:
-                raise InputError(f"The data has no column {name!r}. It has {', '.join(schema.names[:20])}.")
+                raise UsageError(f"The data has no column {name!r}. It has {', '.join(schema.names[:20])}.")
             return name if name in schema.names else by_folded[name.casefold()]
 
         def usual(names: Sequence[str]) -> str | None:
@@ -88,16 +88,16 @@ class Layout:
             fields = [field for field in schema if field.name not in left_out]
             lists = [field.name for field in fields if _is_list(field.type)]
             if len(lists) > 1:
-                raise InputError(f"{', '.join(lists)} all hold lists of numbers. Pick with columns=[NAME].")
+                raise UsageError(f"{', '.join(lists)} all hold lists of numbers. Pick with columns=[NAME].")
             vectors = lists or [field.name for field in fields if _is_number(field.type)]
         place = [name for name in (usual(_LATITUDES), usual(_LONGITUDES)) if name in vectors]
         if len(place) == 2 and metric in (None, "geo"):
             if len(vectors) > 2 and not metric:
-                raise InputError("The data has places and other numbers. Pass metric=geo, or metric=euclidean for all.")
+                raise UsageError("The data has places and other numbers. Pass metric=geo, or metric=euclidean for all.")
             return cls([str(name) for name in place], id_name, "geo")
         kinds = {name: schema.field(name).type for name in vectors}
         if not vectors or (odd := [name for name, kind in kinds.items() if not (_is_number(kind) or _is_list(kind))]):
-            raise InputError(f"The column {odd[0]!r} holds no numbers." if vectors else "No column holds numbers.")
+            raise UsageError(f"The column {odd[0]!r} holds no numbers." if vectors else "No column holds numbers.")
         return cls(vectors, id_name, metric or "euclidean")
 
     def to_block(self, table: pa.Table) -> Block:
@@ -108,7 +108,7 @@ class Layout:
 
     def in_memory(self, table: pa.Table) -> Points:
         if not len(table):
-            raise InputError("The data has no rows.")
+            raise UsageError("The data has no rows.")
         first = Local([(0, partial(self.to_block, table.slice(0, 1)))]).collect()
         size = max(1, BLOCK_NUMBERS // first.points.shape[1])
         makers = ((start, partial(self.to_block, table.slice(start, size))) for start in range(0, len(table), size))
@@ -138,9 +138,9 @@ class ArrayFile:
         try:
             array = np.load(self.path, mmap_mode="r", allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"{self.path} is not a whole, local .npy file of numbers: {error}") from None
+            raise UsageError(f"{self.path} is not a whole, local .npy file of numbers: {error}") from None
         if array.ndim != 2 or array.dtype.kind not in "biuf" or not array.size:
-            raise InputError(f"{self.path} must hold rows of numbers, not {array.dtype} of shape {array.shape}.")
+            raise UsageError(f"{self.path} must hold rows of numbers, not {array.dtype} of shape {array.shape}.")
         return array
 
     def starts(self) -> range:

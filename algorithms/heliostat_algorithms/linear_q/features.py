@@ -8,9 +8,9 @@ import gymnasium as gym
 import numpy as np
 from numba import njit
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.user_code import resolve
 from heliostat_algorithms.linear_q.config import LinearQSettings
+from heliostat_base.errors import UsageError
 
 FeatureMap = Callable[[np.ndarray], np.ndarray]
 MAX_FEATURES = 100_000
@@ -23,9 +23,9 @@ def feature_map(space: gym.Space, actions: int, settings: LinearQSettings) -> Fe
     def features(observations: np.ndarray) -> np.ndarray:
         values = np.ascontiguousarray(of_states(observations), float)
         if values.shape[:-1] not in ((len(observations),), (len(observations), actions)):
-            raise InputError(f"features must give [observations, d] or [observations, actions, d], not {values.shape}.")
+            raise UsageError(f"features must give [observations, d] or [observations, actions, d], not {values.shape}.")
         if not np.isfinite(values).all():
-            raise InputError("features gave a value that is not finite.")
+            raise UsageError("features gave a value that is not finite.")
         return values if values.ndim == 3 else _in_blocks(values, actions)
 
     return features
@@ -34,14 +34,14 @@ def feature_map(space: gym.Space, actions: int, settings: LinearQSettings) -> Fe
 def _state_features(space: gym.Space, actions: int, settings: LinearQSettings) -> FeatureMap:
     def check_size(size: int) -> None:
         if size * actions > MAX_FEATURES:
-            raise InputError(f"features={name} gives {size * actions:,} features here; the limit is {MAX_FEATURES:,}.")
+            raise UsageError(f"features={name} gives {size * actions:,} features here; the limit is {MAX_FEATURES:,}.")
 
     is_discrete = isinstance(space, gym.spaces.Discrete)
     name = settings.features if settings.features != "auto" else "one_hot" if is_discrete else "tiles"
     if name not in ("one_hot", "tiles", "fourier"):
         return resolve("features", name)
     if (name == "one_hot") != is_discrete:
-        raise InputError(f"features={name} does not suit the observations {space}.")
+        raise UsageError(f"features={name} does not suit the observations {space}.")
     if isinstance(space, gym.spaces.Discrete):
         check_size(int(space.n))
         every = int(space.start) + np.arange(int(space.n))
@@ -65,7 +65,7 @@ def _bounds(space: gym.Space, settings: LinearQSettings) -> np.ndarray:
         else np.array([space.low.ravel(), space.high.ravel()], float)
     )
     if bounds.shape[1] != space.low.size or not (np.abs(bounds) < 1e30).all():
-        raise InputError(f"Give `bounds`, a finite [low, high] for each of the {space.low.size} observed dimensions.")
+        raise UsageError(f"Give `bounds`, a finite [low, high] for each of the {space.low.size} observed dimensions.")
     return bounds
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.linear_q.config import LinearQSettings
+from heliostat_base.errors import UsageError
 
 _BEHAVIOURS = _ADAPTIVE, _SOFTMAX, _GREEDY, _FIXED = range(4)
 _BEHAVIOUR_NAMES = ("adaptive", "softmax", "greedy", "fixed")
@@ -35,7 +35,7 @@ class Rule(NamedTuple):
     def of(cls, settings: LinearQSettings, actions: int) -> "Rule":
         odds = np.array(settings.fixed_policy or [1.0] * actions)
         if len(odds) != actions:
-            raise InputError(f"fixed_policy has {len(odds)} entries, and there are {actions} actions.")
+            raise UsageError(f"fixed_policy has {len(odds)} entries, and there are {actions} actions.")
         values = settings.model_dump(include=set(cls._fields))
         values |= {"behaviour": _BEHAVIOUR_NAMES.index(settings.behaviour), "fixed_policy": odds / odds.sum()}
         values |= {"target_every": settings.target_every or 0, "radius": settings.radius or 0.0}
@@ -54,7 +54,7 @@ class Weights:
     def start(cls, settings: LinearQSettings, size: int, usual: np.ndarray | None = None) -> "Weights":
         given = settings.initial_weights
         if isinstance(given, list) and len(given) != size:
-            raise InputError(f"initial_weights has {len(given)} entries, and there are {size} features.")
+            raise UsageError(f"initial_weights has {len(given)} entries, and there are {size} features.")
         online = np.zeros(size) + (given if given is not None else usual if usual is not None else 0)
         return cls(online, online.copy(), np.zeros(1, np.int64))
 

@@ -9,8 +9,8 @@ from zipfile import BadZipFile
 import gymnasium as gym
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.linear_q.learning import Rule, behaviour
+from heliostat_base.errors import UsageError
 
 MAX_PAIRS = 4096  # of a state and an action
 
@@ -27,17 +27,17 @@ class FiniteMdp:
     def __post_init__(self) -> None:
         shape, given = self.rewards.shape, self.given_features
         if len(shape) != 2 or not self.rewards.size or self.transitions.shape != (*shape, shape[0]):
-            raise InputError(f"P must be [S, A, S] and R [S, A], not {self.transitions.shape} and {shape}.")
+            raise UsageError(f"P must be [S, A, S] and R [S, A], not {self.transitions.shape} and {shape}.")
         if self.rewards.size > MAX_PAIRS:
-            raise InputError(
+            raise UsageError(
                 f"The MDP has {self.rewards.size:,} pairs of state and action; the limit is {MAX_PAIRS:,}."
             )
         if not ((self.transitions >= 0).all() and np.allclose(self.transitions.sum(2), 1)):
-            raise InputError("Each P[s, a] must be probabilities that add up to 1.")
+            raise UsageError("Each P[s, a] must be probabilities that add up to 1.")
         if given is not None and (given.ndim != 3 or given.shape[:2] != shape):
-            raise InputError(f"X must be [states, actions, d], not {given.shape}.")
+            raise UsageError(f"X must be [states, actions, d], not {given.shape}.")
         if not (np.isfinite(self.rewards).all() and (given is None or np.isfinite(given).all())):
-            raise InputError("R and X must be finite.")
+            raise UsageError("R and X must be finite.")
 
     @classmethod
     def read(cls, file: Path) -> "FiniteMdp":
@@ -46,9 +46,9 @@ class FiniteMdp:
             with np.load(file) as stored:
                 arrays = {name.upper(): np.ascontiguousarray(stored[name], float) for name in stored.files}
         except (OSError, ValueError, TypeError, EOFError, BadZipFile) as error:
-            raise InputError(f"{file} is no .npz file of numeric arrays: {error}") from None
+            raise UsageError(f"{file} is no .npz file of numeric arrays: {error}") from None
         if not {"P", "R"} <= arrays.keys():
-            raise InputError(f"{file} needs the arrays P and R, and holds {', '.join(arrays) or 'none'}.")
+            raise UsageError(f"{file} needs the arrays P and R, and holds {', '.join(arrays) or 'none'}.")
         return cls(arrays["P"], arrays["R"], arrays.get("X"))
 
     @cached_property

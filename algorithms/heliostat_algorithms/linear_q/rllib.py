@@ -11,7 +11,6 @@ from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner
 from heliostat_algorithms.common.rollouts import Policy
@@ -19,6 +18,7 @@ from heliostat_algorithms.linear_q import learning
 from heliostat_algorithms.linear_q.config import LinearQSettings
 from heliostat_algorithms.linear_q.features import feature_map
 from heliostat_algorithms.linear_q.mdp import FiniteEnv, FiniteMdp
+from heliostat_base.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class LinearQModule(TorchRLModule):
     def setup(self) -> None:
         settings, mdp, space = self.model_config["settings"], self.model_config["mdp"], self.observation_space
         if not isinstance(self.action_space, gym.spaces.Discrete):
-            raise InputError(f"Linear Q-learning needs Discrete actions, not {self.action_space}.")
+            raise UsageError(f"Linear Q-learning needs Discrete actions, not {self.action_space}.")
         assert space is not None
         actions = int(self.action_space.n)
         self.features = mdp.features.__getitem__ if mdp else feature_map(space, actions, settings)

@@ -8,11 +8,11 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.user_code import resolve
 from heliostat_algorithms.mup_transfer.config import MupConfig
 from heliostat_algorithms.mup_transfer.parameterization import ModelFactory
 from heliostat_algorithms.mup_transfer.tasks import Task
+from heliostat_base.errors import UsageError
 
 
 def mlp(width: int, inputs: int, outputs: int, depth: int = 2) -> nn.Module:
@@ -30,7 +30,7 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         if width % heads:
-            raise InputError(f"The width {width} does not divide into {heads} heads.")
+            raise UsageError(f"The width {width} does not divide into {heads} heads.")
         self.head_dim = width // heads
         self.scaling = self.head_dim**-0.5
         self.qkv, self.out = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width, bias=False)
@@ -81,5 +81,5 @@ def model_factory(config: MupConfig, task: Task) -> ModelFactory:
     try:
         inspect.signature(factory).bind(config.base_width)
     except (TypeError, ValueError):
-        raise InputError(f"{config.model} does not take a width and model_args={config.model_args}.") from None
+        raise UsageError(f"{config.model} does not take a width and model_args={config.model_args}.") from None
     return factory

@@ -19,8 +19,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.mup_transfer.config import MupConfig
+from heliostat_base.errors import UsageError
 
 ModelFactory = Callable[[int], nn.Module]
 Kind = Literal["hidden", "vector", "readout", "fixed"]
@@ -107,7 +107,7 @@ def scaling_at(make_model: ModelFactory, config: MupConfig, width: int) -> Scali
         for model in (base, double, target)
     ]
     if not shapes[0].keys() == shapes[1].keys() == shapes[2].keys():
-        raise InputError("The model must have the same parameters at every width, but for their sizes.")
+        raise UsageError("The model must have the same parameters at every width, but for their sizes.")
     growing = {
         name: [axis for axis, size in enumerate(shape) if size != shapes[1][name][axis]]
         for name, shape in shapes[0].items()
@@ -127,7 +127,7 @@ def skeleton(make_model: ModelFactory, width: int) -> nn.Module:
     with torch.device("meta"):
         model = make_model(width)
     if not isinstance(model, nn.Module):
-        raise InputError(f"model must return a torch.nn.Module, not {type(model).__name__}.")
+        raise UsageError(f"model must return a torch.nn.Module, not {type(model).__name__}.")
     return model
 
 
@@ -140,10 +140,10 @@ def _readouts(model: nn.Module, growing: dict[str, list[int]], named: str | None
     ]
     if named is not None:
         if len(growing.get(f"{named}.weight", [])) != 1:
-            raise InputError(f"readout={named} is no module whose weight grows in one dimension. Found: {found}.")
+            raise UsageError(f"readout={named} is no module whose weight grows in one dimension. Found: {found}.")
         return [*(name for name in found if name != named), named]
     if not found:
-        raise InputError("No linear layer maps the width to a fixed size. Name the output module as `readout`.")
+        raise UsageError("No linear layer maps the width to a fixed size. Name the output module as `readout`.")
     return found
 
 
@@ -155,7 +155,7 @@ def _rule(name: str, ratios: list[float], is_readout: bool) -> Rule:
             return Rule("readout", fan_in=ratio) if is_readout else Rule("vector", fan_out=ratio)
         case [fan_out, fan_in]:
             return Rule("hidden", fan_in, fan_out)
-    raise InputError(f"{name} grows in {len(ratios)} dimensions, and μP has rules for at most two.")
+    raise UsageError(f"{name} grows in {len(ratios)} dimensions, and μP has rules for at most two.")
 
 
 def _attention_scales(base: Any, target: Any) -> dict[str, float]:

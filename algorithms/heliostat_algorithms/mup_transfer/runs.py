@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.journal import Journal
 from heliostat_algorithms.mup_transfer import figures, lag, transfer
 from heliostat_algorithms.mup_transfer.config import MupConfig
@@ -16,6 +15,7 @@ from heliostat_algorithms.mup_transfer.parameterization import ModelFactory
 from heliostat_algorithms.mup_transfer.selection import Curve, Sweep
 from heliostat_algorithms.mup_transfer.tasks import Task
 from heliostat_algorithms.mup_transfer.training import VALIDATION_LOSS, Trainer, train
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Run:
         figures.draw_coordinates(check, self.folder / "coordinates.png")
         if must_pass and failing:
             named = ", ".join(f"{name} ({slopes[name]:+.2f})" for name in failing[:5])
-            raise InputError(
+            raise UsageError(
                 f"The coordinate check fails, so a rate would not transfer: the change in {named} depends on the "
                 "width. See coordinates.png. Too large an lr also fails it; task=sweep skips it."
             )
@@ -71,7 +71,7 @@ def review_sweep(
 ) -> list[dict[str, Any]]:
     """Log what choosing at each step would have cost. Returns one row with the earliest safe step."""
     if len(curves) < 2:
-        raise InputError("curves holds one config, and a sweep has several. Name them in a `config` column.")
+        raise UsageError("curves holds one config, and a sweep has several. Name them in a `config` column.")
     sweep = Sweep.of(curves)
     safe, last = sweep.safe_from(tolerance), sweep.steps[-1]
     journal.log(0, {VALIDATION_LOSS: sweep.losses[:, -1].min(), "safe_step": safe, "safe_share": safe / last})

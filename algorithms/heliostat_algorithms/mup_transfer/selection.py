@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 Setting = TypeVar("Setting", bound=Hashable)
 Curve = tuple[np.ndarray, np.ndarray]  # steps, losses
@@ -27,7 +27,7 @@ class Sweep(Generic[Setting]):
             key=lambda steps: (steps.max(initial=0), len(steps)),
         )
         if not len(grid):
-            raise InputError("The curves have no finite loss after step 0.")
+            raise UsageError("The curves have no finite loss after step 0.")
 
         def on_grid(steps: np.ndarray, losses: np.ndarray) -> np.ndarray:
             return np.interp(grid, steps, losses, left=np.inf, right=np.inf) if len(steps) else grid * np.inf
@@ -43,7 +43,7 @@ class Sweep(Generic[Setting]):
         """Its final loss over the best one, less 1."""
         final = self.losses[:, -1]
         if not 0 < final.min() < np.inf:
-            raise InputError(f"Regret needs a best final loss that is positive and finite, not {final.min():g}.")
+            raise UsageError(f"Regret needs a best final loss that is positive and finite, not {final.min():g}.")
         return float(final[self.settings.index(setting)] / final.min() - 1)
 
     @property
@@ -60,5 +60,5 @@ def _measured(steps: np.ndarray, losses: np.ndarray) -> Curve:
     known = np.isfinite(steps) & np.isfinite(losses)
     order = np.argsort(steps[known])
     if (np.diff(steps[known][order]) == 0).any():
-        raise InputError("A step occurs twice in one run. Tell runs apart in `config` and `seed` columns.")
+        raise UsageError("A step occurs twice in one run. Tell runs apart in `config` and `seed` columns.")
     return steps[known][order], losses[known][order]

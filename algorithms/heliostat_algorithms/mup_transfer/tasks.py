@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 Batch = tuple[Tensor, Tensor]
 
@@ -51,10 +51,10 @@ def teacher_task(batch_size: int, seed: int) -> Task:
 def table_task(features: np.ndarray, labels: np.ndarray | None, batch_size: int, seed: int) -> Task:
     """Standardised by the training rows. Labels with fractions are regressed on; any others are classes."""
     if labels is None:
-        raise InputError("data has no labels. Name their column as `label`.")
+        raise UsageError("data has no labels. Name their column as `label`.")
     held_out = min(math.floor(_VALIDATION_SHARE * len(labels)), _MOST_VALIDATION_ROWS)
     if not held_out:
-        raise InputError(f"data has {len(labels)} rows, and holding out a tenth needs at least 10.")
+        raise UsageError(f"data has {len(labels)} rows, and holding out a tenth needs at least 10.")
     validation, training = np.split(np.random.default_rng(_TASK_SEED).permutation(len(labels)), [held_out])
     inputs = _standardised(features, training)
     if labels.dtype.kind == "f" and (labels % 1).any():
@@ -85,7 +85,7 @@ def text_task(documents: Iterable[str], window: int, batch_size: int, seed: int)
     text = np.frombuffer("\n".join(lines).encode(), np.uint8)
     training, validation = np.split(text, [round(len(text) * (1 - _VALIDATION_SHARE))])
     if len(validation) <= window:
-        raise InputError(f"data has {len(text):,} bytes of text, and window={window} needs over ten times its size.")
+        raise UsageError(f"data has {len(text):,} bytes of text, and window={window} needs over ten times its size.")
 
     def windows(part: np.ndarray, starts: np.ndarray) -> Batch:
         tokens = torch.from_numpy(part[starts[:, None] + np.arange(window + 1)].astype(np.int64))
@@ -111,13 +111,13 @@ def loader_task(
         while True:
             batches = iter(training)
             if (first := next(batches, None)) is None:
-                raise InputError("loaders: the training batches ran out. Give an iterable that can start again.")
+                raise UsageError("loaders: the training batches ran out. Give an iterable that can start again.")
             yield first
             yield from batches
 
     validation = list(loaders()[1])
     if not validation or len(validation[0]) != 2:
-        raise InputError("loaders: the validation part must yield (inputs, targets).")
+        raise UsageError("loaders: the validation part must yield (inputs, targets).")
     labels = torch.cat([targets for _, targets in validation])
     outputs = labels[0].numel() if labels.is_floating_point() else int(labels.max()) + 1
     return Task(lambda start: islice(epochs(), start, None), validation, outputs)

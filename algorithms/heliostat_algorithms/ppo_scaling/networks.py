@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from heliostat_algorithms.common.distributions import flat_features
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.ppo_scaling.config import PPOSettings
+from heliostat_base.errors import UsageError
 
 _CONVOLUTIONS = {  # channels, kernel and stride
     "mlp": [],
@@ -35,13 +35,13 @@ class Trunk(nn.Module):
         size = gym.spaces.flatdim(space)
         if self._is_image:
             if len(shape) != 3:
-                raise InputError(f"network={settings.network} needs images, and the observations are {space}.")
+                raise UsageError(f"network={settings.network} needs images, and the observations are {space}.")
             channels, *sides = (shape[-1], *shape[:-1]) if self._has_channels_last else shape
             for outputs, kernel, stride in _CONVOLUTIONS[settings.network]:
                 layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride)), nn.ReLU()]
                 channels, sides = outputs, [(side - kernel) // stride + 1 for side in sides]
             if min(sides) < 1:
-                raise InputError(f"Images of shape {shape} are too small for network={settings.network}.")
+                raise UsageError(f"Images of shape {shape} are too small for network={settings.network}.")
             layers.append(nn.Flatten())
             size = channels * math.prod(sides)
         for sizes in pairwise([size, *settings.hidden]):

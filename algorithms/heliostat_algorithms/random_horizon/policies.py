@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from heliostat_algorithms.common.distributions import flat_features
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.rollouts import Policy, draw_actions
 from heliostat_algorithms.random_horizon.config import RandomHorizonSettings
+from heliostat_base.errors import UsageError
 
 
 class PolicyNetwork(nn.Module):
@@ -21,11 +21,11 @@ class PolicyNetwork(nn.Module):
         self._space, self._settings = observations, settings
         self._is_discrete = isinstance(actions, gym.spaces.Discrete)
         if settings.deterministic and self._is_discrete:
-            raise InputError("deterministic needs continuous actions.")
+            raise UsageError("deterministic needs continuous actions.")
         self._is_gaussian = not (self._is_discrete or settings.deterministic)
         inputs, outputs = gym.spaces.flatdim(observations), gym.spaces.flatdim(actions)
         if settings.network == "knots" and inputs != 1:
-            raise InputError(f"network=knots takes one observed dimension, and there are {inputs}.")
+            raise UsageError(f"network=knots takes one observed dimension, and there are {inputs}.")
         self.hidden = nn.Linear(inputs, settings.hidden) if settings.network == "mlp" else None
         self.output = nn.Linear(
             inputs if settings.network == "linear" else settings.hidden,

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.settings import Settings
+from heliostat_base.errors import UsageError
 
 Method = Literal[
     "betting",
@@ -26,7 +26,7 @@ MOST_ITEMS, MOST_COUNTERS = 500, 2**25
 
 def check_size(items: int, judges: int) -> None:
     if items > MOST_ITEMS or items**2 * judges > MOST_COUNTERS:
-        raise InputError(
+        raise UsageError(
             f"{items:,} items and {judges:,} judges are too many: the limits are {MOST_ITEMS} items, and "
             f"{MOST_COUNTERS:,} for items x items x judges. Choose some with items=, or for a log pass one_judge=true."
         )

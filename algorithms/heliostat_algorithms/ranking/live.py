@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Estimate, Model, Prices, Reply, Request, digest
 from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.common.llm.config import Endpoint, ModelSpec
@@ -24,6 +23,7 @@ from heliostat_algorithms.ranking.arena import Pair
 from heliostat_algorithms.ranking.config import Function, RankingConfig, check_size
 from heliostat_algorithms.ranking.dealer import Query, Verdict
 from heliostat_algorithms.ranking.recorded import ITEM_COLUMNS, chosen, name_in
+from heliostat_base.errors import UsageError
 
 _ANSWERS = {"a": 0.0, "tie": 0.5, "b": 1.0}
 _ENDLESS = 2**53
@@ -47,7 +47,7 @@ class Exhibits:
         if records is not None:
             self._read(without_empty(records), config)
         if not self.items:
-            raise InputError("Name the items to rank with items=[a,b], or give data with item, prompt and output.")
+            raise UsageError("Name the items to rank with items=[a,b], or give data with item, prompt and output.")
 
     @property
     def cases(self) -> range:
@@ -75,7 +75,7 @@ class Exhibits:
             output = columns.require("output", "response", "answer", "completion")
             for row, record in enumerate(records, start=1):
                 if (key := (name_in(record, item, row), name_in(record, prompt, row))) in self.outputs:
-                    raise InputError(f"Row {row} is a second output of {key[0]} for its prompt. Keep one.")
+                    raise UsageError(f"Row {row} is a second output of {key[0]} for its prompt. Keep one.")
                 self.outputs[key] = as_text(record.get(output))
             self.items = chosen(config.items, (name for name, _ in self.outputs), "items")
 
@@ -91,7 +91,7 @@ class FunctionModel:
         try:
             inspect.signature(self._function).bind("a", "b", "prompt", **spec.arguments)
         except TypeError as error:
-            raise InputError(f"functions.{name} must take (a, b, prompt) and its arguments: {error}.") from None
+            raise UsageError(f"functions.{name} must take (a, b, prompt) and its arguments: {error}.") from None
         file = getattr(sys.modules.get(spec.function.partition(":")[0]), "__file__", None)
         source = Path(file).read_bytes().hex() if file else ""
         self.identity = digest(name, spec.function, spec.arguments, spec.version, source if spec.price else run)
@@ -117,7 +117,7 @@ class LiveSource:
         check_size(len(exhibits.items), len(judges))
         specs = {name: judge.model for name, judge in judges.items() if isinstance(judge, Judge)}
         if specs and not exhibits.outputs:
-            raise InputError("A language model needs something to judge: give data with item, prompt and output.")
+            raise UsageError("A language model needs something to judge: give data with item, prompt and output.")
         self.items, self.names = exhibits.items, list(judges)
         self._exhibits, self._judges, self._client = exhibits, list(judges.values()), client
         opened = client.open(specs)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.progress import Progress
 from heliostat_algorithms.ranking import insertion, sweeps
 from heliostat_algorithms.ranking.arena import Arena, Array, Judges
@@ -17,6 +16,7 @@ from heliostat_algorithms.ranking.config import POOLED, RankingConfig
 from heliostat_algorithms.ranking.graph import Graph, bradley_terry, pairs_in
 from heliostat_algorithms.ranking.pair_tests import Betting, elimination, pooled
 from heliostat_algorithms.ranking.simulated import SimulatedJudges
+from heliostat_base.errors import UsageError
 
 _REPUTATION_PRIOR = 8
 _HOPELESS_QUERIES = 50
@@ -111,7 +111,7 @@ def rank(
 
     def give_up_after(failures: int) -> None:
         if arena.queries >= failures and judges.failed.sum() == arena.queries:
-            raise InputError(f"No judge gave a verdict in {arena.queries} queries.")
+            raise UsageError(f"No judge gave a verdict in {arena.queries} queries.")
 
     def record() -> None:
         give_up_after(_HOPELESS_QUERIES)

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.records import Columns, Record, as_number, as_text, as_word, without_empty
 from heliostat_algorithms.ranking.arena import Array, Pair
 from heliostat_algorithms.ranking.config import RankingConfig, check_size
 from heliostat_algorithms.ranking.dealer import Query, Source, Verdict
+from heliostat_base.errors import UsageError
 
 ITEM_COLUMNS = ("item", "model", "system", "checkpoint", "generator")
 EXAMPLE_COLUMNS = ("example", "example_id", "question_id", "id", "prompt", "question")
@@ -33,7 +33,7 @@ def recorded_source(records: Sequence[Record], config: RankingConfig) -> Source:
 
 def name_in(record: Record, column: str, row: int) -> str:
     if not (name := as_text(record.get(column)).strip()):
-        raise InputError(f"Row {row} has nothing in its column {column}.")
+        raise UsageError(f"Row {row} has nothing in its column {column}.")
     return name
 
 
@@ -41,7 +41,7 @@ def chosen(wanted: Sequence[str], found: Iterable[str], setting: str) -> list[st
     """`wanted`, or else all that were found. Sorted, so that the order of a file's rows changes nothing."""
     names = sorted(set(found))
     if unknown := [name for name in wanted if name not in names]:
-        raise InputError(f"{setting}: the data have no {unknown[0]!r}. They have {', '.join(names[:20])}.")
+        raise UsageError(f"{setting}: the data have no {unknown[0]!r}. They have {', '.join(names[:20])}.")
     return list(wanted or names)
 
 
@@ -60,7 +60,7 @@ def _winners(records: Sequence[Record], columns: Columns) -> list[str]:
     for row, record in enumerate(records, start=1):
         marked = [outcome for outcome, flag in flags.items() if as_number(record.get(flag), f"Row {row}: {flag}") > 0]
         if len(marked) > 1:
-            raise InputError(f"Row {row} marks both {marked[0]} and {marked[1]} as the winner.")
+            raise UsageError(f"Row {row} marks both {marked[0]} and {marked[1]} as the winner.")
         winners.append(marked[0] if marked else "")
     return winners
 
@@ -80,12 +80,12 @@ class BattleLog:
             # The exact name comes first, since v1 and v1.0 are one word.
             preference = {a: 0.0, b: 1.0}.get(winner, (_WINNERS | {as_word(a): 0.0, as_word(b): 1.0}).get(word))
             if preference is None and word:
-                raise InputError(f"Row {row} has the winner {word!r:.60}. Use model_a, model_b, tie or a model's name.")
+                raise UsageError(f"Row {row} has the winner {word!r:.60}. Use model_a, model_b, tie or a model's name.")
             if preference is not None and a != b:
                 example = as_text(record.get(question or "")) or row
                 battles.append((a, b, name_in(record, judge, row) if judge else "all", example, preference))
         if not battles:
-            raise InputError("No row of the log has a winner between two different models.")
+            raise UsageError("No row of the log has a winner between two different models.")
         self.items = chosen(config.items, (name for battle in battles for name in battle[:2]), "items")
         self.names = chosen([], (battle[2] for battle in battles), "judges")
         check_size(len(self.items), len(self.names))
@@ -136,7 +136,7 @@ class ScoreTable:
                 if config.metrics and key[1] not in config.metrics:
                     continue
                 if key in self._scores:
-                    raise InputError(f"Row {row} scores {key[0]} on {key[2]!r:.60} again. Give each a single row.")
+                    raise UsageError(f"Row {row} scores {key[0]} on {key[2]!r:.60} again. Give each a single row.")
                 self._scores[key] = as_number(record.get(column), f"Row {row}: {column}")
         found = (name_in(record, metric, 0) for record in records) if metric else numeric
         self.names = chosen(config.metrics, found, "metrics")
@@ -167,5 +167,5 @@ class ScoreTable:
 def _is_number(cell: object) -> bool:
     try:
         return not math.isnan(as_number(cell, ""))
-    except InputError:
+    except UsageError:
         return False

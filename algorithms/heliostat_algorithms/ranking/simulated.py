@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.ranking.arena import Array, Ask, Counts, Pair, Tally, streams
 from heliostat_algorithms.ranking.config import Simulation, check_size
+from heliostat_base.errors import UsageError
 
 _SHARP, _FAINT, _MODEST, _CONTRARIAN = 0.3, 0.03, 0.1, -0.45  # leans p - 1/2 towards the better item
 
@@ -21,7 +21,7 @@ class SimulatedJudges:
         self, probabilities: Array, seed: Sequence[int], prices: Array | None = None, truth: list[int] | None = None
     ) -> None:
         if probabilities.ndim != 3 or probabilities.shape[0] != probabilities.shape[1] or not probabilities.shape[2]:
-            raise InputError(
+            raise UsageError(
                 f"The probabilities must have the shape (items, items, judges), not {probabilities.shape}."
             )
         size, _, judges = probabilities.shape
@@ -29,7 +29,7 @@ class SimulatedJudges:
         others = ~np.eye(size, dtype=bool)
         forward, backward = probabilities[others], probabilities.transpose(1, 0, 2)[others]
         if not (np.allclose(forward + backward, 1, atol=1e-6) and (abs(forward - 0.5) <= 0.5).all()):
-            raise InputError("The probabilities must lie between 0 and 1, with p[i, j, u] + p[j, i, u] = 1.")
+            raise UsageError("The probabilities must lie between 0 and 1, with p[i, j, u] + p[j, i, u] = 1.")
         self.items = [f"item {number}" for number in range(size)]
         self.names = [f"simulated {number}" for number in range(judges)]
         self.prices, self.truth = np.zeros(judges) if prices is None else prices, truth

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from heliostat_algorithms.common.classifiers import Label, encode_labels
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images, augment, split
 from heliostat_algorithms.common.journal import Journal
 from heliostat_algorithms.common.stages import Stages, cosine, descend
@@ -20,6 +19,7 @@ from heliostat_algorithms.robust_moe.config import Method, RobustMoEConfig
 from heliostat_algorithms.robust_moe.losses import imbalance, training_loss
 from heliostat_algorithms.robust_moe.measuring import Bench
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, as_dense, build_mixture
+from heliostat_base.errors import UsageError
 
 Figures = dict[str, float]
 _SAMPLE, _HALF_CYCLE = 4096, 500
@@ -61,7 +61,7 @@ class Experiment:
         journal: Journal | None = None,
     ) -> None:
         if images.labels is None:
-            raise InputError("The images have no labels. Put them in a folder for each class.")
+            raise UsageError("The images have no labels. Put them in a folder for each class.")
         self._config, self._images, self._device, self._stages = config, images, device, Stages(journal, seed)
         self._classes, codes = number_labels(images.labels)
         self._targets = torch.tensor(codes, dtype=torch.long, device=device)
@@ -80,7 +80,7 @@ class Experiment:
         if weights:
             load_weights(self._start, weights)
         if len(self._start.experts) == 1 and {"rt_er", "labelled_other"} & set(config.methods):
-            raise InputError("rt_er and labelled_other train a second expert, and this model has one.")
+            raise UsageError("rt_er and labelled_other train a second expert, and this model has one.")
 
     def run(self) -> Outcome:
         config, mixtures, audits = self._config, {}, {}

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.user_code import resolve
 from heliostat_algorithms.robust_moe.config import Architecture, Routing
 from heliostat_algorithms.robust_moe.experts import LAYERS, Normalise
+from heliostat_base.errors import UsageError
 
 Route = tuple[int, ...]
 _ROUTE_MARGIN = 0.02
@@ -111,7 +111,7 @@ def build_mixture(config: Architecture, sample: Tensor, classes: int) -> Mixture
         if config.model:
             own = resolve("model", config.model)(**config.model_args)
             if not all(isinstance(getattr(own, name, None), nn.Module) for name in ("router", "experts")):
-                raise InputError(f"model={config.model} must return a module with a `router` and a list of `experts`.")
+                raise UsageError(f"model={config.model} must return a module with a `router` and a list of `experts`.")
             mixture = Mixture(own.router, nn.ModuleList(own.experts), config.routing)
         else:
             # On pixels that are not centred, a random router would send nearly every image to one expert.
@@ -120,7 +120,7 @@ def build_mixture(config: Architecture, sample: Tensor, classes: int) -> Mixture
             experts = nn.ModuleList(_expert(config, sample, classes) for _ in range(config.experts))
             mixture = Mixture(router, experts, config.routing)
     except (TypeError, RuntimeError) as error:
-        raise InputError(f"The model cannot be built with these expert_args or model_args: {error}") from error
+        raise UsageError(f"The model cannot be built with these expert_args or model_args: {error}") from error
     _check_outputs(mixture, sample[:2], classes)
     if config.model and type(own).forward is not nn.Module.forward:
         _check_same(mixture, own, sample[:16])
@@ -141,9 +141,9 @@ def _check_outputs(mixture: Mixture, images: Tensor, classes: int) -> None:
             gates, logits = mixture.router(images), mixture.experts[0](images)
             functional.log_softmax(logits, 1)
     except (RuntimeError, ValueError, IndexError, TypeError, AttributeError) as error:
-        raise InputError(f"The model fails on images of shape {tuple(images.shape[1:])}: {error}") from error
+        raise UsageError(f"The model fails on images of shape {tuple(images.shape[1:])}: {error}") from error
     if gates.shape != (len(images), len(mixture.experts)) or logits.ndim != 2 or logits.shape[1] < classes:
-        raise InputError(
+        raise UsageError(
             f"The router must give {len(mixture.experts)} logits for an image, and an expert {classes}. "
             f"They give shapes {tuple(gates.shape[1:])} and {tuple(logits.shape[1:])}."
         )
@@ -153,7 +153,7 @@ def _check_same(mixture: Mixture, own: nn.Module, images: Tensor) -> None:
     """Only the router and the experts are used, so a forward that does more would leave another model audited."""
     with evaluating(own), evaluating(mixture), torch.no_grad():
         if not torch.allclose(own(images).softmax(1), mixture(images).softmax(1), atol=1e-4):
-            raise InputError(
+            raise UsageError(
                 f"The model's forward differs from its router and experts under routing={mixture.routing}. "
                 "Move any normalisation into them, or pass the routing that it uses."
             )

@@ -10,12 +10,12 @@ from pydantic import BaseModel
 
 from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.classifiers import Label
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images
 from heliostat_algorithms.common.weights import load_weights, save_weights
 from heliostat_algorithms.robust_moe.config import Architecture, RobustMoEConfig
 from heliostat_algorithms.robust_moe.experiment import Outcome
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, as_dense, build_mixture
+from heliostat_base.errors import UsageError
 
 Choice = Literal["robust", "standard", "dual", "joint"]
 _CARD = "robust_moe.json"
@@ -65,7 +65,7 @@ class Saved:
         card = read_card(Card, Path(folder, _CARD), "a model that robust_moe saved")
         saved = card.architecture
         if not saved.is_built_in and (own is None or (own.model, own.expert) != (saved.model, saved.expert)):
-            raise InputError(f"These weights belong to {saved.model or saved.expert!r}. Pass that, and its arguments.")
+            raise UsageError(f"These weights belong to {saved.model or saved.expert!r}. Pass that, and its arguments.")
         arguments = (
             {} if saved.is_built_in or not own else {"expert_args": own.expert_args, "model_args": own.model_args}
         )
@@ -80,7 +80,7 @@ class Saved:
 
     def _mixture(self, name: str) -> Mixture:
         if not (path := self.folder / f"{name}.safetensors").exists():
-            raise InputError(f"The saved run has no {name} mixture.")
+            raise UsageError(f"The saved run has no {name} mixture.")
         mixture = build_mixture(self.architecture, torch.zeros(2, *self.card.shape), len(self.card.classes))
         mixture = as_dense(mixture) if self.card.method == "dense" and name.endswith("robust") else mixture
         load_weights(mixture, path)
@@ -89,11 +89,11 @@ class Saved:
     def targets(self, images: Images) -> torch.Tensor | None:
         """The images' labels as the model numbers them. Refuses images that it cannot take."""
         if images.pixels.shape[1:] != self.card.shape:
-            raise InputError(f"The model takes images of shape {self.card.shape}, not {images.pixels.shape[1:]}.")
+            raise UsageError(f"The model takes images of shape {self.card.shape}, not {images.pixels.shape[1:]}.")
         if images.labels is None:
             return None
         places = {str(name).casefold(): place for place, name in enumerate(self.card.classes)}
         names = [str(label).casefold() for label in np.asarray(images.labels).tolist()]
         if unknown := set(names) - places.keys():
-            raise InputError(f"The model knows no class {min(unknown)!r}.")
+            raise UsageError(f"The model knows no class {min(unknown)!r}.")
         return torch.tensor([places[name] for name in names])

@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig, TokenizersBackend
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt.families import family_of
+from heliostat_base.errors import UsageError
 
 _TINY = "builtin:tiny"
 _END_OF_TEXT = "<|endoftext|>"
@@ -26,14 +26,14 @@ class Base(BaseModel):
         """The model's configuration. Refuses an unsupported architecture before any weight is read."""
         if self.name.startswith("builtin:"):
             if self.name != _TINY and not self.name.startswith(f"{_TINY}-"):
-                raise InputError(f"There is no model {self.name!r}. The built-in one is {_TINY!r}.")
+                raise UsageError(f"There is no model {self.name!r}. The built-in one is {_TINY!r}.")
             return tiny_config(self.name[len(_TINY) + 1 :] or "llama")
         try:
             stated, _ = PreTrainedConfig.get_config_dict(self.name, revision=self.revision)
         except OSError as error:
-            raise InputError(f"Cannot read the model {self.name!r}: {error}") from None
+            raise UsageError(f"Cannot read the model {self.name!r}: {error}") from None
         if "model_type" not in stated:
-            raise InputError(f"{self.name} is not a transformers model: it needs a config.json with a model_type.")
+            raise UsageError(f"{self.name} is not a transformers model: it needs a config.json with a model_type.")
         family_of(stated["model_type"])
         return AutoConfig.from_pretrained(self.name, revision=self.revision)
 
@@ -55,7 +55,7 @@ class Base(BaseModel):
                 use_safetensors=True,
             )
         except OSError as error:
-            raise InputError(f"Cannot read the weights of {self.name!r} as safetensors: {error}") from None
+            raise UsageError(f"Cannot read the weights of {self.name!r} as safetensors: {error}") from None
         return model.to(device)
 
     def tokenizer(self) -> Any:
@@ -67,7 +67,7 @@ class Base(BaseModel):
             try:
                 tokenizer = AutoTokenizer.from_pretrained(self.name, revision=self.revision)
             except (OSError, ValueError) as error:
-                raise InputError(f"Cannot read the tokenizer of {self.name!r}: {error}") from None
+                raise UsageError(f"Cannot read the tokenizer of {self.name!r}: {error}") from None
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         tokenizer.padding_side = "left"
         return tokenizer

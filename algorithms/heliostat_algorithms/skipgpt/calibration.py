@@ -9,12 +9,12 @@ import math
 import torch
 from torch import Tensor
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt.block import ALWAYS_RUN, Routing
 from heliostat_algorithms.skipgpt.config import BudgetUnit
 from heliostat_algorithms.skipgpt.gates import Argmax
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.workers import map_over_workers
+from heliostat_base.errors import UsageError
 
 TOLERANCE = 0.003
 _MOST_PASSES = 12
@@ -63,6 +63,6 @@ def _threshold_for(margins: Tensor, shares: Tensor, target: float) -> float:
     skipped = torch.bincount(group, weights).cumsum(0)
     last = min(int(torch.searchsorted(skipped, target - TOLERANCE / 10)), len(values) - 1)
     if values[last] == ALWAYS_RUN:
-        raise InputError(f"sparsity={target} is out of reach while each window's first token runs in full.")
+        raise UsageError(f"sparsity={target} is out of reach while each window's first token runs in full.")
     above = float(values[last + 1]) if last + 1 < len(values) else math.inf
     return float(values[last]) + min((above - float(values[last])) / 2, 1.0)

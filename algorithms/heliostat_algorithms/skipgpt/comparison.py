@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.journal import Journal
 from heliostat_algorithms.skipgpt import pruning, results
 from heliostat_algorithms.skipgpt.base_model import Base
@@ -24,6 +23,7 @@ from heliostat_algorithms.skipgpt.saving import Card, Tuned, Weights, is_router,
 from heliostat_algorithms.skipgpt.start import start_routers
 from heliostat_algorithms.skipgpt.text import Windows
 from heliostat_algorithms.skipgpt.training import Stage, Trainer
+from heliostat_base.errors import UsageError
 
 _LABELS: dict[Baseline, str] = {
     "dense": "Dense",
@@ -252,14 +252,14 @@ def _apart(weights: Weights) -> tuple[Weights, Weights]:
 
 def _check(config: SkipGPTConfig, revision: str | None, sizes: Any, saved: Tuned | None) -> None:
     if config.window > sizes.max_position_embeddings:
-        raise InputError(f"window={config.window} is over this model's {sizes.max_position_embeddings} positions.")
+        raise UsageError(f"window={config.window} is over this model's {sizes.max_position_embeddings} positions.")
     if any(block >= sizes.num_hidden_layers for block in config.block_order or ()):
-        raise InputError(f"block_order={config.block_order}, but the model has {sizes.num_hidden_layers} blocks.")
+        raise UsageError(f"block_order={config.block_order}, but the model has {sizes.num_hidden_layers} blocks.")
     if saved and revision and saved.card.base.revision not in (None, revision):
         tuned_on = saved.card.base
-        raise InputError(f"These routers belong to another model. Pass model={tuned_on.name}@{tuned_on.revision}.")
+        raise UsageError(f"These routers belong to another model. Pass model={tuned_on.name}@{tuned_on.revision}.")
     if saved and (saved.card.sparsity, saved.card.budget_unit) != (config.sparsity, config.budget_unit):
-        raise InputError(
+        raise UsageError(
             "These routers were tuned for another budget."
             f" Pass sparsity={saved.card.sparsity} budget_unit={saved.card.budget_unit} with them."
         )

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.settings import Settings
+from heliostat_base.errors import UsageError
 
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gpt2")
 Baseline = Literal[
@@ -25,7 +25,7 @@ Estimator = Literal["gumbel", "trapezoid"]
 
 def check_architecture(model_type: str) -> None:
     if model_type not in ARCHITECTURES:
-        raise InputError(
+        raise UsageError(
             f"SkipGPT does not support the architecture {model_type!r}. It needs blocks that run attention "
             f"and then one dense MLP, and knows {', '.join(ARCHITECTURES)}."
         )

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt.workers import worker_count
+from heliostat_base.errors import UsageError
 
 
 class Engine(Protocol):
@@ -45,10 +45,10 @@ class TorchEngine:
         accumulation: int = 1,
     ) -> None:
         if worker_count() > 1:
-            raise InputError("TorchEngine trains in one process; several workers need a distributed engine.")
+            raise UsageError("TorchEngine trains in one process; several workers need a distributed engine.")
         size, left_over = divmod(batch_size, accumulation)
         if left_over:
-            raise InputError(f"batch_size={batch_size} does not divide into {accumulation} micro-batches.")
+            raise UsageError(f"batch_size={batch_size} does not divide into {accumulation} micro-batches.")
         self.micro_batches = [slice(start, start + size) for start in range(0, batch_size, size)]
         self._model, self._optimizer, self._clip_norm, self._passes = model, optimizer, clip_norm, 0
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt.block import GatedBlock, Routing
 from heliostat_algorithms.skipgpt.config import RouterLayout
 from heliostat_algorithms.skipgpt.cost import Costs
 from heliostat_algorithms.skipgpt.families import family_of
 from heliostat_algorithms.skipgpt.gates import Argmax, FixedCapacity, Policy, Random
 from heliostat_algorithms.skipgpt.router import FoldedRouter, Router
+from heliostat_base.errors import UsageError
 
 
 class Output(NamedTuple):
@@ -32,9 +32,9 @@ class SkipModel(nn.Module):
         config = language_model.config
         self.family = family_of(config.model_type)
         if getattr(config, "add_cross_attention", False):
-            raise InputError("SkipGPT does not support blocks with cross-attention.")
+            raise UsageError("SkipGPT does not support blocks with cross-attention.")
         if config._attn_implementation not in ("sdpa", "eager"):
-            raise InputError(
+            raise UsageError(
                 f"SkipGPT needs attn_implementation 'sdpa' or 'eager', not {config._attn_implementation!r}: "
                 "the gathered path gives each query a mask of its own."
             )
@@ -100,7 +100,7 @@ class SkipModel(nn.Module):
     def generate(self, *inputs: Any, **options: Any) -> Any:
         """transformers' `generate`, with its arguments and its result."""
         if isinstance(self.policy, FixedCapacity):
-            raise InputError("Fixed-capacity routing ranks a whole sequence, so it cannot generate one.")
+            raise UsageError("Fixed-capacity routing ranks a whole sequence, so it cannot generate one.")
         return self.language_model.generate(*inputs, **options)
 
     def _supply_routing(

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.records import Columns, Record, as_text, as_word
 from heliostat_algorithms.common.questions import (
     ANSWER_COLUMNS,
@@ -14,6 +13,7 @@ from heliostat_algorithms.common.questions import (
     right_places,
     split_cue,
 )
+from heliostat_base.errors import UsageError
 
 _LAYOUTS = (
     "query/choices/gold, MMLU's question/choices/answer, ARC's and OpenBookQA's question/choices/answerKey, "
@@ -40,7 +40,7 @@ def read_questions(records: Sequence[Record], labels: Sequence[str] | None = Non
     if is_yes_or_no:
         options = [Options(["no", "yes"], [])] * len(records)
     if layout is None or options is None:
-        raise InputError(f"Questions with the fields {', '.join(columns.besides())} cannot be read. Use {_LAYOUTS}.")
+        raise UsageError(f"Questions with the fields {', '.join(columns.besides())} cannot be read. Use {_LAYOUTS}.")
 
     answers = _answers(records, columns, labels)
     if is_yes_or_no:
@@ -50,12 +50,12 @@ def read_questions(records: Sequence[Record], labels: Sequence[str] | None = Non
     for number, (record, offered, answer, gold) in enumerate(rows, start=1):
         text = as_text(record.get(columns.require(layout)))
         if not text.strip():
-            raise InputError(f"Question {number} has nothing in its column {layout}.")
+            raise UsageError(f"Question {number} has nothing in its column {layout}.")
         if gold is None:
-            raise InputError(f"Question {number} has {len(offered.texts)} choices and answer {answer or 'none'}.")
+            raise UsageError(f"Question {number} has {len(offered.texts)} choices and answer {answer or 'none'}.")
         if layout == "sentence":
             if text.count("_") != 1:
-                raise InputError(f"Question {number} needs one _ in its sentence, where an option goes.")
+                raise UsageError(f"Question {number} needs one _ in its sentence, where an option goes.")
             before, after = text.split("_")
             pairs = [(before + option, after) for option in offered.texts]
         elif layout == "continuation":
@@ -74,7 +74,7 @@ def _answers(records: Sequence[Record], columns: Columns, labels: Sequence[str] 
     if labels is None:
         raise columns.missing("a column called gold, answerKey, answer or label, or their answers in choice_labels")
     if len(labels) != len(records):
-        raise InputError(f"There are {len(records)} questions but {len(labels)} labels.")
+        raise UsageError(f"There are {len(records)} questions but {len(labels)} labels.")
     return list(labels)
 
 

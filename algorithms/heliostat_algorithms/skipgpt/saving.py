@@ -11,12 +11,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt.base_model import Base
 from heliostat_algorithms.skipgpt.config import BudgetUnit, LoraConfig, RouterLayout
 from heliostat_algorithms.skipgpt.gates import Argmax
 from heliostat_algorithms.skipgpt.lora import add_lora, merge_lora
 from heliostat_algorithms.skipgpt.model import SkipModel
+from heliostat_base.errors import UsageError
 
 Weights = dict[str, Tensor]
 _CARD, _ROUTERS, _ADAPTER = "skipgpt.json", "routers.safetensors", "adapter.safetensors"
@@ -53,13 +53,13 @@ class Tuned:
             card = Card.model_validate_json((folder / _CARD).read_text())
             return cls(card, load_file(folder / _ROUTERS), load_file(folder / _ADAPTER) if card.lora else {})
         except (OSError, ValidationError, SafetensorError) as error:
-            raise InputError(f"{folder} is not a saved SkipGPT model: {error}") from None
+            raise UsageError(f"{folder} is not a saved SkipGPT model: {error}") from None
 
     def apply_to(self, language_model: Any) -> SkipModel:
         """Gate a fresh copy of the base model, ready to serve."""
         model = SkipModel(language_model, self.card.layout)
         if self.routers.keys() != router_weights(model).keys():
-            raise InputError(f"These routers do not fit this model: they were tuned on {self.card.base.name}.")
+            raise UsageError(f"These routers do not fit this model: they were tuned on {self.card.base.name}.")
         if self.card.lora:
             add_lora(model, self.card.lora, seed=0)
         set_weights(model, self.routers | self.adapter)
@@ -116,5 +116,5 @@ def set_weights(model: SkipModel, weights: Weights) -> None:
     shapes = {name: value.shape for name, value in model.state_dict().items()}
     for name, value in weights.items():
         if shapes.get(name) != value.shape:
-            raise InputError(f"The saved weights belong to another model: {name} does not fit this one.")
+            raise UsageError(f"The saved weights belong to another model: {name} does not fit this one.")
     model.load_state_dict(weights, strict=False)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt.config import TextConfig
+from heliostat_base.errors import UsageError
 
 _PARAGRAPHS_PER_CALL = 4096
 
@@ -50,7 +50,7 @@ def make_windows(
     """With `test_documents`, those are the test part and `documents` gives the other two."""
     separator = tokenizer.eos_token if config.separator is None else config.separator
     if separator is None:
-        raise InputError("This tokenizer has no end-of-text token. Set text.separator to a string.")
+        raise UsageError("This tokenizer has no end-of-text token. Set text.separator to a string.")
     rest = list(_paragraphs(documents, separator, config.max_characters))
     characters = sum(map(len, rest))
     if test_documents is None:
@@ -69,7 +69,7 @@ def make_windows(
     def cut(name: str, paragraphs: list[str], most: int | None, stride: int | None = None) -> Tensor:
         tokens = _tokenise(paragraphs, tokenizer, separator)
         if len(tokens) < (stride or length) + length:
-            raise InputError(
+            raise UsageError(
                 f"The {name} part of the text has {len(tokens)} tokens"
                 f"{' once repeated paragraphs are dropped' if config.drop_repeats else ''},"
                 f" too few for two windows of {window}. Give more text or a smaller window."

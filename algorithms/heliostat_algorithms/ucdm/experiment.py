@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.stages import Stages
 from heliostat_algorithms.ucdm.classifier import Card, Classifier, in_shape
 from heliostat_algorithms.ucdm.config import OTHER, Baseline, UCDMConfig
@@ -17,6 +16,7 @@ from heliostat_algorithms.ucdm.network import OpenSetNetwork
 from heliostat_algorithms.ucdm.pairs import Pairs
 from heliostat_algorithms.ucdm.protocol import Task, outcomes_of
 from heliostat_algorithms.ucdm.training import UNLABELLED, Learner, Variant, fit_supervised
+from heliostat_base.errors import UsageError
 
 _FEW_LABELS, _LARGEST_FOR_AN_MLP = 40, 16
 Figures = dict[str, float]
@@ -34,7 +34,7 @@ class Experiment:
         self._config, self._task, self._pairs, self._stages, self._device = config, task, pairs, stages, device
         count, *shape = task.folder.pixels.shape
         if count < 2:
-            raise InputError("The folder needs at least two images.")
+            raise UsageError("The folder needs at least two images.")
         backbone = config.backbone or ("mlp" if max(shape[1:]) <= _LARGEST_FOR_AN_MLP else "wide_resnet")
         self._card = Card(classes=task.classes, backbone=backbone, shape=shape)
         held = min(math.ceil(config.validation_share * count), count - 1)

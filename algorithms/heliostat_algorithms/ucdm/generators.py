@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.diffusion import Level, noised, scaled_linear_fractions
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images
 from heliostat_algorithms.common.stages import Stages, cosine, descend
 from heliostat_algorithms.common.weights import load_weights, save_weights
 from heliostat_algorithms.ucdm.config import StandInConfig
+from heliostat_base.errors import UsageError
 
 CARD_FILE = "generator.json"
 _FRACTIONS, _TIME_WIDTH, _UNCONDITIONAL_SHARE = scaled_linear_fractions(), 32, 0.2
@@ -81,7 +81,7 @@ class StandIn(nn.Module):
 
     def number_of(self, name: str) -> int:
         if name.casefold() not in (known := [each.casefold() for each in self.card.classes]):
-            raise InputError(f"The generator has no class {name!r}. It has {', '.join(self.card.classes):.300}.")
+            raise UsageError(f"The generator has no class {name!r}. It has {', '.join(self.card.classes):.300}.")
         return known.index(name.casefold())
 
     def digest(self) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.stages import Stages
 from heliostat_algorithms.ucdm.audit import audit
 from heliostat_algorithms.ucdm.config import UCDMConfig
@@ -12,6 +11,7 @@ from heliostat_algorithms.ucdm.generators import CARD_FILE, Generator, StandIn, 
 from heliostat_algorithms.ucdm.pairs import Pairs, PartCache, generate_pairs
 from heliostat_algorithms.ucdm.protocol import Task
 from heliostat_algorithms.ucdm.text_to_image import open_pipeline
+from heliostat_base.errors import UsageError
 
 
 def pairs_for(
@@ -37,7 +37,7 @@ def pairs_for(
             if task.test:
                 stages.measure("audit", partial(audit, stand_in, task.test, settings, seed))
         elif (stand_in := StandIn.load(folder)).card.shape != (shape := task.folder.pixels.shape[1:]):
-            raise InputError(f"The generator makes images of {stand_in.card.shape}, not {shape}. Set size.")
+            raise UsageError(f"The generator makes images of {stand_in.card.shape}, not {shape}. Set size.")
         digest, opener = stand_in.digest(), partial(stand_in.cpu().to, pairing_device)
     parts = PartCache(cache, f"{digest} on {pairing_device}", settings, seed)
     return generate_pairs(opener, task.folder, task.classes, settings, seed, parts)

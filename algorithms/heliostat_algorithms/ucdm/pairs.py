@@ -17,11 +17,11 @@ from torch import Tensor
 
 from heliostat_algorithms.common import diffusion
 from heliostat_algorithms.common.diffusion import CLEAN, move
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images
 from heliostat_algorithms.common.mapping import each_of
 from heliostat_algorithms.ucdm.config import PairConfig
 from heliostat_algorithms.ucdm.generators import Generator
+from heliostat_base.errors import UsageError
 
 MAX_BYTES = 32 << 30
 Noise = Callable[[], Tensor]
@@ -75,7 +75,7 @@ def make_pairs(
     erased = erase_class(generator, latents, name, config.levels, config.erasing_eta, fresh)
     both = torch.stack([generator.decode(each, images.shape[1:]) for each in (added, erased)])
     if not both.isfinite().all():
-        raise InputError(f"The generator gave images that are not finite for {name!r}. Lower pairing.guidance.")
+        raise UsageError(f"The generator gave images that are not finite for {name!r}. Lower pairing.guidance.")
     return (255 * both.clamp(0, 1)).round().byte().cpu().numpy()
 
 
@@ -94,17 +94,17 @@ class Pairs:
             with np.load(io.BytesIO(content)) as arrays:
                 positives, negatives, ids, names = (arrays[key] for key in ("positives", "negatives", "ids", "classes"))
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
-            raise InputError(f"pairs must be an .npz of positives, negatives, ids and classes: {error}") from None
+            raise UsageError(f"pairs must be an .npz of positives, negatives, ids and classes: {error}") from None
         shape = (len(ids), len(names), *images.pixels.shape[1:])
         if any(each.shape != shape or each.dtype != np.uint8 for each in (positives, negatives)):
-            raise InputError(
+            raise UsageError(
                 f"pairs: positives and negatives must be bytes of the shape {shape}, not {positives.shape}."
             )
         chosen = []
         for wanted, stored in (images.names or [], ids), (classes, names):
             places = {str(name): place for place, name in enumerate(stored)}
             if missing := [name for name in wanted if name not in places]:
-                raise InputError(f"pairs has none for {missing[0]!r}.")
+                raise UsageError(f"pairs has none for {missing[0]!r}.")
             chosen.append([places[name] for name in wanted])
         return cls(positives[np.ix_(*chosen)], negatives[np.ix_(*chosen)])
 
@@ -142,7 +142,7 @@ class PartCache:
 
 def check_size(images: Images, classes: int) -> None:
     if (size := 2 * classes * images.pixels.size) > MAX_BYTES:
-        raise InputError(f"The pairs would take {size >> 30} GiB, and the limit is {MAX_BYTES >> 30}. Lower size.")
+        raise UsageError(f"The pairs would take {size >> 30} GiB, and the limit is {MAX_BYTES >> 30}. Lower size.")
 
 
 def generate_pairs(

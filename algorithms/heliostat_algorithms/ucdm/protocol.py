@@ -8,16 +8,16 @@ from typing import Self
 
 import numpy as np
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images
 from heliostat_algorithms.ucdm.config import UCDMConfig
+from heliostat_base.errors import UsageError
 
 
 def with_ids(images: Images) -> Images:
     """An image without a name is known by its row."""
     names = images.names or list(map(str, range(len(images.pixels))))
     if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"Two images have the id {twice[0]!r}.")
+        raise UsageError(f"Two images have the id {twice[0]!r}.")
     return replace(images, names=names)
 
 
@@ -51,7 +51,7 @@ class Task:
     def of_labelled(cls, images: Images, config: UCDMConfig, seed: int, trains_generator: bool) -> Self:
         """The images are split alike for every seed. The seed draws the classes, and the unknown images."""
         if images.labels is None:
-            raise InputError("Name the classes that matter, as in 'classes=[cat,dog]'. Only labelled data needs none.")
+            raise UsageError("Name the classes that matter, as in 'classes=[cat,dog]'. Only labelled data needs none.")
         images, protocol, rng = with_ids(images), config.protocol, np.random.default_rng(seed)
         order, labels = np.random.default_rng(0).permutation(len(images.pixels)), np.asarray(images.labels).astype(str)
         has_test = images.is_test.any() and not images.is_test.all()
@@ -66,7 +66,7 @@ class Task:
 
         names = rng.permutation(np.unique(labels)).tolist()
         if missing := {name.casefold() for name in config.classes} - {name.casefold() for name in names}:
-            raise InputError(
+            raise UsageError(
                 f"classes: no image has the label {min(missing)!r}. There are {', '.join(sorted(names)):.300}."
             )
         classes = config.classes or sorted(names[: max(1, round(protocol.known_share * len(names)))])
@@ -76,7 +76,7 @@ class Task:
         known, unknown = rest[is_known], rng.permutation(rest[~is_known & ~np.isin(labels[rest], new)])
         wanted = math.ceil(len(known) / (1 - protocol.mismatch) - 1e-9) - len(known)
         if not (len(known) and len(test)) or wanted > len(unknown):
-            raise InputError(
+            raise UsageError(
                 f"protocol.mismatch={protocol.mismatch} needs known images and {wanted} unknown ones. "
                 f"After the stand-in's {len(aside)} and the test's {len(test)}, "
                 f"there are {len(known)} and {len(unknown)}."

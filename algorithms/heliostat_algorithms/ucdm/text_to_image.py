@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from heliostat_algorithms.common.diffusion import Level
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.extras import require
+from heliostat_base.errors import UsageError
 
 
 class _OneStep:
@@ -47,14 +47,14 @@ class TextToImage:
             absent = {name: None for name, source in parts.items() if source == [None, None]}
             pipeline = diffusers.DiffusionPipeline.from_pretrained(folder, use_safetensors=True, dtype=dtype, **absent)
         except (OSError, ValueError, KeyError, AttributeError) as error:
-            raise InputError(f"generator is not a diffusers pipeline with safetensors weights: {error}") from None
+            raise UsageError(f"generator is not a diffusers pipeline with safetensors weights: {error}") from None
         denoiser = getattr(pipeline, "unet", None) or getattr(pipeline, "transformer", None)
         if not (denoiser and hasattr(pipeline, "encode_prompt") and hasattr(pipeline, "vae")):
-            raise InputError(
+            raise UsageError(
                 f"A {type(pipeline).__name__} is no latent text-to-image pipeline, so it cannot add a class."
             )
         if hasattr(pipeline, "_pack_latents") or denoiser.config.get("time_cond_proj_dim"):
-            raise InputError(
+            raise UsageError(
                 f"A {type(pipeline).__name__} has packed latents or distilled guidance, which are not supported."
             )
         self._pipeline, self._prompt, self._dtype, self._vae = pipeline.to(device), prompt, dtype, pipeline.vae.float()

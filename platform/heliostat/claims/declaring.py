@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from heliostat.statistics import Interval
+from heliostat_base.statistics import Interval
 
 Verdict = Literal["holds", "fails", "inconclusive", "not run"]
 

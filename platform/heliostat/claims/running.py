@@ -7,13 +7,13 @@ from typing import Any
 
 from heliostat.claims.datasets import Dataset, Unavailable
 from heliostat.claims.declaring import Arm, Claim, Finding
-from heliostat.errors import InputMissing, NeverFits
-from heliostat.jobs import Job, import_script
 from heliostat.results import StudyResult
-from heliostat.statistics import Interval
+from heliostat.spec.jobs import Job, import_script
+from heliostat.spec.trees import map_leaves
 from heliostat.storage.home import Home
 from heliostat.study.options import Options
-from heliostat.trees import map_leaves
+from heliostat_base.errors import InputMissing, NeverFits
+from heliostat_base.statistics import Interval
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from heliostat.claims.running import Outcome
-from heliostat.errors import UsageError
 from heliostat.report.tables import to_markdown
-from heliostat.statistics import Interval
 from heliostat.storage.records import StudySpec
+from heliostat_base.errors import UsageError
+from heliostat_base.statistics import Interval
 
 
 def measured_text(outcome: Outcome) -> str:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from heliostat.errors import StorageError, UsageError, did_you_mean
-from heliostat.objective import Objective
-from heliostat.redaction import Scrubber
+from heliostat.spec.objective import Objective
+from heliostat.spec.redaction import Scrubber
 from heliostat.study.options import Options
+from heliostat_base.errors import StorageError, UsageError, did_you_mean
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 

@@ -13,15 +13,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow.fs as pafs
 
-from heliostat.cluster import Cluster, environment
-from heliostat.errors import UsageError
-from heliostat.redaction import Scrubber
+from heliostat.cluster.connection import Cluster, environment
+from heliostat.sources.snapshot import PLATFORM_PACKAGES
+from heliostat.spec.redaction import Scrubber
 from heliostat.storage.home import Home
 from heliostat.tracking.server import connect, tracking_uri
+from heliostat_base.errors import UsageError
 
 # Not Heliostat itself: each launch ships the driver's copy to the workers.
 LIBRARIES = "ray pydantic pyarrow numpy scipy torch transformers peft deepspeed gymnasium".split()  # noqa: SIM905
@@ -278,7 +278,7 @@ def _run_as_job(url: str) -> int:
             client = JobSubmissionClient(url)
         job_id = client.submit_job(
             entrypoint=shlex.join(["python", "-c", program]),
-            runtime_env={"py_modules": [str(Path(__file__).parents[1])]},
+            runtime_env={"py_modules": list(map(str, PLATFORM_PACKAGES))},
         )
     except Exception as error:  # Ray's errors share no base class
         fix = "Open the tunnel (`ray dashboard`, `kubectl port-forward`) and set RAY_AUTH_TOKEN."

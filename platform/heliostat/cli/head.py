@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from heliostat.cli.arguments import Parser
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 _START_TIMEOUT_S = 120
 
@@ -45,7 +45,7 @@ def up(arguments: Sequence[str]) -> int:
         "--port", type=int, default=8265, metavar="N", help="of the jobs API and dashboard (default 8265)"
     )
     parsed = parser.parse_args(arguments)
-    from heliostat.cluster import LOCAL_ONLY, find_address
+    from heliostat.cluster.connection import LOCAL_ONLY, find_address
 
     if _running_head():
         print("The head is already up.")
@@ -112,7 +112,7 @@ def down(arguments: Sequence[str]) -> int:
                 stop(process)
         _, family = psutil.wait_procs(family, timeout=3)
     _record().unlink()
-    from heliostat.cluster import forget_dead_cluster
+    from heliostat.cluster.connection import forget_dead_cluster
 
     forget_dead_cluster()
     print("Ray is down.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from heliostat.cli.arguments import Parser
 from heliostat.cli.launching import job_main
-from heliostat.jobs import Job, find_job, load_job, shipped_scripts
+from heliostat.spec.jobs import Job, find_job, load_job, shipped_scripts
 
 
 def list_jobs(arguments: Sequence[str]) -> int:

@@ -17,11 +17,11 @@ from heliostat.cli.arguments import (
     guarded,
     objective,
 )
-from heliostat.config import choices_of, holds_secret, leaf_fields
-from heliostat.jobs import Job
-from heliostat.redaction import MASK, mask_uris
+from heliostat.spec.config import choices_of, holds_secret, leaf_fields
+from heliostat.spec.jobs import Job
+from heliostat.spec.redaction import MASK, mask_uris
+from heliostat.spec.trees import as_text, flatten
 from heliostat.study.options import Options
-from heliostat.trees import as_text, flatten
 
 _SPELLING = """\
 values:

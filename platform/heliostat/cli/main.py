@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from heliostat.cli.arguments import guarded
-from heliostat.errors import UsageError, did_you_mean
+from heliostat_base.errors import UsageError, did_you_mean
 
 # command -> (its function in this package, what it does)
 COMMANDS = {

@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from heliostat.cli.terminal import TerminalDisplay, cell, count, say, show_table
-from heliostat.cluster import Cluster
-from heliostat.config import restore_config
-from heliostat.errors import UsageError
-from heliostat.jobs import Job
+from heliostat.cluster.connection import Cluster
 from heliostat.results import IDENTICAL_SEEDS, ConfigResult, Confirmation, StudyResult
+from heliostat.spec.config import restore_config
+from heliostat.spec.jobs import Job
+from heliostat.spec.trees import to_json
 from heliostat.study.launch import launch
 from heliostat.study.options import Options
 from heliostat.study.outlook import Outlook
 from heliostat.study.plan import Plan, Stored, make_plan
 from heliostat.study.reuse import Reuse
-from heliostat.trees import to_json
 from heliostat.trial.inputs import locate
 from heliostat.trial.leg import unmasked
+from heliostat_base.errors import UsageError
 
 _SHOWN_ROWS = 20
 _EXIT_STATUS = {"finished": 0, "capped": 0, "failed": 1, "interrupted": 130}

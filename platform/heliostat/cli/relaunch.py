@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from heliostat.cli.arguments import Parser, add_running_options, given_options
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 
 def resume(arguments: Sequence[str]) -> int:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from heliostat.cli.arguments import Parser, add_option, given_options, output_file
-from heliostat.errors import UsageError, did_you_mean
-from heliostat.jobs import Job, find_job, shipped_scripts
-from heliostat.trees import to_json
+from heliostat.spec.jobs import Job, find_job, shipped_scripts
+from heliostat.spec.trees import to_json
+from heliostat_base.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from heliostat.claims.running import Outcome

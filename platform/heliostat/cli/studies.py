@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from heliostat.cli.arguments import Parser, output_file
-from heliostat.trees import to_json
+from heliostat.spec.trees import to_json
 
 if TYPE_CHECKING:
     from heliostat.results import StudyResult

@@ -18,14 +18,14 @@ from typing import TYPE_CHECKING, Any
 from heliostat.cli.arguments import guarded
 from heliostat.cli.jobs import leading_job
 from heliostat.cli.launching import job_parser, options_from
-from heliostat.errors import UsageError
-from heliostat.redaction import FROM_ENVIRONMENT, mask_uris
-from heliostat.trees import decode_keys, encode_keys, flatten, leaves, map_leaves
+from heliostat.spec.redaction import FROM_ENVIRONMENT, mask_uris
+from heliostat.spec.trees import decode_keys, encode_keys, flatten, leaves, map_leaves
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from ray.job_submission import JobSubmissionClient
 
-    from heliostat.jobs import Job
+    from heliostat.spec.jobs import Job
     from heliostat.study.options import Options
 
 _PARCEL = "_launch.json"
@@ -93,8 +93,8 @@ def _client(address: str | None) -> "JobSubmissionClient":
 
 def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) -> list[str]:
     """Check what can be checked here, and lay out the upload. Returns its import roots."""
-    from heliostat.config import build_config, dump_config, find_inputs
     from heliostat.sources.snapshot import check_upload_size, take_snapshot
+    from heliostat.spec.config import build_config, dump_config, find_inputs
     from heliostat.study.concealing import Concealed
     from heliostat.study.plan import parse_space, search_settings
     from heliostat.study.provenance import describe_code, mentions_of
@@ -189,9 +189,9 @@ async def _follow(client: "JobSubmissionClient", job_id: str, json_file: Path | 
 
 def _run_submitted() -> int:
     from heliostat.cli.outcome import run_or_preview
-    from heliostat.jobs import load_job
     from heliostat.sources.snapshot import Snapshot
-    from heliostat.space import Space
+    from heliostat.spec.jobs import load_job
+    from heliostat.spec.space import Space
     from heliostat.storage.records import Code
     from heliostat.study.options import Options
     from heliostat.study.plan import Stored

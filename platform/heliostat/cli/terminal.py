@@ -14,9 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from heliostat.report.tables import columns_of, is_number
+from heliostat.spec.trees import as_text
 from heliostat.study.display import Display, Pulse, RunningTrial
 from heliostat.study.plan import Plan
-from heliostat.trees import as_text
 
 _PLAIN_INTERVAL_S = 15.0
 _SHOWN_TRIALS = 8

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from heliostat.cli.arguments import Parser
-from heliostat.errors import UsageError
-from heliostat.redaction import mask_uris
+from heliostat.spec.redaction import mask_uris
+from heliostat_base.errors import UsageError
 
 _SHOWN_STEPS = 10
 

@@ -1,15 +1,15 @@
-"""Finding a column by its name, and giving it its type."""
+"""Giving a column its type."""
 
 import logging
 from bisect import bisect_left
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heliostat.errors import UsageError, did_you_mean
+from heliostat_base.errors import UsageError
 
 Columns = Sequence[str] | Mapping[str, type | None]
 """The columns to read, by name or with a type each: float, int, bool, str, or None to infer it."""
@@ -24,20 +24,6 @@ _CODE = r"^(0[\dxX]\w*|-?\d{19,})$"  # a postcode or a long id would lose digits
 _DRESSED_NUMBER = r"^([-+−(]?[$€£]?(\d+|\d{1,3}([.,'’\pZ]\d{3})+)([.,]\d+)?([eE][-+]?\d+)?\s?[%€)-]?|#[A-Z/0]+[!?])$"
 _PROBED_CELLS = 200
 _match = pc.match_substring_regex
-
-
-def find_column(wanted: str, names: Collection[str], place: str) -> str:
-    """The name among `names` that is `wanted`, if need be in another letter case, or as words: `New obs`."""
-    matches = [wanted] if wanted in names else [name for name in names if as_words(name) == as_words(wanted)]
-    if len(matches) > 1:
-        raise UsageError(f"{place}: {wanted!r} could be {' or '.join(map(repr, matches))}. Spell it exactly.")
-    if not matches:
-        raise UsageError(f"{place} has no column {wanted!r}.{did_you_mean(wanted, names)}")
-    return matches[0]
-
-
-def as_words(name: str) -> list[str]:
-    return name.casefold().replace("_", " ").split()
 
 
 def infer(cells: pa.ChunkedArray, place: str, decimal: str) -> pa.ChunkedArray:

@@ -17,9 +17,10 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from heliostat.data import files
-from heliostat.data.columns import as_words, sums_of
+from heliostat.data.columns import sums_of
 from heliostat.data.sources import SourceFile
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
+from heliostat_base.tables import as_words
 
 MAX_ROW_BYTES = 64 << 20
 _QUOTED = '(?:"[^"]*")+'

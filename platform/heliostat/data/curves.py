@@ -8,7 +8,7 @@ import numpy as np
 
 from heliostat.data.sources import Source
 from heliostat.data.tables import read_table
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 _CONFIG_NAMES, _SEED_NAMES = ("config", "configuration", "run", "run id", "name"), ("seed",)
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from heliostat.data.columns import find_column
 from heliostat.data.csv_files import read_csv
 from heliostat.data.files import batched, data_files, format_of, is_worth_reading_ahead, load, read_lines
 from heliostat.data.json_files import read_json
 from heliostat.data.parquet_files import read_parquet
 from heliostat.data.sources import Source, SourceFile
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
+from heliostat_base.tables import find_column
 
 TEXT_COLUMNS = ("text", "messages", "conversations", "content", "document", "body", "sentence")
 

@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heliostat.data import files
-from heliostat.data.columns import find_column
 from heliostat.data.files import data_files, format_of, load, read_lines, reading, suffix_of
 from heliostat.data.settings import refuse_settings
 from heliostat.data.sources import Source, SourceFile, list_files
 from heliostat.data.tables import read_table
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
+from heliostat_base.tables import find_column
 
 LABEL_NAMES = ("label", "labels", "target", "class", "y")
 FEATURE_NAMES = ("x", "features", "data", "images", "embeddings")

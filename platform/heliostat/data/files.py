@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from heliostat.data.settings import refuse_settings, split_settings
 from heliostat.data.sources import Source, SourceFile, has_wildcard, list_files
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 Format = Literal["text", "json", "csv", "parquet"]
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from heliostat.data.files import read_lines
 from heliostat.data.sources import SourceFile
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 MAX_ARRAY_CHARACTERS = 256 << 20
 

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from heliostat.data.files import BATCH_BYTES, compression_of, reading
 from heliostat.data.sources import SourceFile
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 
 def read_parquet(file: SourceFile, choose: Callable[[list[str]], list[str]]) -> Iterator[pa.Table]:

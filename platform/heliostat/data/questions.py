@@ -7,7 +7,7 @@ from heliostat.data.csv_files import read_csv
 from heliostat.data.files import data_files, format_of
 from heliostat.data.sources import Source, SourceFile
 from heliostat.data.tables import read_records
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 
 def read_question_records(source: Source) -> list[dict[str, Any]]:

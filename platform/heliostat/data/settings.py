@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 # By name, since a shell or a grid would take the character itself. No text holds the ASCII unit separator.
 SEPARATORS = {"comma": ",", "tab": "\t", "semicolon": ";", "bar": "|", "space": " ", "none": "\x1f"}

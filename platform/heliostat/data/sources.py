@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from heliostat.data.settings import Settings, settings_of, split_settings
-from heliostat.errors import UsageError, did_you_mean
+from heliostat_base.errors import UsageError, did_you_mean
 
 Source = str | os.PathLike[str]
 

@@ -11,7 +11,7 @@ from ray.data.block import BlockMetadata
 from ray.exceptions import RayTaskError
 
 from heliostat.data.sources import SourceFile
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 Read = Callable[[SourceFile], Iterable[pa.Table]]
 

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from heliostat.data.columns import ARROW_TYPES, Columns, convert, find_column, infer
+from heliostat.data.columns import ARROW_TYPES, Columns, convert, infer
 from heliostat.data.csv_files import read_csv
 from heliostat.data.documents import documents_of
 from heliostat.data.files import batched, data_files, format_of, is_worth_reading_ahead, load
 from heliostat.data.json_files import Record, read_json
 from heliostat.data.parquet_files import read_parquet
 from heliostat.data.sources import Source, SourceFile
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
+from heliostat_base.tables import find_column
 
 if TYPE_CHECKING:
     import ray.data

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heliostat.objective import Objective
 from heliostat.report.tables import cell_text, is_number
 from heliostat.results import ConfigResult, Curve, StudyResult
+from heliostat.spec.objective import Objective
 
 MAX_CURVE_POINTS = 300
 MIN_CONFIGS_FOR_IMPORTANCE = 6

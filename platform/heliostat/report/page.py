@@ -9,11 +9,11 @@ from typing import Any
 
 import jinja2
 
-from heliostat.errors import UsageError
 from heliostat.report import analysis, sections
 from heliostat.report.tables import cell_text, columns_of, is_number
 from heliostat.results import IDENTICAL_SEEDS, StudyResult
-from heliostat.trees import flatten
+from heliostat.spec.trees import flatten
+from heliostat_base.errors import UsageError
 
 
 def render_html(studies: Sequence[StudyResult]) -> str:

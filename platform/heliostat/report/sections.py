@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heliostat.objective import Objective
 from heliostat.report import figures
 from heliostat.report.analysis import Band, band_of, spans_decades
 from heliostat.report.tables import cell_text, is_number
 from heliostat.results import ConfigResult, StudyResult, TrialResult
+from heliostat.spec.objective import Objective
 
 MAX_ROWS = 30
 MAX_PLOTS = 12

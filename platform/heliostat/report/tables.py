@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from heliostat.results import StudyResult
-from heliostat.trees import as_text
+from heliostat.spec.trees import as_text
 
 Row = Mapping[str, Any]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 # A job with a second stage may well run to twice its budget. One that mixes up batches and epochs is further off.
 _FAR = 4

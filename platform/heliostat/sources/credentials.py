@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
-from heliostat.redaction import secrets_in_text
+from heliostat.spec.redaction import secrets_in_text
 
 _BY_NAME = GitIgnoreSpec.from_lines(
     "*.env .env* *credentials* secret.* secrets.* secrets/ *[-_]secret*.json *service[-_]account*.json kaggle.json "  # noqa: SIM905

@@ -16,9 +16,9 @@ from typing import Any
 
 from heliostat.data.settings import split_settings
 from heliostat.data.sources import MAX_FILES, NOT_DATA, list_files
-from heliostat.errors import UsageError
+from heliostat.spec.trees import digest
 from heliostat.storage.home import machine_folder
-from heliostat.trees import digest
+from heliostat_base.errors import UsageError
 
 Stamp = tuple[int, int, int, int]  # size, time of modification, time of change, inode
 

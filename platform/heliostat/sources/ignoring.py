@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 MAX_ENTRIES = 200_000
 _NEVER = ("__pycache__/", "*.pyc", ".*", "*.egg-info/", "node_modules/", "/build/", "/dist/", "mlruns/")

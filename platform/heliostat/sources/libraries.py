@@ -12,8 +12,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from heliostat.sources.digests import Survey
+from heliostat.spec.trees import digest
 from heliostat.storage.records import CHANGED
-from heliostat.trees import digest
 
 _VERSION_LINE = b"\nVersion:"
 

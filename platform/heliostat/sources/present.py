@@ -16,14 +16,15 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from heliostat.data.sources import MAX_FILES
-from heliostat.redaction import MASK, is_secret_setting, mask_uris, slow_digest
 from heliostat.sources.credentials import holds_credentials, secrets_of
 from heliostat.sources.digests import Outline, Survey
 from heliostat.sources.libraries import Libraries
 from heliostat.sources.naming import is_launch_block, names_in, texts_in
-from heliostat.sources.snapshot import PLATFORM, Snapshot
+from heliostat.sources.selection import PLATFORM
+from heliostat.sources.snapshot import PLATFORM_ROOT, Snapshot
+from heliostat.spec.redaction import MASK, is_secret_setting, mask_uris, slow_digest
+from heliostat.spec.trees import digest
 from heliostat.storage.records import CHANGED, Reads
-from heliostat.trees import digest
 from heliostat.trial.startup._heliostat_reads import kind_of
 
 ABSENT = "absent"
@@ -95,8 +96,8 @@ class Present:
             with suppress(importlib.metadata.PackageNotFoundError):
                 return importlib.metadata.version(name)
             return ABSENT
-        if name.startswith("heliostat/"):
-            file = PLATFORM.parent / name
+        if name.partition("/")[0] in PLATFORM and "/" in name:
+            file = PLATFORM_ROOT / name
             return _syntax(file.read_bytes()) if file.is_file() else ABSENT
         return self._modules.get(name) or self._libraries.state(name)
 

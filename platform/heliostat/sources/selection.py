@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from heliostat.errors import UsageError
-from heliostat.project import tool_settings
 from heliostat.sources.ignoring import walk
 from heliostat.sources.naming import named_files, texts_in_source
+from heliostat.sources.project import tool_settings
+from heliostat_base.errors import UsageError
 
 METHODS = "heliostat_algorithms"
-_OURS = {"heliostat", METHODS}
+PLATFORM = ("heliostat", "heliostat_base")
 _MOST_IN_A_NAMED_FOLDER = 20_000
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 _IMPORTS_BY_NAME = re.compile(rb"import_module|__import__|resolve_name|\bhydra\b")
@@ -105,7 +105,7 @@ def _reachable(
 
     sources = [script.read_bytes()] if script else []
     pending = imports_of(sources) | {module.partition(".")[0] for module in mentions.modules}
-    seen = set(_OURS)
+    seen = {*PLATFORM, METHODS}
     while pending := pending - seen:
         seen.add(module := pending.pop())
         found = [path.read_bytes() for path in files_of(module)]

@@ -13,17 +13,18 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from heliostat.errors import UsageError
-from heliostat.jobs import shipped_scripts
-from heliostat.project import find_root, source_roots
-from heliostat.redaction import slow_digest
 from heliostat.sources.credentials import holds_credentials
 from heliostat.sources.ignoring import walk
-from heliostat.sources.selection import METHODS, Mentions, imported_names, loose_files, project_files
-from heliostat.trees import digest
+from heliostat.sources.project import find_root, source_roots
+from heliostat.sources.selection import METHODS, PLATFORM, Mentions, imported_names, loose_files, project_files
+from heliostat.spec.jobs import shipped_scripts
+from heliostat.spec.redaction import slow_digest
+from heliostat.spec.trees import digest
+from heliostat_base.errors import UsageError
 
 MAX_BYTES = 100 << 20  # Ray's limit for a working_dir
-PLATFORM = Path(__file__).parents[1]
+PLATFORM_ROOT = Path(__file__).parents[2]  # `platform/` in a checkout, or else `site-packages`
+PLATFORM_PACKAGES = tuple(PLATFORM_ROOT / name for name in PLATFORM)
 PLATFORM_FOLDER = "_heliostat"
 MANIFEST = "_snapshot.json"
 _VENDORED = "_vendor"
@@ -109,7 +110,8 @@ class Snapshot:
         two ends must agree on the stored format.
         """
         self.unpack(folder)
-        shutil.copytree(PLATFORM, folder / PLATFORM_FOLDER / "heliostat", ignore=shutil.ignore_patterns("__pycache__"))
+        for package in PLATFORM_PACKAGES:
+            shutil.copytree(package, folder / PLATFORM_FOLDER / package.name, ignore=shutil.ignore_patterns("*.pyc"))
         return [PLATFORM_FOLDER, *self.roots]
 
 

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from heliostat.objective import Objective
 from heliostat.results import Curve
+from heliostat.spec.objective import Objective
 from heliostat.storage.home import Home
 from heliostat.storage.leases import is_alive
 from heliostat.storage.records import Admitted, Checkpoint

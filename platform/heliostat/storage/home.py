@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from heliostat.errors import UsageError, did_you_mean
-from heliostat.redaction import mask_uris
+from heliostat.spec.redaction import mask_uris
 from heliostat.storage.folder import Folder
 from heliostat.storage.records import FORMAT_VERSION, Format, RunLinks
 from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import TrialStore
+from heliostat_base.errors import UsageError, did_you_mean
 
 DEFAULT_HOME = "~/.heliostat"
 _TRIAL_ID = re.compile(r"[0-9a-f]{20}-\d+")

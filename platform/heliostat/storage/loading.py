@@ -4,16 +4,16 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from heliostat.errors import UsageError, did_you_mean
-from heliostat.objective import missing_objective
 from heliostat.results import ConfigResult, StudyResult, TrialResult, TrialStatus
-from heliostat.space import Space
+from heliostat.spec.objective import missing_objective
+from heliostat.spec.space import Space
+from heliostat.spec.trees import flatten, label
 from heliostat.storage.home import Home, machine_folder, run_ids
 from heliostat.storage.leases import is_alive
 from heliostat.storage.records import Member, StudySpec, StudyState
 from heliostat.storage.studies import Entry, Roster, StudyStore
 from heliostat.storage.trials import Attempt, TrialStore
-from heliostat.trees import flatten, label
+from heliostat_base.errors import UsageError, did_you_mean
 
 
 def space_of(spec: StudySpec) -> Space:

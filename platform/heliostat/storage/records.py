@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, PlainSerializer
 
-from heliostat.objective import Objective
-from heliostat.trees import decode_keys, encode_keys
+from heliostat.spec.objective import Objective
+from heliostat.spec.trees import decode_keys, encode_keys
 
 FORMAT_VERSION = 2
 SYSTEM_PREFIX = "system/"  # of the metrics that a job cannot log itself

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from heliostat.errors import UsageError
-from heliostat.redaction import FROM_ENVIRONMENT, MASK, split_secrets
-from heliostat.space import Domain, Grid, Space
-from heliostat.trees import leaves, map_leaves, replace_leaves
+from heliostat.spec.redaction import FROM_ENVIRONMENT, MASK, split_secrets
+from heliostat.spec.space import Domain, Grid, Space
+from heliostat.spec.trees import leaves, map_leaves, replace_leaves
+from heliostat_base.errors import UsageError
 
 _LONGEST_PLAIN_WORD = 12
 

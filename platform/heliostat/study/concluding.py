@@ -5,8 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from heliostat.redaction import Scrubber
 from heliostat.results import Conclusion
+from heliostat.spec.redaction import Scrubber
 from heliostat.storage.loading import load_result
 from heliostat.storage.studies import StudyStore
 from heliostat.study.options import Options

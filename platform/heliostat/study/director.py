@@ -8,7 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from heliostat.errors import UsageError
+from heliostat.search.pbt import PopulationBasedTraining
+from heliostat.search.strategy import Means, Scheduler, Suggester, Values
+from heliostat.spec.trees import label
 from heliostat.storage.leases import Launch
 from heliostat.storage.loading import load_result
 from heliostat.storage.records import (
@@ -23,11 +25,9 @@ from heliostat.storage.records import (
 )
 from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import TrialStore
-from heliostat.strategy import Means, Scheduler, Suggester, Values
-from heliostat.study.pbt import PopulationBasedTraining
 from heliostat.study.plan import Plan, Point
 from heliostat.study.reuse import Reuse
-from heliostat.trees import label
+from heliostat_base.errors import UsageError
 
 CONFIRMED_LEADERS = 3
 
@@ -63,14 +63,14 @@ class Task:
 def _strategy(plan: Plan) -> tuple[Suggester, Scheduler]:
     search, suggester, scheduler = plan.search, Suggester([values for values, _ in plan.points]), Scheduler()
     if search.searcher != "random":
-        from heliostat.tuning.searchers import TuneSuggester
+        from heliostat.search.searchers import TuneSuggester
 
         suggester = TuneSuggester(plan.options.search, plan.space, search.samples, search.objectives)
     if plan.budget:
         rung = plan.first_rung
         if search.scheduler == "pbt":
             return suggester, PopulationBasedTraining(plan.space, search.objectives[0], rung, plan.budget)
-        from heliostat.tuning.schedulers import TuneScheduler
+        from heliostat.search.schedulers import TuneScheduler
 
         scheduler = TuneScheduler(plan.options.scheduler, search.objectives, rung, plan.budget, len(plan.points))
     return suggester, scheduler

@@ -10,16 +10,15 @@ from typing import Literal
 
 import numpy as np
 
-from heliostat.cluster import Cluster
-from heliostat.errors import UsageError
-from heliostat.objective import missing_objective
-from heliostat.redaction import mask_uris
+from heliostat.cluster.connection import Cluster
 from heliostat.search.scales import ScaleCheck
+from heliostat.search.strategy import Means
+from heliostat.spec.objective import missing_objective
+from heliostat.spec.redaction import mask_uris
 from heliostat.storage.leases import Launch
 from heliostat.storage.records import AttemptEnd, AttemptStart, Checkpoint, Progress, Reads, StudyState
 from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import Attempt, TrialStore
-from heliostat.strategy import Means
 from heliostat.study.director import Director, Task
 from heliostat.study.display import Display, Pulse, RunningTrial
 from heliostat.study.options import RUNNING_OPTIONS
@@ -27,6 +26,7 @@ from heliostat.study.plan import Plan
 from heliostat.study.reuse import Reuse
 from heliostat.trial.leg import Leg
 from heliostat.trial.monitor import longest_tick_s
+from heliostat_base.errors import UsageError
 
 # A worker that keeps dying on a healthy node, with no new checkpoint between, has a bug or too little memory.
 DEATHS_WITHOUT_PROGRESS = 5

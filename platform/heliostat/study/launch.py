@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
-from heliostat.cluster import Cluster
-from heliostat.errors import StorageError, UsageError
-from heliostat.jobs import Job
-from heliostat.redaction import mask_uris, split_secrets
+from heliostat.cluster.connection import Cluster
 from heliostat.results import Conclusion, StudyResult
+from heliostat.spec.jobs import Job
+from heliostat.spec.redaction import mask_uris, split_secrets
 from heliostat.storage.leases import Launch, pause_before_retry
 from heliostat.storage.loading import load_result, true_state
 from heliostat.storage.studies import StudyStore
@@ -30,6 +29,7 @@ from heliostat.tracking.writer import BackgroundWriter
 from heliostat.trial.abandoned import put_away_abandoned
 from heliostat.trial.channel import VARIABLE as ATTEMPT_VARIABLE
 from heliostat.trial.leg import Context
+from heliostat_base.errors import StorageError, UsageError
 
 
 def launch(
@@ -241,7 +241,7 @@ def _run(
                     writer.start()
                     _run_here(_context(plan, presence), dispatcher)
                 else:
-                    from heliostat.tuning.runner import run_legs
+                    from heliostat.study.tune_executor import run_legs
 
                     writer.start()  # after Tune's imports, which are not safe beside MLflow's
                     cluster.connect()

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from heliostat.errors import UsageError, did_you_mean
-from heliostat.objective import Objective
+from heliostat.spec.objective import Objective
+from heliostat_base.errors import UsageError, did_you_mean
 
 MAX_TRIALS = 100_000
 DEFAULT_SAMPLES = 16

@@ -7,16 +7,16 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from heliostat import hub
-from heliostat.config import InputRole
 from heliostat.data.settings import settings_of, split_settings
 from heliostat.data.sources import list_files
-from heliostat.errors import UsageError, did_you_mean
-from heliostat.redaction import mask_uris
 from heliostat.sources.digests import Survey
+from heliostat.spec.config import InputRole
+from heliostat.spec.redaction import mask_uris
+from heliostat.spec.trees import digest
 from heliostat.storage.home import Home
 from heliostat.storage.records import Input
-from heliostat.trees import digest
 from heliostat.trial.inputs import STAGED_MARKER, content_digest, listing_digest, staging_folder
+from heliostat_base.errors import UsageError, did_you_mean
 
 BUILTIN = "builtin:"
 _RUN = re.compile(r"run:(?P<run>[\w-]+)/(?P<artifact>.+?)/*")

@@ -9,21 +9,21 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from heliostat.cluster import Capacity, Cluster
-from heliostat.config import InputRole, build_config, check_round_trip, dump_config, find_inputs, leaves_of_type
+from heliostat.cluster.connection import Capacity, Cluster
 from heliostat.data.settings import split_settings
-from heliostat.errors import InputMissing, NeverFits, UsageError, did_you_mean
-from heliostat.jobs import Job
-from heliostat.redaction import FROM_ENVIRONMENT, slow_digest
 from heliostat.sources.snapshot import Snapshot, take_snapshot
-from heliostat.space import Space, read_config_file
+from heliostat.spec.config import InputRole, build_config, check_round_trip, dump_config, find_inputs, leaves_of_type
+from heliostat.spec.jobs import Job
+from heliostat.spec.redaction import FROM_ENVIRONMENT, slow_digest
+from heliostat.spec.space import Space, read_config_file
+from heliostat.spec.trees import digest, flatten, label, replace_leaves
 from heliostat.storage.home import Home
 from heliostat.storage.records import Code, Input, Resources, Search
 from heliostat.study.concealing import Concealed
 from heliostat.study.options import DEFAULT_SAMPLES, MAX_TRIALS, Options
 from heliostat.study.pinning import BUILTIN, check_builtin, pin
 from heliostat.study.provenance import describe_code, mentions_of
-from heliostat.trees import digest, flatten, label, replace_leaves
+from heliostat_base.errors import InputMissing, NeverFits, UsageError, did_you_mean
 
 _SCHEDULERS = ("asha", "pbt", "pareto")
 # Part of every key. Raise it when the way that attempts run changes what they compute, or is found to have been wrong.

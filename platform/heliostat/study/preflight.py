@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from heliostat import hub
-from heliostat.cluster import Cluster, NodeType
+from heliostat.cluster.connection import Cluster, NodeType
 from heliostat.data.sources import list_files
-from heliostat.errors import UsageError
-from heliostat.redaction import mask_uris
+from heliostat.spec.redaction import mask_uris
 from heliostat.storage.home import Home
 from heliostat.storage.records import Input
 from heliostat.study.plan import Plan
 from heliostat.trial.inputs import survey_in_place
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from heliostat.data.settings import split_settings
-from heliostat.jobs import Job
-from heliostat.redaction import Scrubber
 from heliostat.sources.ignoring import git
 from heliostat.sources.selection import Mentions, imported_names
 from heliostat.sources.snapshot import Snapshot, project_root, python_sources
-from heliostat.space import Space
+from heliostat.spec.jobs import Job
+from heliostat.spec.redaction import Scrubber
+from heliostat.spec.space import Space
+from heliostat.spec.trees import digest, leaves
 from heliostat.storage.records import Code
-from heliostat.trees import digest, leaves
 
 _NAMED_CODE = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 _MAIN_LIBRARIES = ("heliostat", "ray", "numpy", "scipy", "torch", "transformers", "peft", "deepspeed", "gymnasium")
@@ -63,6 +63,7 @@ def library_versions(snapshot: Snapshot, named_modules: Iterable[str] = ()) -> d
     """
     own = {PurePosixPath(part).stem for name in snapshot.files for part in name.split("/")}
     imported = imported_names(python_sources(snapshot.files)) | {each.partition(".")[0] for each in named_modules}
+    imported.discard("heliostat_base")  # it comes with the platform
     versions = {"python": sys.version.split()[0]}
     for name in sorted({*_MAIN_LIBRARIES, *(imported - own - sys.stdlib_module_names)}):
         found = importlib.util.find_spec(name) if name not in ("heliostat", "__main__") else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from heliostat.cluster import Cluster
+from heliostat.cluster.connection import Cluster
 from heliostat.sources.present import BY_TIMES, Fact, Present, facts_of
 from heliostat.sources.snapshot import Snapshot
 from heliostat.storage.loading import true_state

@@ -5,10 +5,10 @@ import time
 import uuid
 from collections.abc import Sequence
 
-from heliostat.redaction import FROM_ENVIRONMENT, MASK, mask_uris, split_secrets
+from heliostat.spec.redaction import FROM_ENVIRONMENT, MASK, mask_uris, split_secrets
+from heliostat.spec.trees import flatten, leaves, replace_leaves
 from heliostat.storage.records import StudySpec
 from heliostat.study.plan import Plan
-from heliostat.trees import flatten, leaves, replace_leaves
 
 
 def spec_of(plan: Plan, command: Sequence[str]) -> StudySpec:

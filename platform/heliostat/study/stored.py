@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from heliostat.errors import UsageError
-from heliostat.jobs import Job, load_job
-from heliostat.redaction import MASK
 from heliostat.results import StudyResult
 from heliostat.sources.snapshot import Snapshot
-from heliostat.space import Space
+from heliostat.spec.jobs import Job, load_job
+from heliostat.spec.redaction import MASK
+from heliostat.spec.space import Space
+from heliostat.spec.trees import leaves
 from heliostat.storage.home import Home
 from heliostat.storage.loading import space_of
 from heliostat.storage.records import Code
@@ -23,7 +23,7 @@ from heliostat.study.launch import launch
 from heliostat.study.options import Options
 from heliostat.study.plan import Stored
 from heliostat.study.provenance import library_versions
-from heliostat.trees import leaves
+from heliostat_base.errors import UsageError
 
 
 @contextmanager

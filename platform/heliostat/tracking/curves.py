@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from heliostat.spec.trees import label
 from heliostat.storage.records import SYSTEM_PREFIX
-from heliostat.trees import label
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

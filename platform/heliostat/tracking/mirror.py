@@ -13,9 +13,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric
 from mlflow.exceptions import MlflowException
 
-from heliostat.artifacts import MODEL_FILE
 from heliostat.report.tables import ranking_rows, to_csv, to_markdown, trial_rows
 from heliostat.results import StudyResult, TrialResult
+from heliostat.spec.trees import flatten, to_json
+from heliostat.storage.artifacts import MODEL_FILE
 from heliostat.storage.leases import Launch
 from heliostat.storage.loading import load_result, load_trial, space_of, true_state
 from heliostat.storage.records import FORMAT_VERSION, Member, StudyState
@@ -28,7 +29,6 @@ from heliostat.tracking.models import write_model_files
 from heliostat.tracking.names import mlflow_name
 from heliostat.tracking.runs import DELIVERED_TAG, FILES_TAG, RECORDS, SOURCE_TAG, STATUS_TAG, STUDY_TAG, TrackedRun
 from heliostat.tracking.server import artifact_root, describe_run
-from heliostat.trees import flatten, to_json
 
 _ROWS_IN_DESCRIPTION = 15
 

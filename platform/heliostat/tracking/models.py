@@ -13,8 +13,8 @@ from mlflow import pyfunc
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from heliostat.redaction import mask_uris
-from heliostat.sources.snapshot import PLATFORM, PLATFORM_FOLDER
+from heliostat.sources.snapshot import PLATFORM_FOLDER, PLATFORM_PACKAGES, PLATFORM_ROOT
+from heliostat.spec.redaction import mask_uris
 from heliostat.storage.records import Code
 from heliostat.tracking import model_loader
 
@@ -42,8 +42,8 @@ def _with_platform(snapshot: bytes) -> bytes:
     """A loader may sit in the job's own file, which imports Heliostat."""
     buffer = io.BytesIO(snapshot)
     with zipfile.ZipFile(buffer, "a", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for file in sorted(PLATFORM.rglob("*.py")):
-            archive.write(file, f"{PLATFORM_FOLDER}/heliostat/{file.relative_to(PLATFORM).as_posix()}")
+        for file in sorted(file for package in PLATFORM_PACKAGES for file in package.rglob("*.py")):
+            archive.write(file, f"{PLATFORM_FOLDER}/{file.relative_to(PLATFORM_ROOT).as_posix()}")
     return buffer.getvalue()
 
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 
 import pyarrow.parquet as pq
 
-from heliostat.artifacts import SUMMARY_FILE
-from heliostat.errors import UsageError
-from heliostat.redaction import Scrubber
 from heliostat.results import StudyResult
+from heliostat.spec.redaction import Scrubber
+from heliostat.spec.trees import digest
+from heliostat.storage.artifacts import SUMMARY_FILE
 from heliostat.storage.folder import Folder
 from heliostat.storage.home import Home, machine_folder
 from heliostat.storage.loading import load_result
@@ -23,7 +23,7 @@ from heliostat.storage.trials import TrialStore
 from heliostat.tracking.bundles import TRIAL_BUNDLE, unpack_bundle
 from heliostat.tracking.curves import curves_table
 from heliostat.tracking.server import connect, database_file, tracking_uri
-from heliostat.trees import digest
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -9,12 +9,12 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
+from heliostat.spec.trees import as_text
 from heliostat.storage.home import Home, run_ids
 from heliostat.storage.records import Code, Described, Input, RunLinks
 from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import TrialStore
 from heliostat.tracking.names import MAX_PARAM, MAX_TAG, mlflow_name, shortened
-from heliostat.trees import as_text
 
 RECORDS = "heliostat"  # the artifact folder that lets a run be read back without its home
 UID_TAG = "heliostat.uid"

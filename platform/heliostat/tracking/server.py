@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
-from heliostat.redaction import mask_uris
+from heliostat.spec.redaction import mask_uris
+from heliostat.spec.trees import digest
 from heliostat.storage.home import DEFAULT_HOME, Home, machine_folder
-from heliostat.trees import digest
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

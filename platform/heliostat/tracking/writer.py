@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from heliostat.redaction import Scrubber
+from heliostat.spec.redaction import Scrubber
 from heliostat.storage.leases import Launch
 from heliostat.storage.studies import StudyStore
 from heliostat.tracking.server import connect, tracking_uri

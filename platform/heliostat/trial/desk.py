@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from heliostat.redaction import Scrubber
 from heliostat.sources.credentials import secrets_of
+from heliostat.spec.redaction import Scrubber
 from heliostat.storage.records import Checkpoint, Described, RankState, Reads
 from heliostat.storage.trials import OUTPUT_LOG
 from heliostat.trial.channel import Inbox

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from heliostat.adapters import mlflow_calls
 from heliostat.sources.libraries import installed_folders
-from heliostat.sources.snapshot import PLATFORM, PLATFORM_FOLDER
+from heliostat.sources.snapshot import PLATFORM_FOLDER, PLATFORM_ROOT
 from heliostat.storage.home import machine_folder
 from heliostat.trial import startup
 from heliostat.trial.channel import VARIABLE
@@ -19,16 +19,16 @@ _NOT_INHERITED = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_ADDRESS", "PL_DISABLE_FORK
 def inherited_path(folder: Path | None = None) -> list[str]:
     """What PYTHONPATH adds. Its relative entries start at `folder`, and without one are left out."""
     # In a Ray worker the variable starts with Ray's copy of the project, which all trials share.
-    shared = PLATFORM.parents[1] if PLATFORM.parent.name == PLATFORM_FOLDER else None
+    shared = PLATFORM_ROOT.parent if PLATFORM_ROOT.name == PLATFORM_FOLDER else None
     inherited = ((folder or Path()) / each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each)
     return [str(each) for each in inherited if each.is_absolute() and not (shared and each.is_relative_to(shared))]
 
 
 def import_path(folder: Path, roots: Sequence[str]) -> list[str]:
     """The platform that supervises the attempt, its own copy of the project, and what PYTHONPATH adds."""
-    is_installed = str(PLATFORM.parent) in installed_folders()
+    is_installed = str(PLATFORM_ROOT) in installed_folders()
     mlflow_calls.write_plugin(plugins := machine_folder("plugins"))
-    own = [*[PLATFORM.parent] * (not is_installed), *(folder / root for root in roots)]
+    own = [*[PLATFORM_ROOT] * (not is_installed), *(folder / root for root in roots)]
     return list(dict.fromkeys(map(str, [*own, *inherited_path(folder), plugins])))
 
 

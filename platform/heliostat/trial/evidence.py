@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from heliostat.errors import UsageError
 from heliostat.sources.digests import Survey
 from heliostat.storage.records import CHANGED, Reads
 from heliostat.trial.inputs import InPlace, content_digest
 from heliostat.trial.ledger import Ledger
+from heliostat_base.errors import UsageError
 
 _LARGEST_RECORDING_SHARE = 0.02
 _QUICK_S = 0.1

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
-from heliostat.artifacts import MODEL_FILE, SUMMARY_FILE
+from heliostat.storage.artifacts import MODEL_FILE, SUMMARY_FILE
 from heliostat.trial import generators, loops, preemption
 from heliostat.trial.group import any_rank
 from heliostat.trial.series import Metrics, Series, as_step

@@ -11,12 +11,12 @@ from filelock import FileLock
 from heliostat import hub
 from heliostat.data.settings import split_settings
 from heliostat.data.sources import SourceFile, list_files
-from heliostat.errors import UsageError
 from heliostat.sources.digests import Survey
+from heliostat.spec.trees import digest
 from heliostat.storage.folder import Folder
 from heliostat.storage.home import Home, machine_folder
 from heliostat.storage.records import Input
-from heliostat.trees import digest
+from heliostat_base.errors import UsageError
 
 STAGED_MARKER = "complete"
 

@@ -17,13 +17,14 @@ from heliostat.sources.digests import Outline, Stamp, changed_since
 from heliostat.sources.naming import names_in
 from heliostat.sources.present import ABSENT, Fact, outline_of, state_outside
 from heliostat.sources.selection import imported_names
+from heliostat.sources.snapshot import PLATFORM_ROOT
 from heliostat.storage.records import CHANGED, Reads
 from heliostat.trial.observation import Observation
 from heliostat.trial.startup._heliostat_reads import Crowds, kind_of, stamp
 from heliostat.trial.watch import Seen
 
 # The rest of the platform runs attempts, and takes no part in their results.
-_COMPUTING_PARTS = ("data/", "deepspeed", "rllib")
+_COMPUTING_PARTS = ("heliostat/data/", "heliostat/deepspeed", "heliostat/rllib", "heliostat_base/")
 _MOST_WRITTEN_NAMES = 1000
 
 
@@ -154,9 +155,10 @@ class Ledger:
             names |= imported_names(self._files[name] for name in read if name.endswith(".py"))
         # An editable install brings a finder that every Python imports.
         names = {name for name in names - places.STANDARD_MODULES if name.isidentifier() and "__editable__" not in name}
+        names.discard("heliostat_base")  # it counts file by file, below
         yield from (("library", name) for name in names)
-        parts = (each for each in self._heard["platform"] if each.startswith(_COMPUTING_PARTS) and each.endswith(".py"))
-        yield from (("library", f"heliostat/{each}") for each in parts)
+        modules = (path.removeprefix(f"{PLATFORM_ROOT}/") for path in self._heard["platform"] if path.endswith(".py"))
+        yield from (("library", module) for module in modules if module.startswith(_COMPUTING_PARTS))
 
     def _outside_states(self, seen: Seen, named: set[str], written: list[str]) -> Iterator[tuple[Fact, str, bool]]:
         """Each with whether it has been edited since the launch, by someone else."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from heliostat.errors import UsageError
-from heliostat.objective import Objective
-from heliostat.redaction import FROM_ENVIRONMENT, MASK
 from heliostat.sources.snapshot import Snapshot
+from heliostat.spec.objective import Objective
+from heliostat.spec.redaction import FROM_ENVIRONMENT, MASK
+from heliostat.spec.trees import leaves
 from heliostat.storage.home import Home
 from heliostat.storage.records import Checkpoint, Input, Record, Resources, Value
-from heliostat.trees import leaves
+from heliostat_base.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
 
-from heliostat.trees import digest
+from heliostat.spec.trees import digest
 
 JOB_CALLER = "call_job"  # the function whose frame lies just outside the job's
 

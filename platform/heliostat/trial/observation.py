@@ -10,7 +10,7 @@ from heliostat.data.settings import split_settings
 from heliostat.sources import places
 from heliostat.sources.libraries import installed_folders
 from heliostat.sources.present import Present
-from heliostat.sources.snapshot import PLATFORM
+from heliostat.sources.snapshot import PLATFORM_PACKAGES
 from heliostat.storage.home import machine_folder
 from heliostat.trial.environment import inherited_path
 from heliostat.trial.folder import WorkFolder
@@ -27,7 +27,7 @@ class Observation:
         self.present = Present(context.snapshot, inherited_path())
         self.systems, self.too_broad = places.systems(), places.too_broad()
         home = context.home.root.local
-        own = [folder.root, machine_folder("scratch").parent, PLATFORM]
+        own = [folder.root, machine_folder("scratch").parent, *PLATFORM_PACKAGES]
         own += [
             each / name for each in ({home, home.resolve()} if home else ()) for name in ("cache", "trials", "work")
         ]
@@ -65,7 +65,7 @@ class Observation:
         inputs = tuple(f"{os.path.normpath(each)}/" for each in declared)
         settings = {
             "project": f"{self.project}/",
-            "platform": f"{PLATFORM}/",
+            "platform": tuple(f"{package}/" for package in PLATFORM_PACKAGES),
             "libraries": self._libraries,
             "never": self.never,
             "declared": inputs,

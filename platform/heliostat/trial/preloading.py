@@ -24,7 +24,7 @@ from typing import Any
 
 from heliostat.trial import generators
 
-_PLATFORM = str(Path(__file__).parents[1])
+_PLATFORM = tuple(f"{Path(__file__).parents[2] / name}/" for name in ("heliostat", "heliostat_base"))
 _GENERATOR_LIBRARIES = ("numpy.random", "torch")
 
 
@@ -67,7 +67,7 @@ class Observer:
         """The fields of `Habits`, for the modules that were not `known` when the attempt began."""
         files = {name: _file_of(module) for name, module in modules_since(known).items()}
         own = {name.partition(".")[0] for name, file in files.items() if file and not is_library(file)}
-        own.discard("heliostat")
+        own -= {"heliostat", "heliostat_base"}
         early = self._before_variables or list(files)
         libraries = [name for name in early if is_library(files.get(name, "")) and name.partition(".")[0] not in own]
         return libraries, own | (files.keys() - set(early)), self._variables
@@ -85,7 +85,7 @@ def loaded_libraries() -> list[tuple[str, ...]]:
     """What a fork server has imported, as the news that an attempt would have sent on importing it."""
     files = {name: _file_of(module) for name, module in list(sys.modules.items())}
     installed = {name.partition(".")[0] for name, file in files.items() if "-packages/" in file}
-    platform = [file.removeprefix(f"{_PLATFORM}/") for file in files.values() if file.startswith(f"{_PLATFORM}/")]
+    platform = [file for file in files.values() if file.startswith(_PLATFORM)]
     return [*(("library", name) for name in installed), *(("platform", name) for name in platform)]
 
 
@@ -97,8 +97,8 @@ def _file_of(module: Any) -> str:
 
 @cache
 def _library_folders() -> tuple[str, ...]:
-    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), _PLATFORM]
-    return tuple(f"{folder}/" for folder in folders)
+    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    return (*(f"{folder}/" for folder in folders), *_PLATFORM)
 
 
 def is_library(file: str) -> bool:

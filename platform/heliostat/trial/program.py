@@ -17,10 +17,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from heliostat.adapters import mlflow_calls
-from heliostat.config import restore_config
-from heliostat.errors import UsageError
-from heliostat.jobs import Job, job_in
-from heliostat.redaction import secrets_in_variables
+from heliostat.spec.config import restore_config
+from heliostat.spec.jobs import Job, job_in
+from heliostat.spec.redaction import secrets_in_variables
 from heliostat.trial import children, generators, preemption, ray_link
 from heliostat.trial.channel import VARIABLE, Channel
 from heliostat.trial.group import join_group
@@ -29,6 +28,7 @@ from heliostat.trial.preloading import Observer, hide_draws_of_imports, modules_
 from heliostat.trial.script import run_as_main
 from heliostat.trial.start import Start
 from heliostat.trial.startup import _heliostat_reads
+from heliostat_base.errors import UsageError
 
 STACK_SIGNAL = signal.SIGRTMIN + 7
 STACK_FILE = "stack"

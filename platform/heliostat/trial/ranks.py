@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
-from heliostat.redaction import Scrubber
+from heliostat.spec.redaction import Scrubber
 from heliostat.storage.records import AttemptEnd, Reads
 from heliostat.trial.leg import Context, Leg
 from heliostat.trial.supervisor import Seat, Supervisor, pass_on_sigterm

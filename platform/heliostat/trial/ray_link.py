@@ -69,7 +69,7 @@ def take_over_init(place: RayPlace | None, folder: Path, import_path: list[str],
 
 
 def _join(ray: Any, init: Callable[..., Any], place: RayPlace, setup: dict[str, Any]) -> Any:
-    from heliostat.cluster import CLIENT_SETTINGS, environment
+    from heliostat.cluster.connection import CLIENT_SETTINGS, environment
 
     if place.placement_group:
         # To Ray this process is a driver, whose tasks would wait for CPUs outside those that its trial holds.
@@ -87,7 +87,7 @@ def _join(ray: Any, init: Callable[..., Any], place: RayPlace, setup: dict[str, 
 
 
 def _start_private(init: Callable[..., Any], setup: dict[str, Any]) -> Any:
-    from heliostat.cluster import CLIENT_SETTINGS, environment, start_private
+    from heliostat.cluster.connection import CLIENT_SETTINGS, environment, start_private
 
     with environment(CLIENT_SETTINGS):
         return start_private(init, {"runtime_env": setup, "logging_level": logging.ERROR})

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from heliostat.jobs import private_name
+from heliostat.spec.jobs import private_name
 
 
 class _WithoutLaunch(ast.NodeTransformer):

@@ -15,11 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from heliostat.data.settings import split_settings
-from heliostat.errors import UsageError
-from heliostat.redaction import Scrubber
+from heliostat.spec.redaction import Scrubber
+from heliostat.spec.trees import leaves
 from heliostat.storage.home import machine_folder
 from heliostat.storage.records import CHANGED, AttemptEnd
-from heliostat.trees import leaves
 from heliostat.trial import environment
 from heliostat.trial.desk import Desk
 from heliostat.trial.evidence import Evidence
@@ -34,6 +33,7 @@ from heliostat.trial.observation import Observation
 from heliostat.trial.process import AttemptProcess
 from heliostat.trial.ray_link import RayPlace
 from heliostat.trial.start import Course, Start
+from heliostat_base.errors import UsageError
 
 _NEWS_INTERVAL_S = 0.1
 # How long the threads and children of a job may take once its function has returned, or has been unwound.

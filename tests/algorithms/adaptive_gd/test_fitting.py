@@ -13,7 +13,7 @@ from heliostat_algorithms.adaptive_gd.losses import Loss
 from heliostat_algorithms.adaptive_gd.model import Model
 from heliostat_algorithms.adaptive_gd.saving import Separator
 from heliostat_algorithms.adaptive_gd.sums import Shard
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 from support.journals import FolderJournal
 
 CODES = np.arange(60) % 3
@@ -70,7 +70,7 @@ def test_it_stops_at_a_target_risk_within_two_burn_ins_or_at_a_certified_margin(
 
 
 def test_inseparable_rows_are_named_or_bounded():
-    with pytest.raises(InputError, match=r"not linearly separable.* 4 data rows already overlap"):
+    with pytest.raises(UsageError, match=r"not linearly separable.* 4 data rows already overlap"):
         run(XOR)
     config, _, outcome = run(XOR, require_separable=False)
     assert report.verdict(config, outcome) == "not linearly separable"
@@ -124,5 +124,5 @@ def test_a_fit_resumes_from_any_checkpoint_to_the_same_bits(model, tmp_path, mon
     ],
 )
 def test_bad_input_is_refused(rows, settings, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         run(rows, **settings)

@@ -15,7 +15,7 @@ from heliostat_algorithms.async_sgd.problems import make_problem
 from heliostat_algorithms.async_sgd.saving import Trained
 from heliostat_algorithms.async_sgd.streams import Purpose, Streams
 from heliostat_algorithms.async_sgd.traces import periodic_trace
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 from support.journals import FolderJournal
 
 CANCER = load_breast_cancer(return_X_y=True)
@@ -148,7 +148,7 @@ def test_a_logistic_model_predicts_the_user_s_labels_from_columns_in_any_order(t
     predictions = trained.predict(features, columns)
     assert (predictions == labels).mean() > 0.95
     assert (trained.predict(features[:, ::-1], [name.upper() for name in columns[::-1]]) == predictions).all()
-    with pytest.raises(InputError, match=r"lacks columns .*: x0"):
+    with pytest.raises(UsageError, match=r"lacks columns .*: x0"):
         trained.predict(features[:, 1:], columns[1:])
 
 
@@ -158,9 +158,9 @@ def test_networks_learn_and_are_applied(tmp_path):
 
     own = train(tmp_path, *DIGITS, **OWN_MODEL, **settings)
     assert (own.predict(DIGITS[0], module=noisy(64, 10)) == DIGITS[1]).mean() > 0.9
-    with pytest.raises(InputError, match="Pass that model"):
+    with pytest.raises(UsageError, match="Pass that model"):
         own.predict(DIGITS[0])
-    with pytest.raises(InputError, match="do not fit"):
+    with pytest.raises(UsageError, match="do not fit"):
         own.predict(DIGITS[0], module=torch.nn.Linear(64, 10))
 
 
@@ -186,7 +186,7 @@ def test_networks_learn_and_are_applied(tmp_path):
 )
 def test_bad_input_is_refused_before_any_round(rows, settings, message):
     config = configure(**settings)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         Experiment(config, Dataset.prepare(config, *rows) if rows else None)
 
 

@@ -14,7 +14,7 @@ from heliostat_algorithms.async_sgd.scenario import Scenario
 from heliostat_algorithms.async_sgd.streams import Purpose, Streams
 from heliostat_algorithms.async_sgd.trace_files import trace_of, write_record
 from heliostat_algorithms.async_sgd.traces import Trace, periodic_trace
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 TIME_MODELS = ["constant", "exponential", "pareto", "mixture"]
 
@@ -161,16 +161,16 @@ def test_a_list_of_delays(read, text):
     ],
 )
 def test_a_bad_trace_is_refused_with_its_cause(read, text, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         read(text)
 
 
 def test_a_short_trace_is_refused_and_a_long_one_is_cut():
     assert len(periodic_trace(10, 2).first(4)) == 4
-    with pytest.raises(InputError, match="Pass steps=10"):
+    with pytest.raises(UsageError, match="Pass steps=10"):
         periodic_trace(10, 2).first(11)
 
 
 def test_a_damaged_cell_among_seconds_is_named():
-    with pytest.raises(InputError, match="data row 2: end must be seconds"):
+    with pytest.raises(UsageError, match="data row 2: end must be seconds"):
         trace_of(pa.table({"delay": [0, 1, 0], "end": ["1000.5", "#DIV/0!", "1005.5"]}))

@@ -20,8 +20,8 @@ from heliostat_algorithms.chip_placement.obstacles import tiling
 from heliostat_algorithms.chip_placement.potentials import spread
 from heliostat_algorithms.chip_placement.reading import read_design
 from heliostat_algorithms.chip_placement.reduction import Reduction
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.named_files import NamedFile, named_files
+from heliostat_base.errors import UsageError
 from support.outside_data import outside
 
 ROW = "CoreRow Horizontal\n Coordinate : {}\n Height : 10\n Sitespacing : 2\n SubrowOrigin : 0 NumSites : 20\nEnd\n"
@@ -196,7 +196,7 @@ def test_cells_that_only_guided_the_macros_are_written_as_unplaced(tmp_path):
 
 def test_cells_without_sites_are_refused_or_warned_of():
     unknown = WITH_CELLS | {"top.def": WITH_CELLS["top.def"].replace(" core ", " unit ")}
-    with pytest.raises(InputError, match="size of the rows' site unit"):
+    with pytest.raises(UsageError, match="size of the rows' site unit"):
         read(unknown)
     assert read(unknown, cells="drop").circuit.grid.tolist() == [5, 5]
     (warning,) = read(WITH_CELLS | {"top.def": re.sub("ROW.*", "", WITH_CELLS["top.def"])}).warnings
@@ -243,7 +243,7 @@ def test_wrong_counts_only_warn():
     ],
 )
 def test_a_fault_is_named(texts, name, old, new, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         read(texts | {name: texts[name].replace(old, new)})
 
 
@@ -255,7 +255,7 @@ def test_a_damaged_file_is_read_or_refused(kind, data):
     words[start : start + data.draw(st.integers(0, 40))] = data.draw(
         st.lists(st.sampled_from([*words, "-1", "1e999", "\n"]), max_size=2)
     )
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(UsageError):
         circuit = read(DESIGNS[kind] | {name: " ".join(words)}).circuit
         assert circuit.movable.any()
         assert np.isfinite(circuit.corners[circuit.fixed]).all()
@@ -338,9 +338,9 @@ def test_clusters_keep_the_cells_area_and_give_each_cell_a_place():
     restored = problem.restored(placed)
     assert replace(restored, fixed=~restored.macros, solid=restored.macros).fault() is None
     assert np.isfinite(restored.hpwl())
-    with pytest.raises(InputError, match="limit of 3,000"):
+    with pytest.raises(UsageError, match="limit of 3,000"):
         Reduction.of(whole, LayoutConfig(cells="place"))
-    with pytest.raises(InputError, match="no movable macro"):
+    with pytest.raises(UsageError, match="no movable macro"):
         Reduction.of(benchmark("ibm01_rows"), LayoutConfig())
 
 

@@ -16,7 +16,7 @@ from heliostat_algorithms.chip_placement.generator import draw_circuit
 from heliostat_algorithms.chip_placement.legaliser import annealed, legalise, refine
 from heliostat_algorithms.chip_placement.potentials import Scaled, overlap, scaled_centres, wirelength
 from heliostat_algorithms.chip_placement.sampling import sample
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 each_seed = pytest.mark.parametrize("seed", range(6))
 
@@ -203,7 +203,7 @@ def test_the_legaliser_moves_least_fills_a_die_exactly_and_knows_when_it_cannot(
     assert legalise(touching, 0, rng).corners.tolist() == [[0, 0], [4, 1], [12, 9]]
     assert shapely_legality(legalise(blocks([[3, 3]] * 9, [[3, 3]] * 9, 9), 100_000, rng)) == 1
     assert legalise(blocks([[6, 6]] * 2, [[0, 0]] * 2, 10), 2000, rng) is None
-    with pytest.raises(InputError, match="108% of the die"):
+    with pytest.raises(UsageError, match="108% of the die"):
         legalise(blocks([[6, 6]] * 3, [[0, 0]] * 3, 10), 2000, rng)
-    with pytest.raises(InputError, match="a is larger than the die"):
+    with pytest.raises(UsageError, match="a is larger than the die"):
         legalise(blocks([[11, 1]], [[0, 0]], 10), 2000, rng)

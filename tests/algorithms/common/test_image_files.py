@@ -15,9 +15,9 @@ from PIL import Image
 from pyarrow import parquet
 
 from heliostat.data.sources import list_files
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.image_files import read_images
 from heliostat_algorithms.common.named_files import named_files
+from heliostat_base.errors import UsageError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 3, 32, 32), dtype=np.uint8)
 LAST, ROWS, LABELS = PIXELS.transpose(0, 2, 3, 1), PIXELS.reshape(4, -1), np.uint8([1, 0, 2, 1])
@@ -83,7 +83,7 @@ def test_a_folder_of_unlike_pictures(tmp_path):
     save(tmp_path / "b/4.png", Image.new("RGB", (8, 8), "blue").convert("P"))
     save(tmp_path / "b/5.png", Image.fromarray(np.full((8, 8), 0x8000, np.uint16)))
     (tmp_path / "b/notes.txt").write_text("stray")
-    with pytest.raises(InputError, match=r"2\.PNG is not of the size"):
+    with pytest.raises(UsageError, match=r"2\.PNG is not of the size"):
         read(tmp_path)
     images = read(tmp_path, 8)
     assert images.labels.tolist() == list("aabbb")
@@ -101,16 +101,16 @@ def test_tiny_imagenet_s_layout(tmp_path):
 
 def test_a_pickle_needs_consent_and_can_hold_only_arrays(tmp_path):
     (tmp_path / "data_batch_1").write_bytes(pickle.dumps({b"data": io.StringIO()}))
-    with pytest.raises(InputError, match="allow_pickle=true"):
+    with pytest.raises(UsageError, match="allow_pickle=true"):
         read(tmp_path)
-    with pytest.raises(InputError, match="only arrays are loaded"):
+    with pytest.raises(UsageError, match="only arrays are loaded"):
         read(tmp_path, allow_pickle=True)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.npz", "a.parquet", "train.bin", "a-images-idx3-ubyte.gz"])
 def test_a_damaged_file_is_named(name, tmp_path):
     (tmp_path / name).write_text("not an image")
-    with pytest.raises(InputError, match=name):
+    with pytest.raises(UsageError, match=name):
         read(tmp_path)
 
 
@@ -123,7 +123,7 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, name, data):
     start = data.draw(st.integers(-200, 200))  # the headers are at either end
     content[start : start + data.draw(st.integers(0, 8))] = data.draw(st.binary(max_size=8))
     path.write_bytes(content)
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(UsageError):
         images = read(path)
         assert images.pixels.ndim == 4
         assert len(images.is_test) == len(images.pixels) > 0
@@ -139,7 +139,7 @@ def test_floats_are_scaled_and_rarer_endings_are_read(tmp_path):
 @pytest.mark.parametrize("pixels", [np.float32([[-3, 3]]), np.int32([[-1000, 400]]), np.int32([[0, 70_000]])])
 def test_pixels_beyond_a_known_range_are_refused(pixels, tmp_path):
     save(tmp_path / "1.tif", Image.fromarray(pixels))
-    with pytest.raises(InputError, match=f"pixels go from {pixels.min():g} to {pixels.max():g}"):
+    with pytest.raises(UsageError, match=f"pixels go from {pixels.min():g} to {pixels.max():g}"):
         read(tmp_path)
 
 

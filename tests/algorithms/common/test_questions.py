@@ -1,8 +1,8 @@
 import pytest
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.records import Columns
 from heliostat_algorithms.common.questions import Options, flattened, options_of, right_places, split_cue
+from heliostat_base.errors import UsageError
 
 
 def options(record):
@@ -33,7 +33,7 @@ def test_layouts_of_options(record):
 def test_what_only_looks_like_options():
     assert options({"choices": ["A. Lincoln", "G. Washington"]})[0].texts == ["A. Lincoln", "G. Washington"]
     assert options({"question": "?", "a": "x", "options": None}) is None
-    with pytest.raises(InputError, match="Row 1: options must be a list of options"):
+    with pytest.raises(UsageError, match="Row 1: options must be a list of options"):
         options({"options": "red or blue"})
 
 

@@ -5,13 +5,13 @@ import pyarrow as pa
 import pytest
 
 from heliostat.data.sources import list_files
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.named_files import named_files
 from heliostat_algorithms.comrl.config import CertainSettings, GenerationConfig
 from heliostat_algorithms.comrl.envs import PointRobot
 from heliostat_algorithms.comrl.folders import read_arrays, read_minari
 from heliostat_algorithms.comrl.generation import generate
 from heliostat_algorithms.comrl.logs import Layout, Logs, with_splits
+from heliostat_base.errors import UsageError
 
 TABLE = pa.concat_tables(generate(PointRobot, CertainSettings(train_tasks=[2, 10]), GenerationConfig(episodes=1), 20))
 LOGS = Logs.of_tables([TABLE])
@@ -45,7 +45,7 @@ def test_focals_folders_need_consent(tmp_path):
         (tmp_path / f"goal_idx{task}").mkdir(exist_ok=True)
         np.save(tmp_path / f"goal_idx{task}" / f"trj_evalsample{number}_step500.npy", steps)
     assert_same(read_arrays(named_files(list_files(tmp_path)), allow_pickle=True))
-    with pytest.raises(InputError, match="allow_pickle"):
+    with pytest.raises(UsageError, match="allow_pickle"):
         read_arrays(named_files(list_files(tmp_path)))
 
 
@@ -56,7 +56,7 @@ def test_unicorns_folders(tmp_path):
             np.save(folder / name, part)
     assert_same(read_arrays(named_files(list_files(tmp_path))))
     (folder / "rewards.npy").unlink()
-    with pytest.raises(InputError, match=r"goal_10/rewards\.npy is missing"):
+    with pytest.raises(UsageError, match=r"goal_10/rewards\.npy is missing"):
         read_arrays(named_files(list_files(tmp_path)))
 
 

@@ -11,11 +11,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.config import HeadConfig
 from heliostat_algorithms.elmo.head import LOSS_ROWS, Diverged, Pairs
 from heliostat_algorithms.elmo.renee import FIRST_LOSS_SCALE, ReneeHead, head_class
 from heliostat_algorithms.elmo.workers import Workers
+from heliostat_base.errors import UsageError
 
 LABELS, WIDTH, BATCH = 101, 12, 10
 
@@ -188,13 +188,13 @@ def test_three_shards_take_one_workers_step_and_exchange_nothing_of_their_own_si
 
 def test_a_missing_damaged_or_foreign_block_is_named(tmp_path):
     new_head().save(tmp_path)
-    with pytest.raises(InputError, match="another model"):
+    with pytest.raises(UsageError, match="another model"):
         new_head(format="bf16").load(tmp_path)
-    with pytest.raises(InputError, match="no file holds row 101"):
+    with pytest.raises(UsageError, match="no file holds row 101"):
         new_head(labels=LABELS + 1).load(tmp_path)
     (file,) = (tmp_path / "weights").iterdir()
     file.write_bytes(file.read_bytes()[:-9])
-    with pytest.raises(InputError, match="damaged"):
+    with pytest.raises(UsageError, match="damaged"):
         new_head().load(tmp_path)
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.config import Layout
 from heliostat_algorithms.elmo.reading import Reader, are_texts
+from heliostat_base.errors import UsageError
 from support.outside_data import outside
 
 NAMES = ["café", "maths", "only-in-test", "physics"]
@@ -158,7 +158,7 @@ def test_a_filter_keeps_rows_and_labels_apart(tmp_path, read):
     write(tmp_path / "filter_labels_test.txt", ["1 3", "", "5\t0"])
     assert np.argwhere(read(tmp_path).test.blocked.toarray()).tolist() == [[1, 3], [5, 0]]
     write(tmp_path / "filter_labels_test.txt", ["1 3", "1 4"])
-    with pytest.raises(InputError, match="line 2: expected a row below 6 and a label below 4"):
+    with pytest.raises(UsageError, match="line 2: expected a row below 6 and a label below 4"):
         read(tmp_path)
 
 
@@ -238,18 +238,18 @@ TEXT_FILE = {"data.txt": ["one", "two"]}
 )
 def test_mistakes_are_named(files, message, tmp_path, read):
     paths = {Path(name).stem: write(tmp_path / name, lines) for name, lines in files.items()}
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         read(**paths)
 
 
 def test_other_encodings_damaged_matrices_and_unclear_folders_are_named(tmp_path, read):
-    with pytest.raises(InputError, match=r"Set layout\.encoding"):
+    with pytest.raises(UsageError, match=r"Set layout\.encoding"):
         read(write(tmp_path / "trn.txt", TEXTS[:1], encoding="latin-1"))
     np.savez(tmp_path / "trn.npz", format="csr", shape=[1, 2], data=[1.0], indices=[7], indptr=[0, 1])
-    with pytest.raises(InputError, match="not one matrix of numbers"):
+    with pytest.raises(UsageError, match="not one matrix of numbers"):
         read(tmp_path / "trn.npz")
     write(tmp_path / "tst.txt", TEXTS)
-    with pytest.raises(InputError, match=r"both trn\.npz and trn\.txt could be `data`"):
+    with pytest.raises(UsageError, match=r"both trn\.npz and trn\.txt could be `data`"):
         read(tmp_path)
 
 
@@ -300,7 +300,7 @@ def test_a_setting_that_applies_to_no_file_is_refused(tmp_path, read):
     for name in "trn.txt", "tst.txt":
         write(tmp_path / name, TEXTS, encoding="utf-16")
     for source in tmp_path, tmp_path / "trn.txt":
-        with pytest.raises(InputError, match="#header=2 does not apply to"):
+        with pytest.raises(UsageError, match="#header=2 does not apply to"):
             read(f"{source}#encoding=utf-16#header=2")
     with pytest.raises(ValueError, match="is not ASCII text"):
         read(f"{tmp_path}#encoding=ascii")

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from sklearn.datasets import dump_svmlight_file
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo.arff import read_arff
 from heliostat_algorithms.elmo.labels import Splitter
 from heliostat_algorithms.elmo.matrices import is_sparse_text, read_sparse_text
+from heliostat_base.errors import UsageError
 
 FEATURES = arrays(np.float32, (4, 5), elements=st.just(0) | st.floats(-1e6, 1e6, width=32))
 MARKS = arrays(bool, (4, 3)).filter(np.any)
@@ -80,7 +80,7 @@ def test_nominal_attributes(rows, names):
     ],
 )
 def test_a_fault_in_arff_is_named(text, names, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         read_arff(text.splitlines(), "a.arff", names)
 
 
@@ -99,8 +99,8 @@ def test_label_cells_read_back_however_they_are_printed(rows, spell):
 
 @given(st.lists(st.text("019,: .-e#{}[]'", max_size=12), max_size=4))
 def test_noise_is_read_or_refused(lines):
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(UsageError):
         matrix, _ = read_sparse_text(lines, "a.txt") if is_sparse_text(lines) else read_arff(["@data", *lines], "a", [])
         assert np.isfinite(matrix.data).all()
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(UsageError):
         assert len(Splitter(None).split(lines, "a.txt", are_lines=True)) == len(lines)

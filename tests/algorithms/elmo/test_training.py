@@ -9,7 +9,6 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.elmo import results
 from heliostat_algorithms.elmo.config import OBJECTIVE, ElmoConfig, EncoderConfig, Layout
 from heliostat_algorithms.elmo.embeddings import embed_once
@@ -22,6 +21,7 @@ from heliostat_algorithms.elmo.reading import Reader, as_texts
 from heliostat_algorithms.elmo.tagger import Tagger, load_text_tagger
 from heliostat_algorithms.elmo.training import Training, batch_rows, schedule
 from heliostat_algorithms.elmo.workers import ALONE
+from heliostat_base.errors import UsageError
 
 
 class Journal:
@@ -147,9 +147,9 @@ def test_a_saved_tagger_predicts_and_scores_as_it_did(letters, tmp_path, storage
     test = read_test(tagger, Reader(storage, Layout()), str(tmp_path / "new.csv"), None, None)
     assert evaluate(tagger, test, ElmoConfig()).metrics["precision_at_1"] == 0.5
     for bad, message in ("a text", "list of texts"), ([None], "list of texts"), (np.ones((1, 32)), "takes texts"):
-        with pytest.raises(InputError, match=message):
+        with pytest.raises(UsageError, match=message):
             tagger.predict(bad)
-    with pytest.raises(InputError, match="not a saved tagger"):
+    with pytest.raises(UsageError, match="not a saved tagger"):
         Tagger.load(tmp_path)
 
 
@@ -194,7 +194,7 @@ def test_the_chunk_follows_the_budget_and_too_small_a_budget_is_refused(tmp_path
     assert 16 < tight.chunk_labels < free.chunk_labels
     assert free.peak_bytes - 4.1e6 < tight.peak_bytes <= free.peak_bytes - 4e6
     assert plan_memory(ElmoConfig(), data, None, 2, "cpu").head_bytes == 25_000 * 301
-    with pytest.raises(InputError, match=r"are the head, but memory_gib is 0\.01 GiB"):
+    with pytest.raises(UsageError, match=r"are the head, but memory_gib is 0\.01 GiB"):
         training(data, memory_gib=0.01)
 
 
@@ -204,9 +204,9 @@ def test_settings_that_cannot_work_are_refused(letters, tmp_path):
         ({"encoder": {"precision": "mixed"}}, "DeepSpeed"),
         ({"encoder": {"max_tokens": 600}}, "more than the model takes"),
     ]:
-        with pytest.raises(InputError, match=message):
+        with pytest.raises(UsageError, match=message):
             training(letters, **settings)
-    with pytest.raises(InputError, match="as the encoder"):
+    with pytest.raises(UsageError, match="as the encoder"):
         Encoder.load(str(tmp_path), EncoderConfig())
 
 

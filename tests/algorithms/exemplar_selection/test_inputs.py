@@ -5,7 +5,6 @@ import pytest
 from pydantic import ValidationError
 
 from heliostat.data import read_records
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Reply
 from heliostat_algorithms.exemplar_selection.arms import DrawnArms, features_of, label_groups
 from heliostat_algorithms.exemplar_selection.config import ExampleColumns, Scoring, SelectionConfig, Template
@@ -13,6 +12,7 @@ from heliostat_algorithms.exemplar_selection.embeddings import TFIDF, Embeddings
 from heliostat_algorithms.exemplar_selection.examples import Example, split
 from heliostat_algorithms.exemplar_selection.reading import read_examples
 from heliostat_algorithms.exemplar_selection.task import Task
+from heliostat_base.errors import UsageError
 from support.outside_data import outside
 
 CONFIG = SelectionConfig()
@@ -25,7 +25,7 @@ def test_no_held_out_input_is_an_exemplar_however_it_is_spelt():
     inputs = [each.input.split()[1] for each in (*parts.pool, *parts.validation, *parts.test)]
     assert (len(inputs), len(set(inputs)), len(parts.test)) == (60, 60, 10)
     assert {each.target for each in parts.pool} == {"Spam"}
-    with pytest.raises(InputError, match="too few for shots=5"):
+    with pytest.raises(UsageError, match="too few for shots=5"):
         split(examples[:9], None, CONFIG, seed=0)
 
 
@@ -36,7 +36,7 @@ def test_columns_labels_and_worked_solutions():
         Example("2+2?", "4000", "It is 4.", id="2"),
     ]
     assert read_examples([{"text": "Where?", "label": "Hm.\n#### Paris, Texas"}])[0].target == "Paris, Texas"
-    with pytest.raises(InputError, match="Example 2 has nothing in its column label"):
+    with pytest.raises(UsageError, match="Example 2 has nothing in its column label"):
         read_examples([{"text": "a", "label": 0}, {"text": "b", "label": ""}])
 
 
@@ -61,7 +61,7 @@ def test_a_prompt_shows_the_options_once_and_their_letter_answers(record):
 def test_options_are_shown_without_answers_too_and_a_stray_answer_is_named():
     rows = [{"question": "Why?", "picks": ["one", "two"], "answer": letter} for letter in "ABC"]
     named = ExampleColumns(options="picks")
-    with pytest.raises(InputError, match="Example 3 has the answer 'C', which is none of its options"):
+    with pytest.raises(UsageError, match="Example 3 has the answer 'C', which is none of its options"):
         read_examples(rows, named)
     assert read_examples([rows[0] | {"answer": None}], named, labelled=False) == [
         Example("Why?\nA. one\nB. two", id="1")
@@ -200,7 +200,7 @@ def test_features_by_hand():
         [arm], items, lambda *_: cosines, ["similarity", "vote", "coverage", "length"], standardise=False
     )
     assert features([0])[0] == pytest.approx([cosines[1, 0] / 2, 0.3, 0.75 / 2, 0.5, 0.2])
-    with pytest.raises(InputError, match="'colour' is not one of"):
+    with pytest.raises(UsageError, match="'colour' is not one of"):
         features_of([arm], items, lambda *_: cosines, ["colour"], standardise=True)
 
 

@@ -9,7 +9,6 @@ import torch
 from gymnasium.utils.env_checker import check_env
 from scipy.special import logsumexp
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.gflownet import exact
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
 from heliostat_algorithms.gflownet.evaluation import Evaluation
@@ -22,6 +21,7 @@ from heliostat_algorithms.gflownet.problem import Problem
 from heliostat_algorithms.gflownet.sampler import Card, Sampler
 from heliostat_algorithms.gflownet.spaces import Hypergrid, Permutations, make_space
 from heliostat_algorithms.gflownet.walks import CUT, draw_walks, logged_walks
+from heliostat_base.errors import UsageError
 
 CHAIN = {"edges": ["ab", "bc", "cb"], "log_rewards": {"c": 0.0}, "start": "a"}
 WEB = {"edges": ["ab", "ba", "bc", "ca", "cd", "db", "ad"], "log_rewards": {"a": 0.0, "c": 1.0, "d": -1.0}}
@@ -183,7 +183,7 @@ def test_a_saved_sampler_draws_the_same_and_imports_nothing_that_it_names(tmp_pa
     assert drawn == sampler.draw(200, seed=1)
     assert (len(drawn), {(each["state"], each["log_reward"]) for each in drawn}) == (200, WEB["log_rewards"].items())
     Sampler(sampler.card.model_copy(update={"env": "mine:Space"}), problem, sampler.network).save(tmp_path)
-    with pytest.raises(InputError, match="needs your code"):
+    with pytest.raises(UsageError, match="needs your code"):
         Sampler.load(tmp_path)
 
 
@@ -224,5 +224,5 @@ def rewarded(states, rewards):
     ],
 )
 def test_bad_input_is_named(build, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         build()

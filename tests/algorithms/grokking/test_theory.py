@@ -6,11 +6,11 @@ from scipy.integrate import quad
 from scipy.optimize import linprog, minimize
 from scipy.stats import norm, ortho_group
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.grokking import edge
 from heliostat_algorithms.grokking.config import GrokkingConfig
 from heliostat_algorithms.grokking.exact import population_accuracy, population_loss
 from heliostat_algorithms.grokking.sample import Sample, analyse, draw_sample, signed_sample
+from heliostat_base.errors import UsageError
 
 
 def is_separable(points):
@@ -66,5 +66,5 @@ def test_a_users_labels_sign_the_rows():
     theirs = signed_sample(np.where((labels == "cat")[:, None], sample.points, -sample.points), labels)
     assert np.array_equal(theirs.points, sample.points)
     assert analyse(theirs, 0.95)["rho"] == pytest.approx(analyse(sample, 0.95)["rho"], rel=0.05)
-    with pytest.raises(InputError, match="binary"):
+    with pytest.raises(UsageError, match="binary"):
         signed_sample(sample.points, np.arange(len(labels)))

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.grokking.config import GrokkingConfig
 from heliostat_algorithms.grokking.delay import measure, recorded_curves
 from heliostat_algorithms.grokking.dynamics import Dynamics
 from heliostat_algorithms.grokking.sample import draw_sample
 from heliostat_algorithms.grokking.simulation import simulate
+from heliostat_base.errors import UsageError
 
 
 @pytest.mark.parametrize(("name", "peer"), [("gd", torch.optim.SGD), ("adam", torch.optim.Adam)])
@@ -60,5 +60,5 @@ def test_the_delay_takes_last_crossings_and_skips_gaps():
     stuck = measure(recorded_curves(step, train_loss, None, percent / 200))
     assert (str(stuck), stuck.is_censored, stuck.rise) == ("more than 2.00 decades", True, None)
     assert "not fitted" in str(measure(recorded_curves(step, train_loss + 1, None, percent)))
-    with pytest.raises(InputError, match="Step 0 occurs twice"):
+    with pytest.raises(UsageError, match="Step 0 occurs twice"):
         recorded_curves(step * 0, train_loss, None, percent)

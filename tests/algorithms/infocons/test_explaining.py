@@ -6,7 +6,6 @@ import torch
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.infocons import report, scorers, shapes
 from heliostat_algorithms.infocons.augmentation import Pairs
 from heliostat_algorithms.infocons.bottleneck import Bottleneck, divergence, mix, moments, terms
@@ -18,6 +17,7 @@ from heliostat_algorithms.infocons.experiment import Experiment
 from heliostat_algorithms.infocons.explainer import Explainer, group
 from heliostat_algorithms.infocons.geometry import gather, interpolate, ranked
 from heliostat_algorithms.infocons.networks import build_classifier
+from heliostat_base.errors import UsageError
 from support.journals import FolderJournal
 
 CLOUDS = torch.randn(3, 40, 3, generator=torch.Generator().manual_seed(0))
@@ -210,7 +210,7 @@ def test_a_user_s_model_is_explained_on_unlabelled_clouds_and_left_as_it_was(tmp
     torch.testing.assert_close(outcome.explainer.classifier.module.state_dict(), before, rtol=0, atol=0)
     assert outcome.accuracy == 1
     outcome.explainer.save(tmp_path)
-    with pytest.raises(InputError, match="Pass that model"):
+    with pytest.raises(UsageError, match="Pass that model"):
         Explainer.load(tmp_path)
     again = Explainer.load(tmp_path, Convolutional()).explain(clouds[0])
     np.testing.assert_array_equal(again.scores, outcome.explainer.explain(clouds[0]).scores)
@@ -241,5 +241,5 @@ def test_a_run_resumes_from_any_checkpoint_to_the_same_bits(tmp_path):
     ],
 )
 def test_bad_input_is_refused_before_any_training(settings, clouds, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         Experiment(InfoConsConfig(**QUICK | settings), clouds)

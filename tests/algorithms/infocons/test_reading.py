@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from heliostat.data.sources import list_files
 from heliostat_algorithms.common import named_files as trees
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.infocons.reading import read_clouds
+from heliostat_base.errors import UsageError
 from support.outside_data import outside
 
 h5py, laspy, plyfile, pypcd4, trimesh = map(pytest.importorskip, ("h5py", "laspy", "plyfile", "pypcd4", "trimesh"))
@@ -78,7 +78,7 @@ def test_fields_are_found_in_any_letter_case(tmp_path):
     pypcd4.PointCloud.from_points(POINTS, tuple("ZYX"), [np.float64] * 3).save(tmp_path / "a.pcd")
     assert read(tmp_path / "a.pcd")[0].points.tolist() == POINTS[:, ::-1].tolist()
     pypcd4.PointCloud.from_points(POINTS, tuple("xyw"), [np.float64] * 3).save(tmp_path / "a.pcd")
-    with pytest.raises(InputError, match="It has x, y, w"):
+    with pytest.raises(UsageError, match="It has x, y, w"):
         read(tmp_path / "a.pcd")
 
 
@@ -119,14 +119,14 @@ def test_hdf5_files_bring_labels_the_split_and_a_mask(tmp_path):
 )
 def test_a_damaged_file_is_named(name, message, tmp_path):
     (tmp_path / name).write_text("not a cloud")
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         read(tmp_path / name)
 
 
 @pytest.mark.parametrize("first", ["n/a,2,3", ",2,3", "1,about 2,3", "1,2,−3", "#DIV/0!,2,3", '"1,000.5",2,3'])
 def test_a_damaged_first_point_is_not_taken_for_a_title(first, tmp_path):
     (tmp_path / "a.csv").write_text(f"x,y,z\n{first}\n4,5,6\n7,8,9\n")
-    with pytest.raises(InputError, match=r"a\.csv cannot be read"):
+    with pytest.raises(UsageError, match=r"a\.csv cannot be read"):
         read(tmp_path / "a.csv")
 
 
@@ -148,7 +148,7 @@ def test_an_archive_beyond_the_limit_is_refused(tmp_path, monkeypatch):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/a.xyz").write_text("0 0 0\n" * 10_000)
     monkeypatch.setattr(trees, "MAX_BYTES", 10_000)
-    with pytest.raises(InputError, match="unpacks to more"):
+    with pytest.raises(UsageError, match="unpacks to more"):
         read(shutil.make_archive(tmp_path / "packed", "zip", tmp_path / "data"))
 
 
@@ -166,7 +166,7 @@ def test_text_is_read_in_the_encoding_that_is_named(tmp_path):
     archive = shutil.make_archive(tmp_path / "packed" / "a", "zip", tmp_path, "a.csv")
     for source in tmp_path / "a.csv", tmp_path / "b.off", archive:
         assert read(f"{source}#encoding=utf-16")[0].points.tolist() == [[1, 2, 3]]
-    with pytest.raises(InputError, match=r"a\.csv is not UTF-8 text\. Add its encoding"):
+    with pytest.raises(UsageError, match=r"a\.csv is not UTF-8 text\. Add its encoding"):
         read(tmp_path / "a.csv")
-    with pytest.raises(InputError, match=r"#encoding= does not apply to c\.npy"):
+    with pytest.raises(UsageError, match=r"#encoding= does not apply to c\.npy"):
         read(f"{tmp_path}/c.npy#encoding=utf-16")

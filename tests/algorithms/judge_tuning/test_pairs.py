@@ -5,10 +5,10 @@ import pytest
 from sklearn.metrics import cohen_kappa_score
 
 from heliostat.data import read_records
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.judge_tuning.config import PairColumns
 from heliostat_algorithms.judge_tuning.pairs import Pair, generated_pairs, read_pairs, split
 from heliostat_algorithms.judge_tuning.verdicts import Scorer, Verdicts, free_judges
+from heliostat_base.errors import UsageError
 from support.outside_data import outside
 
 
@@ -81,21 +81,21 @@ def test_a_chat_gives_its_texts(record):
 def test_an_answer_that_is_json_stays_as_written():
     record = {"prompt": "q", "chosen": '[{"content": "x"}]', "rejected": "['y']"}
     assert contents(read_pairs([record])) == [(*record.values(), 0)]
-    with pytest.raises(InputError, match="or two chats that begin alike"):
+    with pytest.raises(UsageError, match="or two chats that begin alike"):
         read_pairs([{"chosen": "x", "rejected": "y"}])
 
 
 def test_what_is_ambiguous_or_missing_is_named():
     zero_one = [ARENA | {"label": label} for label in (0, 1)]
-    with pytest.raises(InputError, match=r"columns\.numbers=zero_one"):
+    with pytest.raises(UsageError, match=r"columns\.numbers=zero_one"):
         read_pairs(zero_one)
     assert [pair.label for pair in read_pairs(zero_one, PairColumns(numbers="zero_one"))] == [0, 1]
     assert [pair.label for pair in read_pairs(zero_one, PairColumns(numbers="one_two"))] == [0.5, 0]
-    with pytest.raises(InputError, match="Pair 1 has the label 'maybe'"):
+    with pytest.raises(UsageError, match="Pair 1 has the label 'maybe'"):
         read_pairs([ARENA | {"label": "maybe"}])
-    with pytest.raises(InputError, match="Found: prompt, left"):
+    with pytest.raises(UsageError, match="Found: prompt, left"):
         read_pairs([{"prompt": "q", "left": "x"}])
-    with pytest.raises(InputError, match=r"columns\.label"):
+    with pytest.raises(UsageError, match=r"columns\.label"):
         split(read_pairs([ARENA] * 4), 0.5, None, 0)
 
 

@@ -7,8 +7,7 @@ import pytest
 
 import heliostat
 from heliostat.data import read_records
-from heliostat.jobs import import_script, shipped_scripts
-from heliostat_algorithms.common.errors import InputError
+from heliostat.spec.jobs import import_script, shipped_scripts
 from heliostat_algorithms.judge_tuning.config import JudgeTuningConfig, Replay
 from heliostat_algorithms.judge_tuning.pairs import generated_pairs, read_pairs, split
 from heliostat_algorithms.judge_tuning.recorded import RecordedPanel
@@ -16,6 +15,7 @@ from heliostat_algorithms.judge_tuning.search import Rung, baseline_schedule, ha
 from heliostat_algorithms.judge_tuning.simulated import SimulatedPanel
 from heliostat_algorithms.judge_tuning.tuning import tune
 from heliostat_algorithms.judge_tuning.verdicts import Scorer, free_judges
+from heliostat_base.errors import UsageError
 from support.outside_data import outside
 
 SCRIPT = shipped_scripts()["judge_tuning"]
@@ -71,7 +71,7 @@ def test_the_front_the_floor_and_the_cheapest_judge_that_is_good_enough():
     assert tuned(panel, rungs=1, min_agreement=0.7).chosen == 1
     missed = tuned(panel, rungs=1, min_agreement=0.95)
     assert (missed.chosen, missed.metrics["min_agreement_met"]) == (3, False)
-    with pytest.raises(InputError, match=r"best agreement is 0\.900"):
+    with pytest.raises(UsageError, match=r"best agreement is 0\.900"):
         tuned(panel, floor=0.9)
 
 
@@ -114,7 +114,7 @@ def test_an_extra_objective_keeps_a_judge_that_is_better_only_there():
 )
 def test_a_bad_record_is_named(changes, message):
     row = {"model": "m", "pair_id": "0", "verdict": "a", "ab_in_chars": "40"} | changes
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         RecordedPanel([row, row], PAIRS, Replay(prices={"m": (1, 1)}))
 
 

@@ -2,13 +2,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.linear_q import learning
 from heliostat_algorithms.linear_q.config import LinearQSettings
 from heliostat_algorithms.linear_q.features import feature_map
 from heliostat_algorithms.linear_q.finite_run import run_on_mdp
 from heliostat_algorithms.linear_q.mdp import FiniteMdp, baird, random_mdp, trap
 from heliostat_algorithms.linear_q.rllib import LinearQConfig
+from heliostat_base.errors import UsageError
 from support.journals import FolderJournal
 
 
@@ -116,5 +116,5 @@ def test_tiles_and_fourier_features_sit_in_one_block_an_action():
     ],
 )
 def test_unusable_features_are_refused(space, features, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         feature_map(space, 2, LinearQSettings(features=features))(np.zeros((1, *space.shape)))

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import ValidationError
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Estimate, FormField, Request
 from heliostat_algorithms.common.llm.client import CapReached, Client, ModelDown
 from heliostat_algorithms.common.llm.config import ClientConfig, Endpoint
 from heliostat_algorithms.common.llm.progress import Progress
+from heliostat_base.errors import UsageError
 from support.journals import FolderJournal
 from support.llm_server import KEY, RETRY_AFTER_S, serving
 
@@ -191,10 +191,10 @@ def test_keys_are_neither_stored_nor_shown_nor_borrowed(server, connect, tmp_pat
     assert not any(KEY in file.read_text() for file in tmp_path.rglob("*") if file.is_file())
 
     for key in "sk-wrong-0123456", None:
-        with pytest.raises(InputError, match=r"HTTP 401.*Check api_key") as refusal:
+        with pytest.raises(UsageError, match=r"HTTP 401.*Check api_key") as refusal:
             connect(api_key=key)[1](MANY[0])
         assert "sk-" not in str(refusal.value)
-    with pytest.raises(InputError, match="UNSET_KEY, which is not set"):
+    with pytest.raises(UsageError, match="UNSET_KEY, which is not set"):
         connect(api_key="env:UNSET_KEY")
 
 
@@ -204,12 +204,12 @@ def test_bad_settings_are_refused_by_name(server, connect, tmp_path):
     for changes in {"base_url": "127.0.0.1/v1"}, {"base_url": f"{server.url}?key=1"}, {"parameters": {"n": 5}}:
         with pytest.raises(ValidationError, match=next(iter(changes))):
             server.endpoint(**changes)
-    with pytest.raises(InputError, match="Check base_url"):
+    with pytest.raises(UsageError, match="Check base_url"):
         connect(base_url=server.url.removesuffix("/v1"))[1](HELLO)
 
     (tmp_path / "file").touch()
     client, before = Client(cache=tmp_path / "file"), len(server.requests)
-    with pytest.raises(InputError, match="Cannot write to the cache"):
+    with pytest.raises(UsageError, match="Cannot write to the cache"):
         client.ask([(client.open({"mock": server.endpoint()})["mock"], HELLO)])
     assert len(server.requests) == before
 

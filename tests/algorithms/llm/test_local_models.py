@@ -9,12 +9,12 @@ from unittest import mock
 import pytest
 import torch
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.batching import batches
 from heliostat_algorithms.common.llm.calls import FormField, Request
 from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.common.llm.config import ClientConfig, by_name
 from heliostat_algorithms.common.llm.engine import TOO_LONG, Engine
+from heliostat_base.errors import UsageError
 
 PREFIX = "Say what each word is. cat: animal. oak: tree. "
 PROMPTS = [f"{PREFIX}{word}:" for word in ("dog", "a weeping willow", "x", "dog: animal. elm")]
@@ -137,7 +137,7 @@ def test_a_cached_run_loads_no_model_and_other_weights_are_not_mistaken_for_it(l
 
 def test_a_folder_that_is_no_model_is_refused(tmp_path):
     (tmp_path / "empty").mkdir()
-    with pytest.raises(InputError, match="Cannot load"):
+    with pytest.raises(UsageError, match="Cannot load"):
         ask(str(tmp_path / "empty"), tmp_path)
 
 
@@ -170,5 +170,5 @@ def test_workers_share_one_actor_and_outlive_it(cluster, llama, tmp_path):
         ray.kill(ray.get_actor(name))
         assert ask_in_a_worker(tmp_path / "after") == expected
         (tmp_path / "empty").mkdir()
-        with pytest.raises(InputError, match=r"^Cannot load"):
+        with pytest.raises(UsageError, match=r"^Cannot load"):
             ask(str(tmp_path / "empty"), tmp_path)

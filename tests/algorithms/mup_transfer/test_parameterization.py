@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch import nn
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.mup_transfer.config import MupConfig
 from heliostat_algorithms.mup_transfer.coordinates import check_coordinates
 from heliostat_algorithms.mup_transfer.models import Transformer, mlp
@@ -13,6 +12,7 @@ from heliostat_algorithms.mup_transfer.parameterization import parameterize
 from heliostat_algorithms.mup_transfer.tasks import teacher_task
 from heliostat_algorithms.mup_transfer.training import Trainer
 from heliostat_algorithms.mup_transfer.transfer import wide_settings
+from heliostat_base.errors import UsageError
 
 MLP, TASK = partial(mlp, inputs=32, outputs=10), teacher_task(64, seed=0)
 
@@ -111,5 +111,5 @@ def test_the_check_finds_a_layer_that_scales_by_itself():
     ],
 )
 def test_a_model_without_a_width_is_refused(make_model, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         parameterize(make_model, MupConfig(), 64)

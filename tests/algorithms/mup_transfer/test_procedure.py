@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.mup_transfer import lag, tasks, transfer, tuning
 from heliostat_algorithms.mup_transfer.config import MupConfig
 from heliostat_algorithms.mup_transfer.models import mlp
 from heliostat_algorithms.mup_transfer.selection import Sweep
 from heliostat_algorithms.mup_transfer.training import Trainer, train
+from heliostat_base.errors import UsageError
 from support.journals import FolderJournal
 
 MLP, TASK = partial(mlp, inputs=32, outputs=10), tasks.teacher_task(64, seed=0)
@@ -28,7 +28,7 @@ def test_regret_and_the_safe_step_match_a_hand_calculation():
 
 
 def test_a_step_that_occurs_twice_is_refused():
-    with pytest.raises(InputError, match="occurs twice"):
+    with pytest.raises(UsageError, match="occurs twice"):
         Sweep.of({"a": [(np.array([1.0, 1.0]), np.ones(2))]})
 
 

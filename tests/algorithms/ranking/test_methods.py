@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 from scipy.sparse.csgraph import shortest_path
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.ranking import sweeps
 from heliostat_algorithms.ranking.arena import Arena
 from heliostat_algorithms.ranking.audit import log_evidence
@@ -20,6 +19,7 @@ from heliostat_algorithms.ranking.graph import Graph, bradley_terry
 from heliostat_algorithms.ranking.pair_tests import elimination
 from heliostat_algorithms.ranking.ranker import rank
 from heliostat_algorithms.ranking.simulated import SimulatedJudges, simulate
+from heliostat_base.errors import UsageError
 
 METHODS = get_args(Method)
 
@@ -166,5 +166,5 @@ def test_evidence_and_strengths_against_their_definitions():
     "probabilities", [np.full((2, 3, 1), 0.5), np.full((2, 2, 1), 0.7), np.full((501, 501, 1), 0.5)]
 )
 def test_impossible_probabilities_are_refused(probabilities):
-    with pytest.raises(InputError):
+    with pytest.raises(UsageError):
         SimulatedJudges(probabilities, (0,))

@@ -6,7 +6,6 @@ from collections import Counter
 import pytest
 
 from heliostat.data import read_records
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.common.llm.config import ClientConfig
 from heliostat_algorithms.common.llm.progress import Progress
@@ -15,6 +14,7 @@ from heliostat_algorithms.ranking.dealer import Dealer, Query, shuffled
 from heliostat_algorithms.ranking.live import Exhibits, LiveSource, untuned
 from heliostat_algorithms.ranking.ranker import rank
 from heliostat_algorithms.ranking.recorded import recorded_source
+from heliostat_base.errors import UsageError
 from support.journals import FolderJournal
 from support.llm_server import serving
 
@@ -111,7 +111,7 @@ def test_a_score_table_reads_alike_wide_long_and_from_a_spreadsheet(tmp_path):
     ],
 )
 def test_bad_tables_are_refused_by_name(records, settings, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         replayed(records, **settings)
 
 
@@ -168,7 +168,7 @@ def test_position_bias_decides_nothing_and_the_cap_ends_the_run_with_a_result(se
 
 def test_judges_that_never_answer_are_given_up(server, tmp_path):
     server.respond = lambda prompt, body: "I cannot say."
-    with pytest.raises(InputError, match="No judge gave a verdict"):
+    with pytest.raises(UsageError, match="No judge gave a verdict"):
         live(endpoints(server, "mute"), tmp_path)
     assert len(server.requests) < 60
 
@@ -188,7 +188,7 @@ def test_a_function_may_compare_names_without_prompts_and_may_raise(tmp_path, mo
     calls, (judge,) = __import__("referees").calls, document["judges"]
     assert (document["status"], document["order"]) == ("certified", ["abc", "ab", "a"])
     assert (judge["queries"], judge["failed"], judge["disagreed"]) == (len(calls), len(calls) // 5, 0)
-    with pytest.raises(InputError, match=r"must take \(a, b, prompt\)"):
+    with pytest.raises(UsageError, match=r"must take \(a, b, prompt\)"):
         live({"mine": Function(function="referees:longer")}, tmp_path)
 
 

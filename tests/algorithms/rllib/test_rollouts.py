@@ -6,8 +6,8 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from heliostat_algorithms.common.environments import make_vector_env
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.rollouts import Collector
+from heliostat_base.errors import UsageError
 from support.environments import Coin
 
 MODES = [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP]
@@ -60,7 +60,7 @@ def test_the_last_steps_info_is_kept_where_a_reset_replaces_it():
 
     episodes = collector(4, MODES[1], Telling).episodes(idle, 4, 999, ["count"])
     assert (episodes.rows["count"] == episodes.rows["observations"][:, 0] + 1).all()
-    with pytest.raises(InputError, match="must hold 'score'"):
+    with pytest.raises(UsageError, match="must hold 'score'"):
         collector(4, MODES[1]).episodes(idle, 4, 999, ["score"])
 
 
@@ -87,5 +87,5 @@ def test_nested_observations_are_flattened():
     ],
 )
 def test_a_wrong_environment_is_named(name, options, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         make_vector_env(name, 2, options)

@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from torch import nn
 from torch.distributions import Categorical, kl_divergence
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images, augment
 from heliostat_algorithms.common.settings import AugmentConfig
 from heliostat_algorithms.common.weights import save_weights
@@ -20,6 +19,7 @@ from heliostat_algorithms.robust_moe.config import Architecture, RobustMoEConfig
 from heliostat_algorithms.robust_moe.experiment import Experiment
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, as_dense, build_mixture
 from heliostat_algorithms.robust_moe.saving import Saved, save_models
+from heliostat_base.errors import UsageError
 from support.journals import FolderJournal
 
 IMAGES = 0.2 + 0.6 * torch.rand(24, 1, 8, 8, generator=torch.Generator().manual_seed(0))
@@ -234,9 +234,9 @@ def test_a_user_s_mixture_is_audited_as_it_is(tmp_path):
     assert list(outcome.audits) == ["standard"]
     save_models(config, outcome, DIGITS, tmp_path)
     assert torch.equal(as_dense(Saved.load(tmp_path, config).model())(IMAGES), own["experts"][0](IMAGES))
-    with pytest.raises(InputError, match="Pass that"):
+    with pytest.raises(UsageError, match="Pass that"):
         Saved.load(tmp_path)
-    with pytest.raises(InputError, match="do not fit"):
+    with pytest.raises(UsageError, match="do not fit"):
         Experiment(RobustMoEConfig(), DIGITS, weights=str(weights))
 
 
@@ -250,7 +250,7 @@ def test_what_cannot_work_is_refused():
         ({"model": "torch.nn:Flatten"}, "`router`"),
         ({"expert": "torch.nn:Linear", "expert_args": {"in_features": 3, "out_features": 10}}, r"shape \(1, 8, 8\)"),
     ]:
-        with pytest.raises(InputError, match=message):
+        with pytest.raises(UsageError, match=message):
             Experiment(RobustMoEConfig(**settings), DIGITS)
-    with pytest.raises(InputError, match="not normalised"):
+    with pytest.raises(UsageError, match="not normalised"):
         Images.of(np.random.default_rng(0).normal(size=(4, 8, 8)), None, False, None, "x.npz")

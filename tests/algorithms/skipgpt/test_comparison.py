@@ -6,7 +6,6 @@ import pytest
 import torch
 from scipy import stats
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt import pruning
 from heliostat_algorithms.skipgpt.base_model import Base
 from heliostat_algorithms.skipgpt.comparison import Comparison
@@ -16,6 +15,7 @@ from heliostat_algorithms.skipgpt.gates import DENSE, Static
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.saving import Tuned, load, load_text_generator
 from heliostat_algorithms.skipgpt.start import PINNED_MARGIN, start_routers
+from heliostat_base.errors import UsageError
 
 
 def test_perplexity_and_its_interval_match_transformers_and_scipy(llama, windows):
@@ -140,16 +140,16 @@ def test_saved_routers_stand_in_for_stage_one(llama, small, windows):
 
 def test_what_does_not_fit_is_refused(llama, small, windows, tmp_path):
     routers = Comparison(small(steps=0), llama, windows).run().tuned
-    with pytest.raises(InputError, match=r"Pass sparsity=0\.25"):
+    with pytest.raises(UsageError, match=r"Pass sparsity=0\.25"):
         Comparison(small(sparsity=0.4), llama, windows, saved=routers)
     on_hub = Comparison(small(steps=0), llama, windows, published=Base(name="a/b", revision="1")).run().tuned
-    with pytest.raises(InputError, match="Pass model=a/b@1"):
+    with pytest.raises(UsageError, match="Pass model=a/b@1"):
         Comparison(small(), llama, windows, published=Base(name="a/c", revision="2"), saved=on_hub)
-    with pytest.raises(InputError, match="do not fit"):
+    with pytest.raises(UsageError, match="do not fit"):
         routers.apply_to(Base(name="builtin:tiny-gpt2").load())
-    with pytest.raises(InputError, match="not a saved SkipGPT model"):
+    with pytest.raises(UsageError, match="not a saved SkipGPT model"):
         Tuned.load(tmp_path)
-    with pytest.raises(InputError, match="256 positions"):
+    with pytest.raises(UsageError, match="256 positions"):
         Comparison(small(window=512), llama, windows)
-    with pytest.raises(InputError, match="has 4 blocks"):
+    with pytest.raises(UsageError, match="has 4 blocks"):
         Comparison(small(block_order=[4]), llama, windows)

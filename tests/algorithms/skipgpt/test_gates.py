@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt.calibration import TOLERANCE, calibrate
 from heliostat_algorithms.skipgpt.evaluation import score_text
 from heliostat_algorithms.skipgpt.gates import Argmax, FixedCapacity, Random, Sampled, gumbel_difference
 from heliostat_algorithms.skipgpt.router import FoldedRouter, Router
+from heliostat_base.errors import UsageError
 
 DRAWS = 40_000
 MARGINS = torch.tensor([-2.0, 0.0, 0.5, 3.0])
@@ -82,5 +82,5 @@ def test_calibration_of_tied_margins_never_undershoots(llama, routed, windows):
     threshold = calibrate(model, windows.validation, 8, 0.3, "modules")
     rates = score_text(model, windows.validation, 8, Argmax(threshold)).skip_rates
     assert rates.tolist() == [15 / 16] * 4 + [0] * 4
-    with pytest.raises(InputError, match="out of reach"):
+    with pytest.raises(UsageError, match="out of reach"):
         calibrate(model, windows.validation, 8, 0.99, "modules")

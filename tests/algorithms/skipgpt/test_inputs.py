@@ -10,13 +10,13 @@ import torch
 from scipy import stats
 from tokenizers import processors
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt.choice import accuracy, option_scores, score_choices
 from heliostat_algorithms.skipgpt.config import TextConfig
 from heliostat_algorithms.skipgpt.gates import DENSE
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.questions import Question, read_questions
 from heliostat_algorithms.skipgpt.text import make_windows
+from heliostat_base.errors import UsageError
 from support.outside_data import outside
 
 EVERYTHING = {"test_windows": 10_000, "validation_windows": 10_000}
@@ -71,7 +71,7 @@ def test_a_special_token_in_a_document_stays_text(llama, separator, ends):
 
 
 def test_too_little_text_says_so(llama):
-    with pytest.raises(InputError, match="too few for two windows of 128"):
+    with pytest.raises(UsageError, match="too few for two windows of 128"):
         parts(["short"], llama.tokenizer(), window=128)
 
 
@@ -142,7 +142,7 @@ def test_question_layouts(record, expected):
     ],
 )
 def test_unreadable_questions_are_named(record, labels, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UsageError, match=message):
         read_questions([record], labels)
 
 

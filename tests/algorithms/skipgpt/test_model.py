@@ -5,12 +5,12 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.skipgpt.base_model import Base
 from heliostat_algorithms.skipgpt.block import Routing
 from heliostat_algorithms.skipgpt.config import RouterLayout
 from heliostat_algorithms.skipgpt.gates import DENSE, Argmax, FixedCapacity, Given, Static
 from heliostat_algorithms.skipgpt.model import SkipModel
+from heliostat_base.errors import UsageError
 
 MODULES = 8
 both_paths = pytest.mark.parametrize("gathered", [True, False], ids=["gathered", "masked"])
@@ -167,7 +167,7 @@ def test_layouts(llama, routed, tokens):
 def test_fixed_capacity_refuses_to_generate(llama, routed, tokens):
     model = routed(llama)
     model.policy = FixedCapacity(0.5)
-    with pytest.raises(InputError, match="cannot generate"):
+    with pytest.raises(UsageError, match="cannot generate"):
         model.generate(tokens)
 
 
@@ -175,7 +175,7 @@ def test_fixed_capacity_refuses_to_generate(llama, routed, tokens):
 def test_other_architectures_are_refused_by_name(name, tmp_path):
     config = AutoConfig.for_model(name, num_hidden_layers=1)
     config.save_pretrained(tmp_path)
-    with pytest.raises(InputError, match=name):
+    with pytest.raises(UsageError, match=name):
         Base(name=str(tmp_path)).load()
-    with torch.device("meta"), pytest.raises(InputError, match=name):
+    with torch.device("meta"), pytest.raises(UsageError, match=name):
         SkipModel(AutoModelForCausalLM.from_config(config))

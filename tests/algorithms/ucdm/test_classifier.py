@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images
 from heliostat_algorithms.common.stages import Stages
 from heliostat_algorithms.ucdm.classifier import Classifier
@@ -17,6 +16,7 @@ from heliostat_algorithms.ucdm.network import Logits, OpenSetNetwork, triple_los
 from heliostat_algorithms.ucdm.pairs import Pairs
 from heliostat_algorithms.ucdm.protocol import Task, balance
 from heliostat_algorithms.ucdm.training import Learner, with_new_labels
+from heliostat_base.errors import UsageError
 
 DIGITS = Images.digits()
 
@@ -83,7 +83,7 @@ def test_the_protocols_parts_are_apart_and_mixed_as_asked(mismatch):
     assert (len(set.union(*parts)), len(parts[1]), len(parts[2])) == (sum(map(len, parts)), 497, 600)
     assert (len(task.classes), len(task.new_classes), np.isin(labels, task.new_classes).sum()) == (2, 2, 0)
     assert len(labels) == math.ceil(round(np.isin(labels, task.classes).sum() / (1 - mismatch), 6))
-    with pytest.raises(InputError, match="needs known images and"):
+    with pytest.raises(UsageError, match="needs known images and"):
         Task.of_labelled(DIGITS, UCDMConfig(protocol={"mismatch": 0.95}), 3, trains_generator=True)
 
 

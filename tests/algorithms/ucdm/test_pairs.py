@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from heliostat_algorithms.common.diffusion import Level, move, scaled_linear_fractions
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.images import Images
 from heliostat_algorithms.ucdm.config import PairConfig
 from heliostat_algorithms.ucdm.pairs import Pairs, PartCache, add_class, erase_class, generate_pairs, make_pairs
 from heliostat_algorithms.ucdm.protocol import with_ids
 from heliostat_algorithms.ucdm.text_to_image import TextToImage
+from heliostat_base.errors import UsageError
 from support.pipelines import save_pipeline
 
 X = torch.linspace(-1, 1, 48, dtype=torch.float64).view(3, 1, 4, 4)
@@ -110,7 +110,7 @@ def test_a_restart_makes_only_what_is_missing_and_any_change_makes_it_anew(tmp_p
     np.testing.assert_equal(
         Pairs.load((tmp_path / "pairs.npz").read_bytes(), IMAGES, ["up"]).positives, fresh.positives[::-1]
     )
-    with pytest.raises(InputError, match="none for 'down'"):
+    with pytest.raises(UsageError, match="none for 'down'"):
         Pairs.load((tmp_path / "pairs.npz").read_bytes(), IMAGES, ["down"])
 
 
@@ -149,5 +149,5 @@ def test_a_pipelines_noise_predictions_retrace_its_own_sampling(family, predicts
 
 def test_a_folder_that_is_no_pipeline_is_refused(tmp_path):
     pytest.importorskip("diffusers")
-    with pytest.raises(InputError, match="not a diffusers pipeline"):
+    with pytest.raises(UsageError, match="not a diffusers pipeline"):
         TextToImage(str(tmp_path), "{class}")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from heliostat.data import read_curves
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 WANTED = {"step": ["step", "epoch"], "loss": ["train loss", "loss"], "accuracy": ["accuracy"]}
 

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from heliostat.data import read_table, read_text, stream_text
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 from support.outside_data import outside
 
 DOCUMENTS = ["Café\u2028au lait", "  indented", "007"]

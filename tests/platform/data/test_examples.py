@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from heliostat.data import files, read_examples
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 FEATURES, LABELS = np.array([[0.5, 0.0], [-2.0, 3.0], [0.0, 1.25]]), np.array([1, -1, 1])
 WRITERS = {

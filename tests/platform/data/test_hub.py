@@ -15,7 +15,7 @@ import pytest
 
 from heliostat.data import read_text
 from heliostat.data.sources import list_files
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 OLD, NEW = "a" * 40, "b" * 40
 REVISIONS = {"main": NEW, "v1": OLD, "refs/convert/parquet": NEW, OLD: OLD, NEW: NEW}

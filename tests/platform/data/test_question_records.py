@@ -1,7 +1,7 @@
 import pytest
 
 from heliostat.data.questions import read_question_records
-from heliostat.jobs import import_script, shipped_scripts
+from heliostat.spec.jobs import import_script, shipped_scripts
 
 ROWS = '"Which, of these, is even?",007,1.50,2,2,C\nWhich is no value?,None,A,B,"a ""b""",A\n'
 

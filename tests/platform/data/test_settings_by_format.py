@@ -6,7 +6,7 @@ import pytest
 from pyarrow import parquet
 
 from heliostat.data import read_examples, read_table
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 
 def test_a_separator_makes_a_table_of_a_text_file(tmp_path):

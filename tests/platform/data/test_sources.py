@@ -5,7 +5,7 @@ import pytest
 
 from heliostat.data import read_text, sources
 from heliostat.data.sources import list_files
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 
 def write(root, *names):

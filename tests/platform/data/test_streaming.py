@@ -6,7 +6,7 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from heliostat.data import files, read_table, read_text, stream_batches, stream_table, stream_text
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 
 @pytest.fixture

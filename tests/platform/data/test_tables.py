@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heliostat.data import csv_files, files, json_files, read_records, read_table, read_text
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 CLEAN = 'id,name,score,ok\n1,Zoë,1234.5,true\n2,"two\nlines",-0.25,false\n3,NA,,true\n'
 ROWS = [

@@ -14,7 +14,7 @@ libc = ctypes.CDLL(None)
 libc.__cxa_atexit(libc.sleep, 12, None)
 
 import ray
-from heliostat.cluster import Cluster
+from heliostat.cluster.connection import Cluster
 
 for _ in range(3):
     with Cluster(ignore_running=True) as cluster:

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from heliostat.objective import Objective
 from heliostat.results import ConfigResult, Curve, StudyResult, TrialResult
+from heliostat.spec.objective import Objective
 
 
 class Build:

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from heliostat.objective import Objective
 from heliostat.report.analysis import MAX_CURVE_POINTS, band_of, importance
 from heliostat.report.sections import Bar, bars
 from heliostat.results import Curve
+from heliostat.spec.objective import Objective
 
 LOSS = Objective("loss")
 

@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from heliostat.objective import Objective
 from heliostat.report import figures
 from heliostat.report.page import render_html
+from heliostat.spec.objective import Objective
 
 pytestmark = pytest.mark.filterwarnings("error")
 SVG = "{http://www.w3.org/2000/svg}"

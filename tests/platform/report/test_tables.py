@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from heliostat.objective import Objective
 from heliostat.report.tables import ranking_rows, to_csv, to_markdown, trial_rows
+from heliostat.spec.objective import Objective
 
 
 def parse_csv(text):

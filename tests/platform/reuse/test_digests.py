@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from heliostat.sources.digests import Survey
-from heliostat.trees import digest
+from heliostat.spec.trees import digest
 from support.written import write_files
 
 FILES = {"a": "1", "deep/.hidden": "2", "deep/b.csv": "3"}

@@ -8,7 +8,7 @@ import pytest
 
 import heliostat
 from heliostat.cli.launching import job_main
-from heliostat.jobs import find_job
+from heliostat.spec.jobs import find_job
 from heliostat.storage.home import Home
 from support.written import write_files, write_job
 

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Reply, Request
 from heliostat_algorithms.common.llm.config import ClientConfig
+from heliostat_base.errors import UsageError
 
 _RESTARTS = 2
 # An actor outlives the trial that started it, so that the next finds the model loaded. It ends once no engine has
@@ -102,8 +102,8 @@ class SharedEngine:
                     self._handles.pop(_key(name), None)
                     if not restarts_left:
                         raise
-        except InputError as error:
-            raise InputError(str(getattr(error, "cause", error))) from None  # without the actor's traceback
+        except UsageError as error:
+            raise UsageError(str(getattr(error, "cause", error))) from None  # without the actor's traceback
         finally:
             self._free.put(name)
 

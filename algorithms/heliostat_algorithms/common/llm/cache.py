@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow.fs as pafs
 from filelock import FileLock
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 DEFAULT_LOCATION = "~/.heliostat/cache"
 _FOLDER = "replies-1"  # the format's version
@@ -34,7 +34,7 @@ class Cache:
             self._locks.mkdir(parents=True, exist_ok=True)
             self.write("writable", {})  # find out before anything is paid for
         except (OSError, ValueError) as error:
-            raise InputError(f"Cannot write to the cache of replies: {error}") from None
+            raise UsageError(f"Cannot write to the cache of replies: {error}") from None
 
     def read(self, key: str) -> dict[str, Any] | None:
         try:

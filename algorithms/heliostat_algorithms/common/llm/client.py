@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.batching import Batch, batches
 from heliostat_algorithms.common.llm.cache import DEFAULT_LOCATION, Cache
 from heliostat_algorithms.common.llm.calls import Model, Reply, Request
@@ -18,6 +17,7 @@ from heliostat_algorithms.common.llm.config import ClientConfig, Endpoint, Model
 from heliostat_algorithms.common.llm.endpoint import EndpointModel
 from heliostat_algorithms.common.llm.local import LocalModel
 from heliostat_algorithms.common.llm.meter import Meter
+from heliostat_base.errors import UsageError
 
 Call = tuple[Model, Request]
 
@@ -25,11 +25,11 @@ MAX_FAILURES_IN_A_ROW = 20
 _STORED = ("text", "logprobs", "input_tokens", "output_tokens", "failure")
 
 
-class CapReached(InputError):
+class CapReached(UsageError):
     pass
 
 
-class ModelDown(InputError):
+class ModelDown(UsageError):
     pass
 
 
@@ -106,11 +106,11 @@ class Client:
         """Leaves usage.json in `folder`, also after an error. An input error gains the commonest cause of failure."""
         try:
             yield self
-        except InputError as error:
+        except UsageError as error:
             if isinstance(error, CapReached | ModelDown) or not self.meter.failures:
                 raise
             ((cause, count),) = self.meter.failures.most_common(1)
-            raise InputError(f"{error} {count} calls failed with: {cause}.") from None
+            raise UsageError(f"{error} {count} calls failed with: {cause}.") from None
         finally:
             self._write_usage(folder)
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.extras import require
 from heliostat_algorithms.common.llm.calls import (
     CHARACTERS_PER_TOKEN,
@@ -18,6 +17,7 @@ from heliostat_algorithms.common.llm.calls import (
     failure_of,
 )
 from heliostat_algorithms.common.llm.config import Endpoint
+from heliostat_base.errors import UsageError
 
 _NO_KEY = "no-key"  # given none, the SDK would send OPENAI_API_KEY to whatever address this is
 _TOP_LOGPROBS = {"chat": 20, "completions": 5}  # the most that the API allows
@@ -47,7 +47,7 @@ class EndpointModel:
         except self._openai.APIStatusError as error:
             failure = f"HTTP {error.status_code}: {self._scrubbed(str(error.body))[:200]}"
             if advice := _WRONG_SETTINGS.get(error.status_code):
-                raise InputError(f"{self.name} at {self._endpoint.base_url} answered {failure}. {advice}") from None
+                raise UsageError(f"{self.name} at {self._endpoint.base_url} answered {failure}. {advice}") from None
             reply = Reply.undelivered(failure)
         except self._openai.APITimeoutError:
             reply = Reply.undelivered("timed out", lost_attempts=1)
@@ -106,7 +106,7 @@ def _key_of(endpoint: Endpoint) -> str:
     if key.startswith("env:"):
         variable = key.removeprefix("env:")
         if variable not in os.environ:
-            raise InputError(f"The key of {endpoint.model} is in the variable {variable}, which is not set.")
+            raise UsageError(f"The key of {endpoint.model} is in the variable {variable}, which is not set.")
         key = os.environ[variable]
     return key.strip() or _NO_KEY
 

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.calls import Reply, Request, failure_of
 from heliostat_algorithms.common.llm.decoding import CausalDecoding, Decoding, PrefixCache, Seq2SeqDecoding, Tokens
 from heliostat_algorithms.common.llm.local import hub_arguments
 from heliostat_algorithms.common.llm.writer import Writer
+from heliostat_base.errors import UsageError
 
 TOO_LONG = "longer than the model's context"
 _PLACEHOLDER = "THE-PROMPT-GOES-HERE"
@@ -29,7 +29,7 @@ class Engine:
             self.model = loader.from_pretrained(**where, dtype=getattr(torch, dtype), use_safetensors=True).to(device)
             self.tokenizer: Any = AutoTokenizer.from_pretrained(**where)
         except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load {source} as a language model: {str(error).splitlines()[0]}") from None
+            raise UsageError(f"Cannot load {source} as a language model: {str(error).splitlines()[0]}") from None
         self._prefixes = None if config.is_encoder_decoder else PrefixCache(self.model)
         self._context = getattr(config.get_text_config(), "max_position_embeddings", math.inf)
         ends = self.model.generation_config.eos_token_id

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.cache import Cache
 from heliostat_algorithms.common.llm.calls import Prices, Reply, Request, digest
 from heliostat_algorithms.common.llm.config import ClientConfig, portable
+from heliostat_base.errors import UsageError
 
 
 def hub_arguments(source: str) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def _fingerprint(source: str) -> str:
     try:
         return Path(hf_hub_download(name, "config.json", revision=revision or None)).parent.name
     except (OSError, ValueError) as error:
-        raise InputError(f"{source} is neither a folder nor a model on the hub ({type(error).__name__}).") from None
+        raise UsageError(f"{source} is neither a folder nor a model on the hub ({type(error).__name__}).") from None
 
 
 def _sha256(path: Path) -> str:

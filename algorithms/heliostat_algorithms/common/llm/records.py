@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from heliostat_algorithms.common.errors import InputError
+from heliostat_base.errors import UsageError
 
 Record = Mapping[str, Any]
 _PART_TYPES = ("text", "input_text", "output_text", "image", "image_url")  # of a message's content
@@ -40,8 +40,8 @@ class Columns:
     def besides(self, *taken: str | None) -> list[str]:
         return [name for name in self._names.values() if name not in taken]
 
-    def missing(self, wanted: str) -> InputError:
-        return InputError(f"{self._what} must have {wanted}. Found: {', '.join(self._names.values()) or 'no rows'}.")
+    def missing(self, wanted: str) -> UsageError:
+        return UsageError(f"{self._what} must have {wanted}. Found: {', '.join(self._names.values()) or 'no rows'}.")
 
 
 def _folded(name: str) -> str:
@@ -77,11 +77,11 @@ def as_number(cell: Any, place: str) -> float:
     """NaN for a missing value. A comma is a decimal point, unless it could separate thousands."""
     text = as_text(cell).strip().lower()
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
-        raise InputError(f"{place} is {text}, whose comma may mark decimals or thousands. Write a point, or neither.")
+        raise UsageError(f"{place} is {text}, whose comma may mark decimals or thousands. Write a point, or neither.")
     try:
         return float(_NUMBER_WORDS.get(text, text.replace(",", ".")))
     except ValueError:
-        raise InputError(f"{place} must be a number, not {cell!r:.60}.") from None
+        raise UsageError(f"{place} must be a number, not {cell!r:.60}.") from None
 
 
 def write_json_lines(path: Path, rows: Iterable[Record]) -> None:

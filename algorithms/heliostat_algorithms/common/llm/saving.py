@@ -6,9 +6,9 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import SecretStr
 
-from heliostat_algorithms.common.errors import InputError
 from heliostat_algorithms.common.llm.config import Endpoint, ModelSpec
 from heliostat_algorithms.common.settings import Settings
+from heliostat_base.errors import UsageError
 
 
 class Saved(Settings):
@@ -29,7 +29,7 @@ class Saved(Settings):
         try:
             return cls.model_validate(json.loads(file.read_bytes()))._with_key(api_key)
         except (OSError, ValueError):
-            raise InputError(f"{path} holds no {cls.FILE} that this version of Heliostat can use.") from None
+            raise UsageError(f"{path} holds no {cls.FILE} that this version of Heliostat can use.") from None
 
     def _with_key(self, api_key: SecretStr | str | None) -> Self:
         if not isinstance(self.model, Endpoint):

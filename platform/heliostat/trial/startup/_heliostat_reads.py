@@ -126,7 +126,7 @@ class _Reporter:
         self,
         news: str,
         project: str,
-        platform: str,
+        platform: tuple[str, ...],
         libraries: tuple[str, ...],
         never: tuple[str, ...],
         declared: tuple[str, ...],
@@ -269,12 +269,12 @@ class _Reporter:
             folder, name = path.rsplit("/__pycache__/", 1)
             path = f"{folder}/{name.partition('.')[0]}.py"
         library = next((each for each in self._libraries if path.startswith(each)), None)
-        if library and not path.startswith((self._platform, self._project)):
+        if library and not path.startswith((*self._platform, self._project)):
             name = path[len(library) :].partition("/")[0]
             if not name.endswith("-info"):
                 self._tell_once("library", name.partition(".")[0], False)
         elif path.startswith(self._platform):
-            self._tell_once("platform", path[len(self._platform) :])
+            self._tell_once("platform", path)
         elif path.endswith(".py") and (is_code or self._is_asked_by(_READERS_OF_CODE)):
             if self._counted(path) and (path, "code") not in self._told:
                 self._told.add((path, "code"))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
-from heliostat.trees import map_leaves
+from heliostat.spec.trees import map_leaves
 
 MASK = "***"
 FROM_ENVIRONMENT = "env:"

@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 
 def find_root(start: Path) -> Path | None:

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
 
-from heliostat.config import (
+from heliostat.spec.config import (
     find_field,
     holds_secret,
     takes_mapping,
@@ -22,10 +22,10 @@ from heliostat.config import (
     takes_only_text,
     takes_text,
 )
-from heliostat.errors import UsageError
-from heliostat.parsing import Quoted, Unquoted, Unreadable, comma_in_number, parse_file, parse_value
-from heliostat.redaction import MASK, mask_uris
-from heliostat.trees import as_text, digest, plain_data
+from heliostat.spec.parsing import Quoted, Unquoted, Unreadable, comma_in_number, parse_file, parse_value
+from heliostat.spec.redaction import MASK, mask_uris
+from heliostat.spec.trees import as_text, digest, plain_data
+from heliostat_base.errors import UsageError
 
 MAX_CONFIG_BYTES = 1 << 20
 _RANGES = ("uniform", "loguniform", "randint")

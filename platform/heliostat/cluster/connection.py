@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from heliostat.errors import UsageError
 from heliostat.sources.snapshot import Snapshot
 from heliostat.storage.records import Resources
+from heliostat_base.errors import UsageError
 
 LOCAL_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 CLIENT_SETTINGS = {
@@ -166,7 +166,7 @@ class Cluster(ExitStack):
     def capacity(self) -> Capacity:
         import ray
 
-        from heliostat.autoscaler import scalable_node_types
+        from heliostat.cluster.autoscaler import scalable_node_types
 
         if self.is_private:
             return _this_machine()

@@ -10,10 +10,10 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler, TrialScheduler
 
-from heliostat.objective import Objective
+from heliostat.search.pareto_scheduler import ParetoScheduler
+from heliostat.search.strategy import Means, Scheduler, Values
+from heliostat.spec.objective import Objective
 from heliostat.storage.records import Decision
-from heliostat.strategy import Means, Scheduler, Values
-from heliostat.tuning.pareto_scheduler import ParetoScheduler
 
 ETA = 3
 

@@ -17,9 +17,9 @@ from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from heliostat.errors import UsageError, did_you_mean
-from heliostat.redaction import is_secret_field, mask_uris, split_secrets
-from heliostat.trees import as_text, has_typed_keys, leaves, map_leaves, plain_data, replace_leaves
+from heliostat.spec.redaction import is_secret_field, mask_uris, split_secrets
+from heliostat.spec.trees import as_text, has_typed_keys, leaves, map_leaves, plain_data, replace_leaves
+from heliostat_base.errors import UsageError, did_you_mean
 
 InputRole = Literal["data", "model"]
 AnyConfig = TypeVar("AnyConfig", bound=BaseModel)

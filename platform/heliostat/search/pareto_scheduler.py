@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 
-from heliostat.errors import UsageError
-from heliostat.objective import Objective
 from heliostat.pareto import pareto_order
+from heliostat.spec.objective import Objective
+from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from ray.tune.execution.tune_controller import TuneController

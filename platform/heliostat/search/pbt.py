@@ -4,10 +4,10 @@ import math
 import random
 from typing import Any
 
-from heliostat.objective import Objective
-from heliostat.space import Domain, Space
+from heliostat.search.strategy import Means, Scheduler, Values
+from heliostat.spec.objective import Objective
+from heliostat.spec.space import Domain, Space
 from heliostat.storage.records import Decision
-from heliostat.strategy import Means, Scheduler, Values
 
 REPLACED_SHARE = 0.25
 RESAMPLE_PROBABILITY = 0.25

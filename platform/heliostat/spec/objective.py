@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from heliostat.errors import UsageError
+from heliostat_base.errors import UsageError
 
 _MOST_NAMES = 30
 

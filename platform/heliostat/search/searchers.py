@@ -9,11 +9,11 @@ from typing import Any, Literal
 from ray import tune
 from ray.tune.search import Searcher
 
-from heliostat.errors import UsageError
-from heliostat.objective import Objective
-from heliostat.space import Domain, Space
-from heliostat.strategy import Means, Suggester, Values
-from heliostat.trees import flatten
+from heliostat.search.strategy import Means, Suggester, Values
+from heliostat.spec.objective import Objective
+from heliostat.spec.space import Domain, Space
+from heliostat.spec.trees import flatten
+from heliostat_base.errors import UsageError
 
 
 def _tune_domain(domain: Domain) -> Any:

@@ -9,8 +9,8 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from heliostat.errors import UsageError
-from heliostat.trees import map_leaves
+from heliostat.spec.trees import map_leaves
+from heliostat_base.errors import UsageError
 
 MAX_VALUES = 200_000
 _WHOLE_PART = re.compile(r"\s*[-+]?(0|[1-9]\d*)")

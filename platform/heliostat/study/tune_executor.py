@@ -18,8 +18,8 @@ from ray.tune.execution import class_cache
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from heliostat.cluster import environment
-from heliostat.redaction import Scrubber
+from heliostat.cluster.connection import environment
+from heliostat.spec.redaction import Scrubber
 from heliostat.storage.records import AttemptEnd
 from heliostat.trial.leg import Context, Leg
 from heliostat.trial.ranks import lost_worker, run_on_ranks

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, get_type_hints
 
 from pydantic import BaseModel
 
-from heliostat.errors import UsageError, did_you_mean
-from heliostat.objective import Mode, Objective
+from heliostat.spec.objective import Mode, Objective
+from heliostat_base.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from heliostat.results import Conclusion, StudyResult
@@ -181,7 +181,7 @@ def job_in(module: ModuleType, name: str | None) -> Job:
 
 def shipped_scripts() -> dict[str, Path]:
     """The jobs that come with Heliostat: those of the checkout that this package is in, or the installed ones."""
-    package = Path(__file__).resolve().parent
+    package = Path(__file__).resolve().parents[1]
     folder = package.parents[1] / "jobs" if package.parent.name == "platform" else package.parent / SHIPPED_JOBS
     return {script.stem: script for script in sorted(folder.glob("[!_]*.py"))}
 

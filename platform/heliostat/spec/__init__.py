@@ -1,0 +1,1 @@
+"""What a user declares: jobs, configs, search spaces and objectives."""
