@@ -100,7 +100,7 @@ def measure_job(values: dict[str, Any]) -> tuple[int, int, int]:
 
     from heliostat import hub
     from heliostat.spec.config import build_config
-    from heliostat.trial.group import join_group
+    from heliostat.trial.running.group import join_group
     from heliostat_algorithms.elmo.tagger import Tagger
 
     modules = ["heliostat.data", "heliostat_algorithms.elmo.training", "heliostat_algorithms.elmo.results"]

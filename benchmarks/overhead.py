@@ -36,8 +36,8 @@ def delivered(folder: Path) -> int:
 def with_heliostat(folder: Path, trials: int, steps: int) -> float:
     """The whole call: connecting, shipping the source, the report, and the last value in MLflow."""
     import heliostat.report.page
+    import heliostat.study.executors.tune
     import heliostat.study.launch
-    import heliostat.study.tune_executor
     import heliostat.tracking.mirror
     from heliostat.spec.jobs import load_job
 

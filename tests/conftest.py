@@ -38,7 +38,7 @@ def pytest_unconfigure():
 @pytest.fixture(scope="session", autouse=True)
 def shared_launchers():
     """For the attempts that the tests' own process supervises. Commands that they start use the real thing."""
-    from heliostat.trial import launcher, supervisor
+    from heliostat.trial.supervision import launcher, supervisor
     from support import crashes
     from support.launchers import SharedLaunchers
 

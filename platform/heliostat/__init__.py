@@ -7,16 +7,16 @@ from heliostat.sources.project import prefer_uploaded_code
 
 prefer_uploaded_code()
 
+from heliostat.jobs import Job, job  # noqa: E402
 from heliostat.spec.config import Config, Data, Model  # noqa: E402
 from heliostat.spec.deepspeed_config import DeepSpeedConfig  # noqa: E402
-from heliostat.spec.jobs import Job, job  # noqa: E402
 from heliostat.spec.objective import Objective  # noqa: E402
-from heliostat.trial.handle import SavedCheckpoint, Trial  # noqa: E402
+from heliostat.trial.running.handle import SavedCheckpoint, Trial  # noqa: E402
 from heliostat_base.errors import UsageError  # noqa: E402
 
 if TYPE_CHECKING:
+    from heliostat.adapters.tune_pareto import ParetoScheduler
     from heliostat.results import Conclusion, StudyResult
-    from heliostat.search.pareto_scheduler import ParetoScheduler
     from heliostat.storage.loading import load_study
     from heliostat.study.options import Options
 
@@ -42,7 +42,7 @@ __all__ = [
 _LAZY = {
     "Conclusion": "heliostat.results",
     "Options": "heliostat.study.options",
-    "ParetoScheduler": "heliostat.search.pareto_scheduler",
+    "ParetoScheduler": "heliostat.adapters.tune_pareto",
     "StudyResult": "heliostat.results",
     "load_study": "heliostat.storage.loading",
 }

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from heliostat.pareto import pareto_front, pareto_order
+from heliostat.spec.artifacts import SUMMARY_FILE
 from heliostat.spec.objective import Objective
 from heliostat.spec.trees import flatten, label
-from heliostat.storage.artifacts import SUMMARY_FILE
 from heliostat_base.errors import UsageError, did_you_mean
 from heliostat_base.statistics import Interval, mean_interval, paired_interval
 

@@ -14,7 +14,7 @@ from ray.rllib.algorithms import AlgorithmConfig
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from heliostat.trial.handle import Trial
+from heliostat.trial.running.handle import Trial
 from heliostat_base.errors import UsageError
 
 RETURN = "evaluation/return"

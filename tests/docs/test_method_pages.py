@@ -57,7 +57,7 @@ def run_small(job, words, sizes, tracked):
     settings = {"preset": options.preset, "config": options.config, "values": options.values | flatten(smaller)}
     if not job.distributed:
         return Inline().run(job.name, **settings, samples=3 if "loguniform" in str(words) else None, tracked=tracked)
-    first = next(parse_space(job, options.model_copy(update=settings)).grid_points())
+    first = next(parse_space(job, options.model_copy(update=settings)).grid_values())
     with mock.patch("heliostat.study.launch.BackgroundWriter"):
         return job.run(**settings | {"values": settings["values"] | first}, debug=True, gpus=0)
 

@@ -43,7 +43,7 @@ def test_ray_job_submit_runs_the_job_where_the_head_was_started(head, tmp_path):
 def test_ray_job_submit_with_a_working_dir_runs_the_uploaded_code(head, copy):
     with (copy / "algorithms/heliostat_algorithms/skipgpt/config.py").open("a") as method:
         method.write("\nprint('the uploaded method')\n")
-    with (copy / "platform/heliostat/trial/handle.py").open("a") as platform:
+    with (copy / "platform/heliostat/trial/running/handle.py").open("a") as platform:
         platform.write(
             "\nprint('the uploaded platform')\nTrial.summarize = lambda self, rows: self.log(0, {'uploaded': 1})\n"
         )

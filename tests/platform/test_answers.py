@@ -63,7 +63,7 @@ def test_a_trial_without_its_objective_fails_and_is_not_computed_again_for_anoth
     assert (study.status, [trial.status for trial in study.trials]) == ("failed", ["failed", "finished"])
     assert study.trials[0].error.endswith("objective 'loss'. Did you mean 'val_loss'? It logged val_loss, speed.")
     assert inline.run(script, values=values, objectives=[Objective("val_loss")]).best.values == {"x": 0}
-    assert inline.legs == []
+    assert inline.attempts == []
 
 
 def test_a_trial_that_ends_early_shows_its_last_step_in_every_ranking(inline, project, home, shown):
@@ -100,7 +100,7 @@ def test_a_budget_on_another_scale_stops_the_study(inline, project, budget, obje
     for _ in range(2):  # typing the command again does not get past it
         with pytest.raises(UsageError, match=f"scales .* disagree.*{message}"):
             inline.run(script, values={"lr": "0.9,0.7,0.5,0.3,0.1"}, scheduler="asha", slots=1)
-        assert len(inline.legs) <= most_attempts
+        assert len(inline.attempts) <= most_attempts
 
 
 def test_other_metrics_may_count_batches(inline, project):

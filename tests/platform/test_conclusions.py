@@ -9,7 +9,7 @@ from support.tracked import client_for
 def test_a_conclusion_leads_to_the_next_study_and_is_kept(inline, home):
     study = inline.run("bracket.py", values={"x": "0,1"}, tracked=True)
     assert [trial.config["x"] for trial in study.trials] == [0, 1, 2, 3]
-    assert len(inline.legs) == 4
+    assert len(inline.attempts) == 4
     assert study.conclusion == load_study(study.id).conclusion == "The <best> x is 2."
     assert study.artifact("parabola.png").read_bytes().startswith(b"\x89PNG")
 
@@ -20,7 +20,7 @@ def test_a_conclusion_leads_to_the_next_study_and_is_kept(inline, home):
     assert "The <best> x is 2." in client.get_run(study.run_id).data.tags["mlflow.note.content"]
 
     assert inline.run("bracket.py", values={"x": "0,1"}).id == study.id
-    assert inline.legs == []
+    assert inline.attempts == []
 
 
 def test_bad_input_found_in_a_trial_is_not_retried_and_exits_with_2(home, project, cluster):

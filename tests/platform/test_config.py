@@ -12,7 +12,7 @@ from heliostat import UsageError
 from heliostat.spec.config import restore_config
 from heliostat.spec.space import Space
 from heliostat.storage.home import Home
-from heliostat.study.plan import Resolver
+from heliostat.study.resolving import Resolver
 
 
 def resolver_for(config_class, home, **values):
@@ -67,7 +67,7 @@ def test_a_config_arrives_as_it_was_given(tmp_path):
 
 def test_a_field_set_alone_wins_over_its_swept_parent(tmp_path):
     resolver = resolver_for(Varied, tmp_path, optimizer="{kind: adam},{kind: sgd}", **{"optimizer.lr": "0.5"})
-    assert [resolver.resolve(each).config["optimizer"]["lr"] for each in resolver.space.grid_points()] == [0.5, 0.5]
+    assert [resolver.resolve(each).config["optimizer"]["lr"] for each in resolver.space.grid_values()] == [0.5, 0.5]
 
 
 def test_only_a_declared_secret_is_outside_the_key(tmp_path):

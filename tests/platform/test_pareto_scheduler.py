@@ -8,8 +8,8 @@ import pytest
 import ray
 from ray import tune
 
+from heliostat.adapters.tune_pareto import ParetoScheduler
 from heliostat.pareto import pareto_order
-from heliostat.search.pareto_scheduler import ParetoScheduler
 from heliostat.spec.objective import Objective
 from heliostat_base.errors import UsageError
 

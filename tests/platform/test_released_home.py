@@ -1,13 +1,17 @@
 """What users stored with a released version opens whole."""
 
 import json
+import pkgutil
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from heliostat import load_study
+from heliostat import UsageError, load_study
+from heliostat.sources.snapshot import Snapshot
 from heliostat.storage.home import Home
+from heliostat.study import relaunch
 from support.commands import heliostat, results
 from support.released import unpack_released_home
 from support.serving import served_answers
@@ -75,9 +79,39 @@ def test_an_interrupted_trial_continues_from_its_pickled_checkpoint_and_a_finish
 
 def test_its_results_are_not_reused_by_a_new_launch(inline, source, home):
     study = inline.run(str(source / "fit.py"), values={"lr": 0.1})
-    assert (study.trials[0].reused, len(inline.legs)) == (False, 1)
+    assert (study.trials[0].reused, len(inline.attempts)) == (False, 1)
     assert json.loads((home / "format.json").read_text()) == {"version": 2}
     assert_curves(load_study("grid"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("results:ConfigResult", "results:StudyResult", "results:TrialResult", "hub:download", "hub:pin_commit"),
+        *("pareto:hypervolume", "data.sources:list_files", "data.files:data_files", "data.examples:Examples"),
+        "tracking.models:_load_pyfunc",
+    ],
+)
+def test_what_stored_sources_and_logged_models_import_is_still_there(name):
+    assert callable(pkgutil.resolve_name(f"heliostat.{name}"))
+
+
+@pytest.mark.parametrize("place", ["import heliostat\n", "    trial.summarize"])
+def test_a_rerun_of_source_that_needs_a_removed_module_names_the_release(inline, home, place):
+    (snapshot,) = (home / "snapshots").iterdir()
+    files = Snapshot.from_zip(snapshot.read_bytes()).files
+    indent = place.removesuffix(place.lstrip())
+    edited = files["fit.py"].decode().replace(place, f"{indent}from heliostat.space import Space\n{place}", 1)
+    snapshot.write_bytes(Snapshot(files | {"fit.py": edited.encode()}).to_zip())
+    opened, display = Home.open(), mock.Mock()
+    trial = opened.trial(load_study("grid").trials[0].id)
+    try:
+        inline.launch(lambda: relaunch.rerun(opened, trial, {}, display))
+        message = display.notice.call_args.args[0]
+    except UsageError as error:
+        message = str(error)
+    assert "No module named 'heliostat.space'" in message
+    assert "install Heliostat 0.1.0" in message
 
 
 def test_sync_gives_its_models_their_own_code(home):

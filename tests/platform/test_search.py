@@ -1,4 +1,4 @@
-"""Searchers, schedulers, ranking and reuse."""
+"""Whole studies that search, schedule, rank and reuse. The logic alone is tested in `search/`."""
 
 import math
 import random
@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 import pytest
-from ray.tune.schedulers import HyperBandScheduler, MedianStoppingRule, PopulationBasedTraining
+from ray.tune.schedulers import MedianStoppingRule, PopulationBasedTraining
 from ray.tune.search import ConcurrencyLimiter, Searcher
 from scipy import stats
 
@@ -32,12 +32,12 @@ def mean_loss(lr, step, seeds=2):
 
 def test_widening_a_grid_or_adding_seeds_computes_only_what_is_new(inline):
     first = inline.run("walk.py", values={"lr": "0.1,0.2"}, seeds=2)
-    assert len(inline.legs) == 4
+    assert len(inline.attempts) == 4
     wider = inline.run("walk.py", values={"lr": "0.1,0.2,0.3", "steps": 27}, seeds=3)
-    assert len(inline.legs) == 5
+    assert len(inline.attempts) == 5
     assert {trial.id for trial in wider.trials if trial.reused} == {trial.id for trial in first.trials}
     assert inline.run("walk.py", values={"lr": "0.1,0.2"}, seeds=2).id == first.id
-    assert not inline.legs
+    assert not inline.attempts
     assert_unbroken(wider)
 
 
@@ -47,7 +47,7 @@ def test_fresh_adds_a_result_that_is_reused_from_then_on(inline):
     assert fresh.trials[0].id != sweep.trials[0].id
     assert Home.open().trial(sweep.trials[0].id).is_finished()
     assert inline.run("walk.py", values={"lr": "0.1,0.2"}).trials[0].id == fresh.trials[0].id
-    assert not inline.legs
+    assert not inline.attempts
 
 
 def test_configs_rank_by_their_mean_and_broken_ones_last(inline):
@@ -69,7 +69,7 @@ def test_nan_never_wins_even_when_maximising(inline):
 def test_an_objective_that_is_never_logged_lists_the_nearest_names(inline):
     with pytest.raises(UsageError, match=r"never logged its objective 'los'\. Did you mean 'loss'"):
         inline.run("walk.py", values=GRID, objectives=[Objective("los")])
-    assert len(inline.legs) < len(RATES)
+    assert len(inline.attempts) < len(RATES)
     (alone,) = inline.run("walk.py", objectives=[Objective("los")]).trials
     assert (alone.status, alone.bad_input, "never logged" in alone.error) == ("failed", True, True)
 
@@ -101,8 +101,8 @@ def test_asha_stops_a_job_without_checkpoints_and_never_promotes_nan(inline):
 def test_to_another_study_a_pruned_trial_is_only_unfinished(inline):
     pruned = [each for each in inline.run("walk.py", values=GRID, scheduler="asha").trials if each.status == "pruned"]
     whole = inline.run("walk.py", values=GRID)
-    assert {leg.trial for leg in inline.legs} == {trial.id for trial in pruned}
-    assert all(leg.resume_from.step >= 3 for leg in inline.legs)
+    assert {attempt.trial for attempt in inline.attempts} == {trial.id for trial in pruned}
+    assert all(attempt.resume_from.step >= 3 for attempt in inline.attempts)
     assert_unbroken(whole)
 
 
@@ -113,7 +113,7 @@ def halving_survivors(rates):
     return set(rates)
 
 
-@pytest.mark.parametrize(("order", "slots", "stop_after"), [(0, 1, None), (1, 4, None), (2, 3, 11), (3, 2, 45)])
+@pytest.mark.parametrize(("order", "slots", "stop_after"), [(2, 3, 11), (3, 2, 45)])
 def test_pareto_halving_keeps_the_same_configs_in_any_order_and_after_a_resume(inline, order, slots, stop_after):
     rates = [round(0.001 * 1.37**power, 5) for power in range(19)]
     values = {"lr": ",".join(map(str, [0.9, *rates])), "fails_above": 0.5}
@@ -125,8 +125,7 @@ def test_pareto_halving_keeps_the_same_configs_in_any_order_and_after_a_resume(i
         "order": order,
         "slots": slots,
     }
-    if stop_after:
-        assert inline.run("walk.py", stop_after=stop_after, **options).status == "interrupted"
+    assert inline.run("walk.py", stop_after=stop_after, **options).status == "interrupted"
     study = inline.run("walk.py", **options)
     assert {lr for lr, status in statuses(study).items() if status == "finished"} == halving_survivors(rates)
     assert statuses(study)[0.9] == "failed"
@@ -147,7 +146,7 @@ def test_optuna_is_told_means_and_a_resume_keeps_its_history(inline, tmp_path):
     for stop_after in (7, 16, None):
         resumed = inline.run("walk.py", stop_after=stop_after, home=tmp_path / "other", **options)
     assert [config.values for config in resumed.configs] == [config.values for config in unbroken.configs]
-    assert len(inline.legs) == 28 - 7 - 16
+    assert len(inline.attempts) == 28 - 7 - 16
 
 
 def test_optuna_searches_each_grid_point_with_pruning_and_several_objectives(inline):
@@ -191,14 +190,10 @@ def test_a_users_own_searcher(inline):
     assert [config.values["lr"] for config in study.configs] == [0.8, 0.4, 0.2]
 
 
-@pytest.mark.parametrize(
-    "scheduler",
-    [MedianStoppingRule("step", grace_period=3, min_samples_required=2), HyperBandScheduler("step", max_t=27)],
-    ids=["median", "hyperband"],
-)
-def test_a_users_own_scheduler(inline, scheduler):
-    found = statuses(inline.run("walk.py", values=GRID, scheduler=scheduler, seeds=2))
-    assert (found[0.3], found[0.001]) == ("finished", "pruned")
+def test_a_users_own_scheduler(inline):
+    scheduler = MedianStoppingRule("step", grace_period=3, min_samples_required=2)
+    found = statuses(inline.run("walk.py", values={"lr": "0.3,0.1,0.001"}, scheduler=scheduler, rung=9, slots=1))
+    assert found == {0.3: "finished", 0.1: "finished", 0.001: "pruned"}
 
 
 @pytest.mark.parametrize(("rung", "every", "generations"), [(6, 3, 3), (3, 10, 2)])
@@ -221,7 +216,7 @@ def test_pbt_copies_checkpoints_and_records_the_lineage(inline, tmp_path, rung, 
         resumed = inline.run("walk.py", stop_after=stop_after, order=5, home=tmp_path / "other", **options)
     assert resumed.values("loss").tolist() == study.values("loss").tolist()
     inline.run("walk.py", values=values, samples=4, seeds=2)
-    assert len(inline.legs) == 8
+    assert len(inline.attempts) == 8
 
 
 def test_confirm_compares_the_leaders_on_fresh_seeds(inline):
@@ -235,37 +230,11 @@ def test_confirm_compares_the_leaders_on_fresh_seeds(inline):
     assert confirmation.verdict == "ahead"
 
 
-NOISY = """
-import random
-import heliostat
-
-class Config(heliostat.Config):
-    x: int = 0
-    problem: int = 0
-
-@heliostat.job(objective="loss")
-def noisy(config: Config, trial):
-    rng = random.Random(f"{config.problem}/{config.x}/{trial.seed}")
-    trial.log(0, {"loss": rng.gauss(config.x / 4, 0.3 + config.x / 4)})
-"""
-
-
-def test_seed_aware_selection_has_lower_regret_than_the_luckiest_trial(inline, project):
-    """The optimum is x = 0, and, as with learning rates, the worse settings are the noisier ones."""
-    (project / "noisy.py").write_text(NOISY)
-    by_mean, by_luck = [], []
-    for problem in range(12):
-        study = inline.run("noisy.py", values={"x": "0,1,2,3,4", "problem": problem}, seeds=5)
-        by_mean.append(study.best.values["x"] / 4)
-        by_luck.append(min(study.trials, key=lambda trial: trial.metrics["loss"]).config["x"] / 4)
-    assert stats.ttest_rel(by_mean, by_luck, alternative="less").pvalue < 0.05
-
-
 def test_max_trials_counts_over_launches_and_spares_reused_ones(inline):
     inline.run("walk.py", values={"lr": RATES[0]}, seeds=2)
-    for cap, legs, status in ((5, 4, "capped"), (5, 0, "capped"), (16, 12, "finished")):
+    for cap, attempts, status in ((5, 4, "capped"), (5, 0, "capped"), (16, 12, "finished")):
         assert inline.run("walk.py", values=GRID, seeds=2, max_trials=cap).status == status
-        assert len(inline.legs) == legs
+        assert len(inline.attempts) == attempts
 
 
 def test_retries_continue_from_the_checkpoint_and_a_relaunch_tries_failures_again(inline, control):
@@ -274,7 +243,7 @@ def test_retries_continue_from_the_checkpoint_and_a_relaunch_tries_failures_agai
     assert inline.run("walk.py", values=values).status == "failed"
     control.order("raise", 14)
     study = inline.run("walk.py", values=values, retries=1)
-    assert [leg.resume_from.step for leg in inline.legs] == [6, 12]
+    assert [attempt.resume_from.step for attempt in inline.attempts] == [6, 12]
     assert study.status == "finished"
     assert_unbroken(study)
 

@@ -235,14 +235,14 @@ def test_bad_yaml_is_refused(tmp_path, content, message):
 
 
 def test_samples_follow_their_distributions():
-    points = list(parse(lr="loguniform:1e-4:1", steps="randint:1:4").random_points(2000))
+    points = list(parse(lr="loguniform:1e-4:1", steps="randint:1:4").random_values(2000))
     assert stats.kstest([math.log10(each["lr"]) for each in points], stats.uniform(-4, 4).cdf).pvalue > 0.01
     assert {each["steps"] for each in points} == {1, 2, 3}
 
 
 def test_more_samples_or_fields_keep_the_earlier_draws():
-    few = [each["lr"] for each in parse(lr="uniform:0:1").random_points(3)]
-    more = list(parse(lr="uniform:0:1", steps="randint:1:9", kind="a,b").random_points(5))
+    few = [each["lr"] for each in parse(lr="uniform:0:1").random_values(3)]
+    more = list(parse(lr="uniform:0:1", steps="randint:1:9", kind="a,b").random_values(5))
     assert [each["lr"] for each in more if each["kind"] == "b"][:3] == few
 
 

@@ -103,7 +103,7 @@ def test_a_checkpoint_that_lost_a_file_is_passed_over(inline, control, home):
     newest = stored.newest_checkpoint()
     (stored.checkpoint_folder(newest.attempt, newest.number).local / "x.json").write_text("")
     study = inline.run("walk.py", values={"control": str(control.folder)})
-    assert (newest.step, inline.legs[0].resume_from.step) == (6, 3)
+    assert (newest.step, inline.attempts[0].resume_from.step) == (6, 3)
     assert_unbroken(study)
 
 
@@ -150,7 +150,7 @@ def test_gc_shows_first_then_keeps_the_best_and_the_last(inline, control):
     heliostat("gc", "--keep", 2, "--yes")
     assert (steps(finished), steps(unfinished)) == ([0, 3, 24], [0, 3, 18])
     assert_unbroken(inline.run("walk.py", values=values))
-    assert inline.legs[0].resume_from.step == 18
+    assert inline.attempts[0].resume_from.step == 18
 
 
 def test_gc_keeps_a_checkpoint_that_pbt_has_promised(inline):
@@ -158,7 +158,7 @@ def test_gc_keeps_a_checkpoint_that_pbt_has_promised(inline):
     inline.run("walk.py", stop_after=5, **options)  # the donor has moved on, and its heir has not started
     heliostat("gc", "--keep", 0, "--yes")
     assert inline.run("walk.py", **options).status == "finished"
-    assert sum(leg.resume_from.trial != leg.trial for leg in inline.legs) == 3
+    assert sum(attempt.resume_from.trial != attempt.trial for attempt in inline.attempts) == 3
 
 
 @pytest.fixture

@@ -19,9 +19,9 @@ from heliostat.spec.config import build_config, dump_config, restore_config
 from heliostat.spec.space import Space, read_config_file
 from heliostat.spec.trees import as_text
 from heliostat.storage.home import Home
-from heliostat.study import stored
+from heliostat.study import relaunch
 from heliostat.study.display import Display
-from heliostat.trial.leg import Leg
+from heliostat.trial.attempt import Attempt
 from support.commands import results, run
 from support.tracked import client_for
 from support.written import write_job
@@ -91,8 +91,8 @@ class Config(heliostat.Config):
 
 def on_a_worker(layer):
     dumped, secrets = dump_config(build_config(Config, Space.parse(Config, [layer]).fixed))
-    leg = Leg(trial="", attempt=1, seed=0, config=dumped, inputs={}, resume_from=None)
-    return restore_config(Config, Leg.model_validate_json(leg.model_dump_json()).config, secrets)
+    attempt = Attempt(trial="", number=1, seed=0, config=dumped, inputs={}, resume_from=None)
+    return restore_config(Config, Attempt.model_validate_json(attempt.model_dump_json()).config, secrets)
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -139,14 +139,14 @@ def test_values_reach_the_job_and_its_rerun(inline, echo, values):
     study = load_study(inline.run(echo, config="values.yaml").id)
     assert arrived(study) == [spelt(values)] == [spelt(study.best.config["kwargs"])]
     home = Home.open()
-    again = inline.launch(lambda: stored.rerun(home, home.trial(study.trials[0].id), {}, Display()))
-    assert (arrived(again), len(inline.legs)) == ([spelt(values)], 1)
+    again = inline.launch(lambda: relaunch.rerun(home, home.trial(study.trials[0].id), {}, Display()))
+    assert (arrived(again), len(inline.attempts)) == ([spelt(values)], 1)
 
 
 def test_a_number_and_its_text_are_different_keys_through_a_resume_and_in_mlflow(inline, echo, home):
     with_both = {"kwargs.weights": '{0: 1.0},{"0": 1.0}', "kwargs.fixed": {1: 9.0}}
     stopped = inline.run(echo, values=with_both, stop_after=0)
-    inline.launch(lambda: stored.resume(Home.open(), stopped.id, {}, Display(), current=False), tracked=True)
+    inline.launch(lambda: relaunch.resume(Home.open(), stopped.id, {}, Display(), current=False), tracked=True)
     study = load_study(stopped.id)
     assert arrived(study) == [{"weights": each, "fixed": "{1: 9.0}"} for each in ("{0: 1.0}", "{'0': 1.0}")]
     assert [each.values["kwargs.weights"] for each in study.configs] == [{0: 1.0}, {"0": 1.0}]

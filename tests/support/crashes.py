@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from heliostat.trial.handle import Trial
+from heliostat.trial.running.handle import Trial
 
 _NOTE = "PLANNED_CRASH"
 

@@ -1,4 +1,4 @@
-"""Supervise a study's legs from the test's own process, in a seeded order. All but Tune's placement is real."""
+"""Run a study's attempts from the test's own process, in a seeded order. All but Tune's placement is real."""
 
 import random
 from contextlib import ExitStack, closing
@@ -6,37 +6,51 @@ from unittest import mock
 
 from heliostat.cluster.connection import Capacity, Cluster, NodeType
 from heliostat.spec.jobs import find_job
-from heliostat.trial.supervisor import Supervisor
+from heliostat.study import launch
+from heliostat.trial.supervision.supervisor import Supervisor
+
+
+class ShuffledExecutor:
+    """Ends the running attempts in a seeded order, and is interrupted once `stop_after` have run."""
+
+    def __init__(self, order, stop_after):
+        self.attempts, self._rng, self._stop_after = [], random.Random(order), stop_after
+
+    def run(self, context, driver):
+        running = []
+        with closing(Supervisor(context)) as supervisor:
+            while not driver.done:
+                driver.poll()
+                running += iter(driver.next_attempt, None)
+                if len(self.attempts) == self._stop_after:
+                    raise KeyboardInterrupt
+                if running:
+                    attempt = running.pop(self._rng.randrange(len(running)))
+                    self.attempts.append(attempt)
+                    driver.finish_attempt(attempt, supervisor.run(attempt))
 
 
 class Inline:
-    """`legs` lists those of the last launch. `stop_after` interrupts a launch once that many have run."""
+    """`attempts` lists those of the last launch."""
 
     def __init__(self):
-        self.legs = []
+        self.attempts = []
 
     def run(self, script, *, order=0, slots=2, stop_after=None, tracked=False, **options):
         job = find_job(script)
         return self.launch(lambda: job.run(**options), order=order, slots=slots, stop_after=stop_after, tracked=tracked)
 
     def launch(self, start, *, order=0, slots=2, stop_after=None, tracked=False):
-        rng, self.legs = random.Random(order), []
+        executor, usual = ShuffledExecutor(order, stop_after), launch.executor_for
+        self.attempts = executor.attempts
 
-        def run_legs(context, source):
-            running, supervisor = [], patches.enter_context(closing(Supervisor(context)))
-            while not source.done:
-                source.poll()
-                running += iter(source.next_leg, None)
-                if len(self.legs) == stop_after:
-                    raise KeyboardInterrupt
-                if running:
-                    self.legs.append(leg := running.pop(rng.randrange(len(running))))
-                    source.finish_leg(leg, supervisor.run(leg))
+        def executor_for(options, cluster):
+            return usual(options, cluster) if options.debug else executor
 
         with ExitStack() as patches:
-            patches.enter_context(mock.patch("heliostat.study.tune_executor.run_legs", run_legs))
-            patches.enter_context(mock.patch.object(Cluster, "connect"))
+            patches.enter_context(mock.patch.object(launch, "executor_for", executor_for))
             patches.enter_context(mock.patch.object(Cluster, "capacity", return_value=Capacity([NodeType(slots, 0)])))
+            patches.enter_context(mock.patch.object(Cluster, "connect"))
             if not tracked:
-                patches.enter_context(mock.patch("heliostat.study.launch.BackgroundWriter"))
+                patches.enter_context(mock.patch.object(launch, "BackgroundWriter"))
             return start()

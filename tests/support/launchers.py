@@ -1,6 +1,6 @@
 """Fork servers that last for the whole test run, so that libraries are imported once and not for each launch."""
 
-from heliostat.trial.launcher import Launcher
+from heliostat.trial.supervision.launcher import Launcher
 
 
 class SharedLaunchers:

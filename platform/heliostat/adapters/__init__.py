@@ -1,1 +1,1 @@
-"""Routes from the calls that a job makes to other tools into its trial."""
+"""What lets code that was written for other tools run here: MLflow calls, and Tune's searchers and schedulers."""

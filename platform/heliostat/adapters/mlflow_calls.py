@@ -8,6 +8,8 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
+from heliostat.spec.trees import digest
+
 SCHEME = "heliostat"
 READ_FROM = "HELIOSTAT_MLFLOW_URI"  # where the job's questions about other runs go
 _TRACKING, _REGISTRY = "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"
@@ -22,26 +24,23 @@ def variables(inherited: Mapping[str, str]) -> dict[str, str]:
     return own
 
 
-def write_plugin(folder: Path) -> None:
-    """With `folder` on the import path, MLflow knows the scheme.
+def write_plugin(parent: Path, opener: str) -> Path:
+    """Return a folder which, on the import path, makes MLflow open the scheme with `opener`, a `module:function`.
 
     The installed package declares no such entry point, or every `import mlflow` anywhere would import Heliostat.
     """
     files = {
         "METADATA": "Metadata-Version: 2.1\nName: heliostat-attempt\nVersion: 1\n",
-        "entry_points.txt": f"[mlflow.tracking_store]\n{SCHEME} = {__name__}:open_store\n",
+        "entry_points.txt": f"[mlflow.tracking_store]\n{SCHEME} = {opener}\n",
     }
-    (metadata := folder / "heliostat_attempt-1.dist-info").mkdir(exist_ok=True)
+    metadata = parent / digest(files)[:12] / "heliostat_attempt-1.dist-info"
+    metadata.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         if not (metadata / name).exists():
-            (partial := metadata / uuid.uuid4().hex).write_text(content)
+            partial = metadata / uuid.uuid4().hex
+            partial.write_text(content)
             partial.replace(metadata / name)
-
-
-def open_store(store_uri: str, artifact_uri: str | None = None) -> Any:
-    from heliostat.adapters.mlflow_store import TrialTrackingStore
-
-    return TrialTrackingStore()
+    return metadata.parent
 
 
 def redirect() -> None:

@@ -7,7 +7,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,16 +22,17 @@ from mlflow.tracking._tracking_service.utils import _get_store
 
 from heliostat.adapters.mlflow_calls import READ_FROM, SCHEME
 from heliostat.storage.records import SYSTEM_PREFIX
-from heliostat.trial.channel import Channel
 
 _OWN = "0" * 16  # the start of the ids made here
 _BY_NAME = "named-"  # an experiment's id holds its name, so that choosing one asks no server
 
 
 class TrialTrackingStore(AbstractStore):
-    def __init__(self) -> None:
+    """`tell` and `ask` are those of the attempt's channel to its supervisor."""
+
+    def __init__(self, tell: Callable[..., None], ask: Callable[..., Any]) -> None:
         super().__init__()
-        self._channel = Channel.of_this_attempt()
+        self._tell, self._ask = tell, ask
         self._started_ms = int(time.time() * 1000)
         self._runs: dict[str, tuple[str, str | None]] = {}  # their experiments and names
         self._metrics: dict[str, Metric] = {}
@@ -41,7 +42,7 @@ class TrialTrackingStore(AbstractStore):
 
     @cached_property
     def _artifacts(self) -> Path:
-        return Path(self._channel.ask("artifacts"))
+        return Path(self._ask("artifacts"))
 
     @property
     def _real(self) -> AbstractStore:
@@ -77,16 +78,16 @@ class TrialTrackingStore(AbstractStore):
     ) -> None:
         for metric in (each for each in metrics if not each.key.startswith(SYSTEM_PREFIX)):
             self._metrics[metric.key] = metric
-            self._channel.tell("adapted", int(metric.step or 0), time.time(), str(metric.key), float(metric.value))
+            self._tell("adapted", int(metric.step or 0), time.time(), str(metric.key), float(metric.value))
         self._params |= {each.key: each for each in params}
         self._tags |= {each.key: each for each in tags}
         for kind, given in ("params", params), ("tags", tags):
             if given:
-                self._channel.tell("describe", kind, {str(each.key): str(each.value) for each in given})
+                self._tell("describe", kind, {str(each.key): str(each.value) for each in given})
 
     def log_inputs(self, run_id: str, datasets: Any = None, models: Any = None) -> None:
         described = {each.dataset.digest: json.dumps(each.to_dictionary()) for each in datasets or ()}
-        self._channel.tell("describe", "datasets", described)
+        self._tell("describe", "datasets", described)
 
     def get_metric_history(self, run_id: str, metric_key: str, *arguments: Any, **options: Any) -> Any:
         if not run_id.startswith(_OWN):

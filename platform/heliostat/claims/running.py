@@ -8,7 +8,7 @@ from typing import Any
 from heliostat.claims.datasets import Dataset, Unavailable
 from heliostat.claims.declaring import Arm, Claim, Finding
 from heliostat.results import StudyResult
-from heliostat.spec.jobs import Job, import_script
+from heliostat.spec.jobs import JobSpec, import_script
 from heliostat.spec.trees import map_leaves
 from heliostat.storage.home import Home
 from heliostat.study.options import Options
@@ -50,7 +50,7 @@ class Outcome:
         }
 
 
-def claims_of(job: Job) -> list[Claim]:
+def claims_of(job: JobSpec) -> list[Claim]:
     """Those in the job's script, and in `claims/` beside it under the same file name."""
     beside = job.script.parent / "claims" / job.script.name
     names = job.function.__globals__ | (vars(import_script(beside, "claims")) if beside.is_file() else {})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from heliostat.cli.arguments import Parser
 from heliostat.cli.launching import job_main
-from heliostat.spec.jobs import Job, find_job, load_job, shipped_scripts
+from heliostat.spec.jobs import JobSpec, find_job, load_job, shipped_scripts
 
 
 def list_jobs(arguments: Sequence[str]) -> int:
@@ -16,7 +16,7 @@ def list_jobs(arguments: Sequence[str]) -> int:
     return 0
 
 
-def leading_job(command: str, description: str, arguments: Sequence[str]) -> Job:
+def leading_job(command: str, description: str, arguments: Sequence[str]) -> JobSpec:
     """The job comes first, since it decides what the rest of the command line may hold."""
     parser = Parser(f"heliostat {command}", f"{description} Put --help after the job to see its fields and all flags.")
     parser.add_argument("job", metavar="NAME_OR_PATH", help="a shipped job, FILE.py or FILE.py:NAME")

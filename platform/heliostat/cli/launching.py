@@ -18,7 +18,7 @@ from heliostat.cli.arguments import (
     objective,
 )
 from heliostat.spec.config import choices_of, holds_secret, leaf_fields
-from heliostat.spec.jobs import Job
+from heliostat.spec.jobs import JobSpec
 from heliostat.spec.redaction import MASK, mask_uris
 from heliostat.spec.trees import as_text, flatten
 from heliostat.study.options import Options
@@ -32,7 +32,7 @@ values:
 """
 
 
-def _fields_help(job: Job) -> str:
+def _fields_help(job: JobSpec) -> str:
     width, preset = shutil.get_terminal_size((100, 24)).columns - 2, flatten(job.preset(None))
     lines = ["fields:"]
     for name, field, default in leaf_fields(job.config_class):
@@ -51,7 +51,7 @@ def _fields_help(job: Job) -> str:
     return "\n".join(lines)
 
 
-def job_parser(job: Job, prog: str) -> Parser:
+def job_parser(job: JobSpec, prog: str) -> Parser:
     goals = ", ".join(f"{each.name} ({each.mode})" for each in job.objectives)
     description = f"{job.description}\n\nobjective: {goals}\n\n{_fields_help(job)}\n\n{_SPELLING}".strip()
     parser = Parser(
@@ -83,7 +83,7 @@ def options_from(parsed: argparse.Namespace) -> Options:
     return Options.checked(**given_options(parsed))
 
 
-def job_main(job: Job, arguments: Sequence[str], prog: str | None = None) -> int:
+def job_main(job: JobSpec, arguments: Sequence[str], prog: str | None = None) -> int:
     def run() -> int:
         name = prog or job.script.name
         parsed = job_parser(job, name).read(arguments)

@@ -7,19 +7,19 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from heliostat.cli.terminal import TerminalDisplay, cell, count, say, show_table
+from heliostat.cli.terminal import TerminalDisplay, cell, say, show_table
 from heliostat.cluster.connection import Cluster
 from heliostat.results import IDENTICAL_SEEDS, ConfigResult, Confirmation, StudyResult
+from heliostat.sources.inputs import locate
 from heliostat.spec.config import restore_config
-from heliostat.spec.jobs import Job
-from heliostat.spec.trees import to_json
+from heliostat.spec.jobs import JobSpec
+from heliostat.spec.trees import counted, to_json
 from heliostat.study.launch import launch
-from heliostat.study.options import Options
+from heliostat.study.options import CONFIRMED_LEADERS, Options
 from heliostat.study.outlook import Outlook
 from heliostat.study.plan import Plan, Stored, make_plan
 from heliostat.study.reuse import Reuse
-from heliostat.trial.inputs import locate
-from heliostat.trial.leg import unmasked
+from heliostat.trial.attempt import unmasked
 from heliostat_base.errors import UsageError
 
 _SHOWN_ROWS = 20
@@ -27,7 +27,7 @@ _EXIT_STATUS = {"finished": 0, "capped": 0, "failed": 1, "interrupted": 130}
 
 
 def run_or_preview(
-    job: Job,
+    job: JobSpec,
     options: Options,
     command: Sequence[str],
     *,
@@ -70,7 +70,7 @@ def show_result(result: StudyResult) -> None:
     elif trials:
         show_table([_ranking_row(result, rank, each) for rank, each in enumerate(result.ranking[:_SHOWN_ROWS], 1)])
         if len(result.ranking) > _SHOWN_ROWS:
-            say(f"and {count(len(result.ranking) - _SHOWN_ROWS, 'more config')}")
+            say(f"and {counted(len(result.ranking) - _SHOWN_ROWS, 'more config')}")
     if result.confirmation:
         _show_confirmation(result, result.confirmation)
     if result.has_identical_seeds:
@@ -86,7 +86,7 @@ def show_result(result: StudyResult) -> None:
     statuses = ", ".join(f"{number} {status}" for status, number in Counter(each.status for each in trials).items())
     reused = sum(trial.reused for trial in trials)
     say(
-        f"\n{count(len(trials), 'trial')}: {statuses or 'none started'}"
+        f"\n{counted(len(trials), 'trial')}: {statuses or 'none started'}"
         + f"; {reused} reused (--fresh computes again)" * bool(reused)
     )
     if result.status == "capped":
@@ -138,7 +138,7 @@ def _show_confirmation(result: StudyResult, confirmation: Confirmation) -> None:
         say(conclusions[confirmation.verdict], "bold")
 
 
-def _preview(job: Job, options: Options, json_file: Path | None, stored: Stored | None) -> int:
+def _preview(job: JobSpec, options: Options, json_file: Path | None, stored: Stored | None) -> int:
     missing: list[str] = []
     with Cluster(ignore_running=options.debug) as cluster:
         plan = make_plan(job, options, cluster, stored, missing)
@@ -159,8 +159,8 @@ def _preview(job: Job, options: Options, json_file: Path | None, stored: Stored 
             ]
         )
         say(f"and {len(trials) - _SHOWN_ROWS:,} more\n" if len(trials) > _SHOWN_ROWS else "")
-    extra = f", and up to {3 * options.confirm} more to confirm the leaders" * bool(options.confirm)
-    say(f"{count(plan.planned_trials, 'trial')}{extra}; {done:,} already done")
+    extra = f", and up to {CONFIRMED_LEADERS * options.confirm} more to confirm the leaders" * bool(options.confirm)
+    say(f"{counted(plan.planned_trials, 'trial')}{extra}; {done:,} already done")
     for notice in outlook.notices():
         say(notice)
     at_once = min(slots, options.max_concurrent or slots)
@@ -188,14 +188,14 @@ def _add_estimates(plan: Plan, trials: list[dict[str, Any]]) -> None:
     if plan.job.estimate is None or any(each.digest == "missing" for each in plan.resolver.pinned.values()):
         return
     for values, seeds in groupby(trials, itemgetter("values")):
-        point = plan.resolver.resolve(values)
+        resolved = plan.resolver.resolve(values)
         on_disk = {
             path: locate(plan.home, each, each.source)
-            for path, each in point.inputs.items()
+            for path, each in resolved.inputs.items()
             if each.kind in ("files", "run")
         }
-        secrets = unmasked(point.config, plan.resolver.all_secrets)
-        config = restore_config(plan.job.config_class, point.config, secrets | on_disk)
+        secrets = unmasked(resolved.config, plan.resolver.all_secrets)
+        config = restore_config(plan.job.config_class, resolved.config, secrets | on_disk)
         try:
             estimate = dict(plan.job.estimate(config, plan.resources.workers))
         except ValueError as error:
@@ -205,7 +205,7 @@ def _add_estimates(plan: Plan, trials: list[dict[str, Any]]) -> None:
 
 
 def _planned_trials(plan: Plan, outlook: Outlook) -> list[dict[str, Any]]:
-    """Empty for a search whose points depend on its results."""
+    """Empty for a search whose configs depend on its results."""
 
     def status(key: str) -> str:
         trial = outlook.by_key.get(key)
@@ -213,12 +213,12 @@ def _planned_trials(plan: Plan, outlook: Outlook) -> list[dict[str, Any]]:
 
     return [
         {
-            "values": values,
-            "config": point.config,
+            "values": resolved.values,
+            "config": resolved.config,
             "seed": seed,
-            "status": status(plan.trial_key(point, seed)),
-            "why": outlook.reasons.get(plan.trial_key(point, seed)),
+            "status": status(plan.trial_key(resolved, seed)),
+            "why": outlook.reasons.get(plan.trial_key(resolved, seed)),
         }
-        for values, point in (plan.points if plan.search.searcher == "random" else [])
+        for resolved in (plan.configs if plan.search.searcher == "random" else [])
         for seed in plan.search.seeds
     ]

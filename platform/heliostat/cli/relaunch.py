@@ -17,11 +17,12 @@ def resume(arguments: Sequence[str]) -> int:
     parsed = parser.read(arguments)
     from heliostat.cli.outcome import run_and_show
     from heliostat.storage.home import Home
-    from heliostat.study import stored
+    from heliostat.study import relaunch
 
-    home, options = Home.open(), given_options(parsed)
+    home = Home.open()
+    options = given_options(parsed)
     return run_and_show(
-        lambda display: stored.resume(home, parsed.study, options, display, current=parsed.current),
+        lambda display: relaunch.resume(home, parsed.study, options, display, current=parsed.current),
         parsed.json,
     )
 
@@ -34,7 +35,7 @@ def rerun(arguments: Sequence[str]) -> int:
     from heliostat.cli.outcome import run_and_show, show_result
     from heliostat.results import StudyResult
     from heliostat.storage.home import Home
-    from heliostat.study import stored
+    from heliostat.study import relaunch
     from heliostat.tracking.pull import pull_trial
 
     home = Home.open()
@@ -52,7 +53,7 @@ def rerun(arguments: Sequence[str]) -> int:
                 show_result(result)
 
         return run_and_show(
-            lambda display: stored.rerun(source, trial, given_options(parsed), display), parsed.json, show
+            lambda display: relaunch.rerun(source, trial, given_options(parsed), display), parsed.json, show
         )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from heliostat.cli.arguments import Parser, add_option, given_options, output_file
-from heliostat.spec.jobs import Job, find_job, shipped_scripts
+from heliostat.spec.jobs import JobSpec, find_job, shipped_scripts
 from heliostat.spec.trees import to_json
 from heliostat_base.errors import UsageError, did_you_mean
 
@@ -58,7 +58,7 @@ def reproduce(arguments: Sequence[str]) -> int:
     for page in pages.values():
         table.check_page(page, parsed.scale)
 
-    def run_claims(job: Job) -> list[Outcome]:
+    def run_claims(job: JobSpec) -> list[Outcome]:
         def run(options: Options) -> StudyResult:
             with TerminalDisplay() as display:
                 return launch(job, options, display, command=["heliostat", "reproduce", *arguments])

@@ -19,13 +19,13 @@ from heliostat.cli.arguments import guarded
 from heliostat.cli.jobs import leading_job
 from heliostat.cli.launching import job_parser, options_from
 from heliostat.spec.redaction import FROM_ENVIRONMENT, mask_uris
-from heliostat.spec.trees import decode_keys, encode_keys, flatten, leaves, map_leaves
+from heliostat.spec.trees import decode_keys, encode_keys, flatten, is_within, leaves, map_leaves
 from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from ray.job_submission import JobSubmissionClient
 
-    from heliostat.spec.jobs import Job
+    from heliostat.spec.jobs import JobSpec
     from heliostat.study.options import Options
 
 _PARCEL = "_launch.json"
@@ -91,7 +91,7 @@ def _client(address: str | None) -> "JobSubmissionClient":
         ) from None
 
 
-def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) -> list[str]:
+def _pack(job: "JobSpec", options: "Options", extras: dict[str, Any], folder: Path) -> list[str]:
     """Check what can be checked here, and lay out the upload. Returns its import roots."""
     from heliostat.sources.snapshot import check_upload_size, take_snapshot
     from heliostat.spec.config import build_config, dump_config, find_inputs
@@ -101,7 +101,7 @@ def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) 
 
     space = parse_space(job, options)
     samples = search_settings(job, options, space).samples
-    configs = [build_config(job.config_class, {**space.fixed, **values}) for values in space.random_points(samples)]
+    configs = [build_config(job.config_class, {**space.fixed, **values}) for values in space.random_values(samples)]
     concealed = Concealed.of(space)
     for path, secret in (each for config in configs for each in dump_config(config, concealed.ordinary)[1].items()):
         if not secret.startswith(FROM_ENVIRONMENT) and (path in leaves(space.fixed) or concealed.stand_in(secret)):
@@ -114,7 +114,7 @@ def _pack(job: "Job", options: "Options", extras: dict[str, Any], folder: Path) 
     fields = {path for path, _ in inputs}
 
     def holds_input(key: str) -> bool:
-        return any(f"{path}.".startswith(f"{key}.") for path in fields)
+        return any(is_within(path, key) for path in fields)
 
     def relocate(key: str, value: Any) -> Any:
         return map_leaves(value, lambda _, leaf: moved.get(leaf, leaf)) if holds_input(key) else value

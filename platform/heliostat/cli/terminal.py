@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from heliostat.report.tables import columns_of, is_number
-from heliostat.spec.trees import as_text
+from heliostat.spec.trees import as_text, counted
 from heliostat.study.display import Display, Pulse, RunningTrial
 from heliostat.study.plan import Plan
 
@@ -51,10 +51,6 @@ def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def clock(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}" if minutes >= 60 else f"{minutes}:{rest:02d}"
@@ -77,7 +73,7 @@ class TerminalDisplay(Display):
         self._stop_live()  # of the study that led to this one
         self._planned, self._is_debugging = plan.planned_trials, plan.options.debug
         self._objectives = [objective.name for objective in plan.search.objectives]
-        say(f"Study {study_id}: {count(plan.planned_trials, 'trial')} of {plan.resources}", "bold")
+        say(f"Study {study_id}: {counted(plan.planned_trials, 'trial')} of {plan.resources}", "bold")
         if sys.stdout.isatty() and not self._is_debugging:
             self._live = Live(Text("Starting"), console=console(), transient=True, auto_refresh=False)
             self._live.start(refresh=True)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from heliostat.cli.arguments import Parser
 from heliostat.spec.redaction import mask_uris
+from heliostat.spec.trees import counted
 from heliostat_base.errors import UsageError
 
 _SHOWN_STEPS = 10
@@ -59,15 +60,14 @@ def gc(arguments: Sequence[str]) -> int:
         raise UsageError(f"--keep must be 0 or more, not {parsed.keep}.")
     from rich.filesize import decimal
 
-    from heliostat.cli.terminal import count, say, show_table
+    from heliostat.cli.terminal import say, show_table
     from heliostat.storage.cleanup import find_spares
+    from heliostat.storage.history import History
     from heliostat.storage.home import Home
-    from heliostat.storage.studies import Roster
-    from heliostat.trial.abandoned import put_away_abandoned
+    from heliostat.trial.supervision.abandoned import put_away_abandoned
 
     home = Home.open()
-    entries = [entry for each in parsed.studies for entry in Roster(home.require_study(each)).update()]
-    ids = sorted({member.trial for entry in entries for member in entry.members})
+    ids = sorted({trial_id for each in parsed.studies for trial_id in History.of(home.require_study(each)).trial_ids})
     trials = [home.trial(each) for each in ids] if parsed.studies else home.trials()
     put_away_abandoned(home)
     spares = list(find_spares(home, trials, parsed.keep))
@@ -81,9 +81,9 @@ def gc(arguments: Sequence[str]) -> int:
             for each in spares
         ]
     )
-    total = count(sum(len(each.checkpoints) for each in spares), "checkpoint")
+    total = counted(sum(len(each.checkpoints) for each in spares), "checkpoint")
     if files := sum(len(each.files) for each in spares):
-        total += f" and {count(files, 'superseded file')}"
+        total += f" and {counted(files, 'superseded file')}"
     total += f" ({decimal(sum(each.size for each in spares))})"
     if not (parsed.yes or (sys.stdin.isatty() and input(f"Delete {total}? [y/N] ").lower() in ("y", "yes"))):
         say(f"Nothing was deleted. With --yes, {total} would be.")

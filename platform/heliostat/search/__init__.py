@@ -1,1 +1,1 @@
-"""Plain logic of a search: no Ray, storage or clock."""
+"""Searchers and schedulers as plain logic. They use no Ray, storage or clock, so they can be simulated."""

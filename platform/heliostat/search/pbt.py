@@ -4,10 +4,9 @@ import math
 import random
 from typing import Any
 
-from heliostat.search.strategy import Means, Scheduler, Values
+from heliostat.search.base import Decision, Means, Scheduler, Values, even_rungs
 from heliostat.spec.objective import Objective
 from heliostat.spec.space import Domain, Space
-from heliostat.storage.records import Decision
 
 REPLACED_SHARE = 0.25
 RESAMPLE_PROBABILITY = 0.25
@@ -21,31 +20,27 @@ class PopulationBasedTraining(Scheduler):
     has_history = True
 
     def __init__(self, space: Space, objective: Objective, interval: int, budget: int) -> None:
+        super().__init__(even_rungs(interval, budget))
         self._domains = {key: Domain("choice", grid.options) for key, grid in space.grid.items()} | space.sampled
         self._objective = objective
-        self._rungs = range(interval, budget - interval // 2, interval)
         self._population: dict[int, Values] = {}
         self._losses: dict[int, float] = {}
         self._step = 0
 
-    def add(self, candidate: int, values: Values) -> int | None:
-        self._population[candidate] = values
-        return next(iter(self._rungs), None)
+    def add(self, number: int, values: Values) -> None:
+        self._population[number] = values
 
-    def report(self, candidate: int, step: int, means: Means) -> list[Decision]:
-        self._losses[candidate] = self._objective.loss(means[self._objective.name])
+    def report(self, number: int, step: int, means: Means) -> list[Decision]:
+        self._losses[number] = self._objective.loss(means[self._objective.name])
         self._step = max(self._step, step)
         return self._next_generation()
 
-    def close(self, candidate: int, means: Means | None) -> list[Decision]:
-        del self._population[candidate]
+    def close(self, number: int, means: Means | None) -> list[Decision]:
+        del self._population[number]
         return self._next_generation()
 
-    def rung_after(self, step: int) -> int | None:
-        return next((rung for rung in self._rungs if rung > step), None)
-
-    def changed(self, candidate: int, values: Values) -> None:
-        self._population[candidate] = values
+    def resume(self, number: int, values: Values) -> None:
+        self._population[number] = values
 
     def series(self, parent: int | None, values: Values) -> dict[str, float]:
         # An option that is not a number is shown by its position.
@@ -59,17 +54,17 @@ class PopulationBasedTraining(Scheduler):
         if not self._losses or len(self._losses) < len(self._population):
             return []
         losses, self._losses = self._losses, {}
-        ranked = sorted(losses, key=lambda candidate: (losses[candidate], candidate))
+        ranked = sorted(losses, key=lambda number: (losses[number], number))
         count = min(math.ceil(len(ranked) * REPLACED_SHARE), len(ranked) // 2)
-        donors = [candidate for candidate in ranked[:count] if math.isfinite(losses[candidate])]
+        donors = [number for number in ranked[:count] if math.isfinite(losses[number])]
         decisions = []
-        for place, candidate in enumerate(ranked):
+        for place, number in enumerate(ranked):
             donor = values = None
-            if donors and (place >= len(ranked) - count or math.isinf(losses[candidate])):
-                rng = random.Random(f"{self._step}/{candidate}")  # so that a replay decides the same
+            if donors and (place >= len(ranked) - count or math.isinf(losses[number])):
+                rng = random.Random(f"{self._step}/{number}")  # so that a replay decides the same
                 donor = rng.choice(donors)
                 values = {key: _perturb(each, self._population[donor][key], rng) for key, each in self._domains.items()}
-            decisions.append(Decision(candidate=candidate, action="run", donor=donor, values=values))
+            decisions.append(Decision(number, "run", donor=donor, values=values))
         return decisions
 
 

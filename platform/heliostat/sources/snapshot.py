@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import io
 import json
+import os
 import shutil
 import zipfile
 from collections import Counter
@@ -113,6 +114,14 @@ class Snapshot:
         for package in PLATFORM_PACKAGES:
             shutil.copytree(package, folder / PLATFORM_FOLDER / package.name, ignore=shutil.ignore_patterns("*.pyc"))
         return [PLATFORM_FOLDER, *self.roots]
+
+
+def inherited_path(folder: Path | None = None) -> list[str]:
+    """What PYTHONPATH adds. Its relative entries start at `folder`, and without one are left out."""
+    # In a Ray worker the variable starts with Ray's copy of the project, which all trials share.
+    shared = PLATFORM_ROOT.parent if PLATFORM_ROOT.name == PLATFORM_FOLDER else None
+    inherited = ((folder or Path()) / each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each)
+    return [str(each) for each in inherited if each.is_absolute() and not (shared and each.is_relative_to(shared))]
 
 
 def _sealed(content: bytes) -> str:

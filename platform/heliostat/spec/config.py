@@ -18,7 +18,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from heliostat.spec.redaction import is_secret_field, mask_uris, split_secrets
-from heliostat.spec.trees import as_text, has_typed_keys, leaves, map_leaves, plain_data, replace_leaves
+from heliostat.spec.trees import as_text, has_typed_keys, is_within, leaves, map_leaves, plain_data, replace_leaves
 from heliostat_base.errors import UsageError, did_you_mean
 
 InputRole = Literal["data", "model"]
@@ -83,7 +83,7 @@ def find_field(model: type[BaseModel], key: str) -> FieldInfo:
     """The declaration of what a dotted key names: a field, a nested config, or an entry of a mapping."""
     fields = {name: field for name, field, _ in leaf_fields(model)}
     is_entry = any(key.startswith(f"{name}.") and takes_mapping(field) for name, field in fields.items())
-    if is_entry or any(f"{name}.".startswith(f"{key}.") for name in fields):
+    if is_entry or any(is_within(name, key) for name in fields):
         kinds: list[Any] = [model]
         for part in key.split("."):
             kinds = [each for kind in kinds for each in _kinds_of_part(kind, part)] or [Any]

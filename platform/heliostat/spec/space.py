@@ -1,4 +1,4 @@
-"""Search spaces: the spelling shared by the command line, YAML and presets, and the points it stands for."""
+"""Search spaces: the spelling shared by the command line, YAML and presets, and the configs it stands for."""
 
 import itertools
 import json
@@ -24,7 +24,7 @@ from heliostat.spec.config import (
 )
 from heliostat.spec.parsing import Quoted, Unquoted, Unreadable, comma_in_number, parse_file, parse_value
 from heliostat.spec.redaction import MASK, mask_uris
-from heliostat.spec.trees import as_text, digest, plain_data
+from heliostat.spec.trees import as_text, digest, is_within, plain_data
 from heliostat_base.errors import UsageError
 
 MAX_CONFIG_BYTES = 1 << 20
@@ -75,7 +75,7 @@ class Space:
         merged: dict[str, Any] = {}
         for layer in layers:
             for key, value in _entries(model, layer):
-                merged = {name: old for name, old in merged.items() if not f"{name}.".startswith(f"{key}.")}
+                merged = {name: old for name, old in merged.items() if not is_within(name, key)}
                 merged[key] = value
         return cls(
             {key: value for key, value in merged.items() if not isinstance(value, Grid | Domain)},
@@ -96,17 +96,17 @@ class Space:
     def grid_size(self) -> int:
         return math.prod(len(grid.options) for grid in self.grid.values())
 
-    def grid_points(self) -> Iterator[dict[str, Any]]:
+    def grid_values(self) -> Iterator[dict[str, Any]]:
         for options in itertools.product(*(grid.options for grid in self.grid.values())):
             yield dict(zip(self.grid, options, strict=True))
 
-    def random_points(self, samples: int) -> Iterator[dict[str, Any]]:
+    def random_values(self, samples: int) -> Iterator[dict[str, Any]]:
         """Each sample crossed with the whole grid."""
         for index in range(samples):
             # A stream per field and sample: more samples or another field leave earlier draws as they were.
             drawn = {key: domain.sample(random.Random(f"{key}/{index}")) for key, domain in self.sampled.items()}
-            for point in self.grid_points():
-                yield {**point, **drawn}
+            for values in self.grid_values():
+                yield {**values, **drawn}
 
 
 def read_config_file(path: Path) -> dict[str, Any]:

@@ -11,6 +11,11 @@ from pydantic_core import to_jsonable_python
 _TYPED_KEY = "!key "  # in stored JSON, followed by the key's own JSON
 
 
+def is_within(name: str, whole: str, separator: str = ".") -> bool:
+    """Whether `name` is `whole` or a part of it, as `optimizer.lr` is of `optimizer`. For paths, pass "/"."""
+    return f"{name}{separator}".startswith(f"{whole}{separator}")
+
+
 def flatten(tree: Mapping[str, Any], prefix: str = "", *, keep_key_types: bool = False) -> dict[str, Any]:
     """A dotted name spells the keys 0 and "0" alike. `keep_key_types` leaves a mapping with the former whole."""
     flat: dict[str, Any] = {}
@@ -109,6 +114,11 @@ def label(values: Mapping[str, Any]) -> str:
     return " ".join(
         f"{name}={f'{value:.6g}' if isinstance(value, float) else as_text(value)}" for name, value in values.items()
     )
+
+
+def counted(number: int, noun: str) -> str:
+    """Return `1 trial` or `2,000 trials`."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def to_json(tree: Any, indent: int | None = 2) -> str:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from heliostat.results import Curve
 from heliostat.spec.objective import Objective
+from heliostat.storage.history import History
 from heliostat.storage.home import Home
 from heliostat.storage.leases import is_alive
-from heliostat.storage.records import Admitted, Checkpoint
-from heliostat.storage.studies import Roster
+from heliostat.storage.records import Checkpoint
 from heliostat.storage.trials import TrialStore
 
 
@@ -93,18 +93,19 @@ def _spare_files(trial: TrialStore, last_attempt: int, resumable: Sequence[Check
 def _objectives_by_trial(home: Home) -> dict[str, set[Objective]]:
     objectives: dict[str, set[Objective]] = defaultdict(set)
     for study in home.studies():
-        for member in (member for entry in Roster(study).update() for member in entry.members):
-            objectives[member.trial] |= set(study.spec.search.objectives)
+        for trial_id in History.of(study).trial_ids:
+            objectives[trial_id] |= set(study.spec.search.objectives)
     return objectives
 
 
 def _awaited_donations(home: Home) -> dict[str, list[Checkpoint]]:
-    """By their trial: PBT checkpoints that another has been told to continue from, and has not got past."""
+    """Return, by trial, the PBT checkpoints that another trial is to continue from and has not got past."""
     awaited = defaultdict(list)
-    for study in (each for each in home.studies() if each.spec.search.scheduler == "pbt"):
-        decisions = (each for event in study.events() if not isinstance(event, Admitted) for each in event.decisions)
-        for trial_id, (replaced, donor) in (each for decision in decisions for each in decision.handover.items()):
+    pbt_studies = (study for study in home.studies() if study.spec.search.scheduler == "pbt")
+    for config in (config for study in pbt_studies for config in History.of(study).configs):
+        for trial_id, (replaced, donor) in config.handover.items():
             trial = home.trial(trial_id)
-            if not trial.is_finished() and (newest := trial.newest_checkpoint()) and newest.name == replaced:
+            newest = trial.newest_checkpoint()
+            if newest and newest.name == replaced and not trial.is_finished():
                 awaited[donor.trial].append(donor)
     return awaited

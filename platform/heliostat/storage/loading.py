@@ -7,12 +7,13 @@ from pathlib import Path
 from heliostat.results import ConfigResult, StudyResult, TrialResult, TrialStatus
 from heliostat.spec.objective import missing_objective
 from heliostat.spec.space import Space
-from heliostat.spec.trees import flatten, label
+from heliostat.spec.trees import flatten, is_within, label
+from heliostat.storage.history import ConfigState, History
 from heliostat.storage.home import Home, machine_folder, run_ids
 from heliostat.storage.leases import is_alive
-from heliostat.storage.records import Member, StudySpec, StudyState
-from heliostat.storage.studies import Entry, Roster, StudyStore
-from heliostat.storage.trials import Attempt, TrialStore
+from heliostat.storage.records import StudySpec, StudyState, TrialLink
+from heliostat.storage.studies import StudyStore
+from heliostat.storage.trials import StoredAttempt, TrialStore
 from heliostat_base.errors import UsageError, did_you_mean
 
 
@@ -30,7 +31,7 @@ def true_state(home: Home, study: StudyStore) -> StudyState:
     return state
 
 
-def _last_values(trial: TrialStore, last: Attempt | None, live: bool) -> tuple[int | None, dict[str, float]]:
+def _last_values(trial: TrialStore, last: StoredAttempt | None, live: bool) -> tuple[int | None, dict[str, float]]:
     if last is None:
         return None, {}
     if last.end and last.end.metrics:
@@ -50,7 +51,7 @@ def _status(ended: str | None, diverged: bool, stopped: bool, state: StudyState)
     return "paused" if state.status == "running" else "interrupted"
 
 
-def _as_left(attempts: list[Attempt], state: StudyState) -> int | None:
+def _as_left(attempts: list[StoredAttempt], state: StudyState) -> int | None:
     """The newest attempt that a study shows, unless that is the trial's newest.
 
     A later study may continue the trial after an edit. What comes of that does not belong beside this one's results.
@@ -62,10 +63,10 @@ def _as_left(attempts: list[Attempt], state: StudyState) -> int | None:
 
 
 def load_trial(
-    home: Home, member: Member, entry: Entry, spec: StudySpec, state: StudyState, *, as_left: bool = False
+    home: Home, link: TrialLink, config: ConfigState, spec: StudySpec, state: StudyState, *, as_left: bool = False
 ) -> TrialResult:
     """A trial as one study sees it. `pruned`, `diverged`, `reused` and a missing objective are its opinions."""
-    trial = home.trial(member.trial)
+    trial = home.trial(link.id)
     attempts = list(trial.attempts())
     if as_left and (newest := _as_left(attempts, state)) is not None:
         trial, attempts = replace(trial, newest_attempt=newest), [each for each in attempts if each.number <= newest]
@@ -74,16 +75,16 @@ def load_trial(
     live = bool(last and end is None and is_alive(home, last.start.launch))
     step, metrics = _last_values(trial, last, live)
     diverged = any(not math.isfinite(metrics.get(objective.name, 0.0)) for objective in spec.search.objectives)
-    status = "running" if live else _status(end.status if end else None, diverged, entry.stopped, state)
+    status = "running" if live else _status(end.status if end else None, diverged, config.state == "pruned", state)
     omission = missing_objective(spec.search.objectives, metrics) if end and end.status == "finished" else None
-    budget = flatten(entry.config).get(spec.budget)
+    budget = flatten(config.config).get(spec.budget)
     return TrialResult(
         id=trial.id,
-        config=entry.config,
-        seed=member.seed,
+        config=config.config,
+        seed=link.seed,
         status="failed" if omission else status,
         metrics=metrics,
-        name=label({**entry.values, "seed": member.seed}),
+        name=label({**config.values, "seed": link.seed}),
         reused=bool(last and end and end.status == "finished" and last.start.launch != state.launch),
         run_id=next(reversed(run_ids(trial)), None),
         step=step,
@@ -103,7 +104,7 @@ def load_trial(
 
 def _artifact(owner: TrialStore | StudyStore, name: str) -> Path:
     stored = owner.artifacts.files()
-    wanted = [each for each in stored if f"{each}/".startswith(f"{name.rstrip('/')}/")]
+    wanted = [each for each in stored if is_within(each, name.rstrip("/"), "/")]
     if not wanted:
         raise UsageError(f"{owner.id} has no artifact {name!r}.{did_you_mean(name, stored)}")
     if owner.artifacts.local:
@@ -116,7 +117,7 @@ def _artifact(owner: TrialStore | StudyStore, name: str) -> Path:
 
 def _written_file(trial: TrialStore, name: str) -> Path:
     kept = trial.kept_files()
-    wanted = {each: file for each, file in kept.items() if f"{each}/".startswith(f"{name.rstrip('/')}/")}
+    wanted = {each: file for each, file in kept.items() if is_within(each, name.rstrip("/"), "/")}
     if not wanted:
         raise UsageError(f"{trial.id} wrote no file {name!r}.{did_you_mean(name, kept)}")
     if trial.folder.local:
@@ -131,32 +132,24 @@ def _written_file(trial: TrialStore, name: str) -> Path:
 
 def load_result(home: Home, study: StudyStore) -> StudyResult:
     spec, state = study.spec, true_state(home, study)
-    roster = Roster(study)
-    roster.update()
-    # A searcher may suggest one config twice; it is still one config.
-    distinct = {tuple(member.trial for member in entry.members): entry for entry in reversed(roster.entries.values())}
-    kept = {id(entry) for entry in distinct.values()}
+    # A searcher may suggest one config twice. It is still one config.
+    distinct: dict[tuple[str, ...], ConfigState] = {}
+    for config in History.of(study).configs:
+        distinct.setdefault(tuple(link.id for link in config.trials), config)
 
-    def load(confirming: bool) -> list[ConfigResult]:
-        return [
-            ConfigResult(
-                entry.values,
-                entry.config,
-                [load_trial(home, each, entry, spec, state, as_left=True) for each in entry.members],
-            )
-            for entry in roster.entries.values()
-            if entry.members and entry.confirming == confirming and id(entry) in kept
-        ]
+    def load(config: ConfigState) -> ConfigResult:
+        trials = [load_trial(home, link, config, spec, state, as_left=True) for link in config.trials]
+        return ConfigResult(config.values, config.config, trials)
 
     return StudyResult(
         id=study.id,
         job=spec.job,
         status=state.status,
         objectives=spec.search.objectives,
-        configs=load(confirming=False),
+        configs=[load(each) for each in distinct.values() if each.trials and not each.confirming],
         name=spec.name,
         swept=space_of(spec).swept,
-        leaders=load(confirming=True),
+        leaders=[load(each) for each in distinct.values() if each.trials and each.confirming],
         command=spec.command,
         created_at=spec.created_at,
         planned_trials=spec.planned_trials,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, PlainSerializer
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer
 
 from heliostat.spec.objective import Objective
 from heliostat.spec.trees import decode_keys, encode_keys
@@ -21,7 +21,9 @@ Value = Annotated[
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+    """A field's alias, where it has one, is its name in storage."""
+
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", validate_by_name=True, serialize_by_alias=True)
 
 
 class Format(Record):
@@ -253,28 +255,30 @@ class StudyState(Record):
     options: dict[str, Any] = {}  # resources, caps and retries, which `resume` uses again
 
 
-class Member(Record):
-    trial: str
+class TrialLink(Record):
+    """One trial of a study's config."""
+
+    id: str = Field(alias="trial")
     seed: int
-    was_finished: bool  # on joining, so it costs the study nothing
+    was_finished: bool  # when it joined, so it costs the study nothing
 
 
 class Admitted(Record):
-    """A config joined the study. A repeat of a candidate replaces its trials; one with none was invalid."""
+    """A config joined the study. One with no trials was invalid. A repeat of its number replaces its trials."""
 
     kind: Literal["admitted"] = "admitted"
-    candidate: int
+    number: int = Field(alias="candidate")
     values: dict[str, Value]
     config: dict[str, Value]
-    members: list[Member]
-    stream: int = 0  # the grid point, each of which has a searcher of its own
+    trials: list[TrialLink] = Field(alias="members")
+    grid_index: int = Field(0, alias="stream")  # each combination of the grid's values has a sampler of its own
     confirming: bool = False
 
 
-class Decision(Record):
-    """What a scheduler wants of a candidate. `until` is the next rung; None is the end of the job."""
+class Decided(Record):
+    """A scheduler's decision about a config. `until` is the next rung; None is the end of the job."""
 
-    candidate: int
+    number: int = Field(alias="candidate")
     action: Literal["run", "prune"]
     until: int | None = None
     # PBT: continue from the donor's checkpoints, in place of one's own, with new values.
@@ -285,21 +289,21 @@ class Decision(Record):
 
 
 class Reported(Record):
-    """A candidate's seeds all reached a rung (`step`) or their end (None), and what followed from it."""
+    """A config's trials all reached a rung (`step`) or their end (None), and these decisions followed."""
 
     kind: Literal["reported"] = "reported"
-    candidate: int
+    number: int = Field(alias="candidate")
     step: int | None
     means: dict[str, float]
     failed: bool = False
-    decisions: list[Decision] = []
+    decisions: list[Decided] = []
 
 
 class Released(Record):
     """Decisions that a scheduler took while nothing else could run."""
 
     kind: Literal["released"] = "released"
-    decisions: list[Decision]
+    decisions: list[Decided]
 
 
 Event = Admitted | Reported | Released

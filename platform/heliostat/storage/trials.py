@@ -43,7 +43,7 @@ class WrittenFile:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class StoredAttempt:
     number: int
     start: AttemptStart
     end: AttemptEnd | None
@@ -56,6 +56,10 @@ class TrialStore:
     id: str
     folder: Folder
     newest_attempt: int | None = None  # set to see the trial as it was after that attempt
+
+    @property
+    def key(self) -> str:
+        return self.id.partition("-")[0]
 
     @cached_property
     def spec(self) -> TrialSpec:
@@ -79,12 +83,12 @@ class TrialStore:
     def checkpoint_folder(self, attempt: int, number: int) -> Folder:
         return self.attempt_folder(attempt) / "checkpoints" / number
 
-    def attempt(self, number: int) -> Attempt | None:
+    def attempt(self, number: int) -> StoredAttempt | None:
         folder = self.attempt_folder(number)
         start = folder.load("start.json", AttemptStart)
-        return Attempt(number, start, folder.load("end.json", AttemptEnd)) if start else None
+        return StoredAttempt(number, start, folder.load("end.json", AttemptEnd)) if start else None
 
-    def attempts(self) -> Iterator[Attempt]:
+    def attempts(self) -> Iterator[StoredAttempt]:
         """Newest first."""
         return filter(None, map(self.attempt, reversed(self._attempt_numbers())))
 
@@ -92,7 +96,7 @@ class TrialStore:
         numbers = (self.folder / "attempts").numbers()
         return numbers if self.newest_attempt is None else [each for each in numbers if each <= self.newest_attempt]
 
-    def last_attempt(self) -> Attempt | None:
+    def last_attempt(self) -> StoredAttempt | None:
         return next(self.attempts(), None)
 
     def is_finished(self) -> bool:

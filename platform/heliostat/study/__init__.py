@@ -1,1 +1,1 @@
-"""From a command to its trials: planning, searching, dispatching and resuming."""
+"""Plan a study and run it through an executor."""

@@ -10,6 +10,7 @@ from heliostat_base.errors import UsageError, did_you_mean
 
 MAX_TRIALS = 100_000
 DEFAULT_SAMPLES = 16
+CONFIRMED_LEADERS = 3
 # Outside a study's key: they may differ between launches, and `resume` starts from the last ones used.
 RUNNING_OPTIONS = set(
     "workers cpus gpus max_trials max_time max_gpu_hours max_concurrent retries stall_timeout".split()  # noqa: SIM905

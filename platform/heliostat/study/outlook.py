@@ -1,11 +1,15 @@
 """What a launch will take up from the home and what it will compute again, as far as is known before it searches."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
-from heliostat.storage.studies import Roster, StudyStore
+from heliostat.spec.trees import counted
+from heliostat.storage.history import History
+from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import TrialStore
-from heliostat.study.plan import Plan, Point
+from heliostat.study.plan import Plan
+from heliostat.study.resolving import ResolvedConfig
 from heliostat.study.reuse import Reuse
 
 _MOST_REASONS = 3
@@ -24,44 +28,47 @@ class Outlook:
         if plan.options.starts_anew:
             return outlook
         study = resumed or reuse.newest_study()
-        entries = Roster(study).update() if study else []
-        ids = {member.trial for entry in entries if not entry.stopped for member in entry.members}
+        configs = History.of(study).configs if study else []
+        ids = {link.id for config in configs if config.state != "pruned" for link in config.trials}
         # The same command's last study tells of the changes that give a trial another key.
         earlier = None if study else next(reversed(plan.home.studies(plan.family)), None)
         if plan.search.searcher != "random" or plan.search.scheduler == "pbt":
             if earlier:
-                outlook.search_reason = _other_key(plan, plan.points[0][1], earlier) or reuse.why_study_is_stale(
-                    earlier
-                )
+                other_key = _other_key(plan, plan.configs[0], earlier)
+                outlook.search_reason = other_key or reuse.why_study_is_stale(earlier)
         elif not (study and (study.spec.fresh or study.is_mixed)):
             outlook._add_listed(plan, reuse, earlier)
-            ids = {each for each in ids if each.partition("-")[0] not in outlook.by_key}
+            ids = {each for each in ids if plan.home.trial(each).key not in outlook.by_key}
         outlook.known = [*map(plan.home.trial, sorted(ids)), *outlook.by_key.values()]
         return outlook
 
     def _add_listed(self, plan: Plan, reuse: Reuse, earlier: StudyStore | None) -> None:
         stored_keys = set((plan.home.root / "trials").names())
-        for point, seed in ((point, seed) for _, point in plan.points for seed in plan.search.seeds):
-            key = plan.trial_key(point, seed)
+        for config, seed in itertools.product(plan.configs, plan.search.seeds):
+            key = plan.trial_key(config, seed)
             if key in stored_keys and (trial := reuse.trial(key)):
                 self.by_key[key] = trial
-            elif reason := reuse.why_again(key) if key in stored_keys else earlier and _other_key(plan, point, earlier):
+                continue
+            reason = reuse.why_again(key) if key in stored_keys else earlier and _other_key(plan, config, earlier)
+            if reason:
                 self.reasons[key] = reason
 
     def notices(self) -> list[str]:
         if self.search_reason:
             return [f"Searching again: {self.search_reason}."]
         counts = Counter(self.reasons.values()).most_common()
-        notices = [f"Computing {count:,} trial{'s' * (count > 1)} again: {reason}." for reason, count in counts]
-        others = sum(count for _, count in counts[_MOST_REASONS:])
-        return notices[:_MOST_REASONS] + [f"And {others:,} more; --dry-run shows why."] * bool(others)
+        notices = [f"Computing {counted(count, 'trial')} again: {reason}." for reason, count in counts[:_MOST_REASONS]]
+        if others := sum(count for _, count in counts[_MOST_REASONS:]):
+            notices.append(f"And {others:,} more; --dry-run shows why.")
+        return notices
 
 
-def _other_key(plan: Plan, point: Point, earlier: StudyStore) -> str | None:
+def _other_key(plan: Plan, config: ResolvedConfig, earlier: StudyStore) -> str | None:
+    """Say why the config's trials have other keys than in the same command's earlier study."""
     before = earlier.spec
     if before.resources.device != plan.resources.device:
         return f"the device was {before.resources.device} and is {plan.resources.device}"
     digests = {each.digest for each in before.inputs}
     sources = {each.source for each in before.inputs}
-    changed = (each.source for each in point.inputs.values() if each.digest not in digests and each.source in sources)
+    changed = (each.source for each in config.inputs.values() if each.digest not in digests and each.source in sources)
     return next((f"{source} has changed" for source in changed), None)

@@ -10,12 +10,12 @@ from heliostat import hub
 from heliostat.data.settings import settings_of, split_settings
 from heliostat.data.sources import list_files
 from heliostat.sources.digests import Survey
+from heliostat.sources.inputs import STAGED_MARKER, content_digest, listing_digest, staging_folder
 from heliostat.spec.config import InputRole
 from heliostat.spec.redaction import mask_uris
-from heliostat.spec.trees import digest
+from heliostat.spec.trees import digest, is_within
 from heliostat.storage.home import Home
 from heliostat.storage.records import Input
-from heliostat.trial.inputs import STAGED_MARKER, content_digest, listing_digest, staging_folder
 from heliostat_base.errors import UsageError, did_you_mean
 
 BUILTIN = "builtin:"
@@ -24,7 +24,7 @@ _RUN = re.compile(r"run:(?P<run>[\w-]+)/(?P<artifact>.+?)/*")
 
 def check_builtin(path: str, source: str, builtins: Mapping[str, Sequence[str]]) -> None:
     """`path` is the input's dotted name. An item of a list goes by its field's."""
-    known = [name for field, names in builtins.items() if f"{path}.".startswith(f"{field}.") for name in names]
+    known = [name for field, names in builtins.items() if is_within(path, field) for name in names]
     if not any(fnmatchcase(source, name) for name in known):
         raise UsageError(f"{path}: there is no {source}. Built in: {', '.join(known) or 'nothing'}.")
 
@@ -74,7 +74,7 @@ def _pin_artifact(home: Home, role: InputRole, source: str) -> Input:
     if not trial.is_finished():
         raise UsageError(f"The run of {source} has not finished, so its artifacts may still change.")
     stored = trial.artifacts.files()
-    files = {each: size for each, size in stored.items() if f"{each}/".startswith(f"{name}/")}
+    files = {each: size for each, size in stored.items() if is_within(each, name, "/")}
     if not files:
         hint = did_you_mean(name, {each.partition("/")[0] for each in stored})
         raise UsageError(f"The run of {source} has no artifact {name!r}.{hint}")

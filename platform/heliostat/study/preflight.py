@@ -9,11 +9,11 @@ from typing import Any
 from heliostat import hub
 from heliostat.cluster.connection import Cluster, NodeType
 from heliostat.data.sources import list_files
+from heliostat.sources.inputs import survey_in_place
 from heliostat.spec.redaction import mask_uris
 from heliostat.storage.home import Home
-from heliostat.storage.records import Input
+from heliostat.storage.records import Checkpoint, Input
 from heliostat.study.plan import Plan
-from heliostat.trial.inputs import survey_in_place
 from heliostat_base.errors import UsageError
 
 
@@ -22,6 +22,14 @@ class _View:
     problem: str | None
     unseen: list[Input]
     host: str = field(default_factory=socket.gethostname)
+
+
+def check_worker_count(checkpoint: Checkpoint | None, workers: int) -> None:
+    if checkpoint and checkpoint.workers not in (None, workers):
+        raise UsageError(
+            f"Trial {checkpoint.trial} has a checkpoint that is sharded over {checkpoint.workers} workers, and this "
+            f"launch has {workers}. Continue with --workers {checkpoint.workers}, or start again with --fresh."
+        )
 
 
 def _fitting_nodes(plan: Plan) -> list[str]:
@@ -36,12 +44,13 @@ def worker_placements(plan: Plan, *, may_start_node: bool = True) -> list[dict[s
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     strategies = [NodeAffinitySchedulingStrategy(node, soft=True) for node in _fitting_nodes(plan)]
-    asking = [{"num_cpus": plan.resources.cpus, "num_gpus": plan.resources.gpus}] * may_start_node
-    return [{"num_cpus": 0, "scheduling_strategy": each} for each in strategies] or asking
+    if may_start_node and not strategies:
+        return [{"num_cpus": plan.resources.cpus, "num_gpus": plan.resources.gpus}]
+    return [{"num_cpus": 0, "scheduling_strategy": each} for each in strategies]
 
 
 def check_workers(plan: Plan, cluster: Cluster, notice: Callable[[str], None]) -> list[Input]:
-    """Returns the local inputs that have to be staged through the home."""
+    """Check that workers can reach the home and the remote inputs, and return the local inputs they cannot see."""
     inputs = {source: pinned for (_, source), pinned in plan.resolver.pinned.items()}
     remote = {source: pinned for source, pinned in inputs.items() if pinned.kind in ("hub", "bucket")}
     if cluster.is_private:

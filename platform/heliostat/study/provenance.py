@@ -15,7 +15,7 @@ from heliostat.data.settings import split_settings
 from heliostat.sources.ignoring import git
 from heliostat.sources.selection import Mentions, imported_names
 from heliostat.sources.snapshot import Snapshot, project_root, python_sources
-from heliostat.spec.jobs import Job
+from heliostat.spec.jobs import JobSpec
 from heliostat.spec.redaction import Scrubber
 from heliostat.spec.space import Space
 from heliostat.spec.trees import digest, leaves
@@ -41,7 +41,7 @@ def mentions_of(
     )
 
 
-def describe_code(job: Job, snapshot: Snapshot, modules: Iterable[str]) -> Code:
+def describe_code(job: JobSpec, snapshot: Snapshot, modules: Iterable[str]) -> Code:
     root = project_root(job.script)
     commit = git(root, "rev-parse", "HEAD")
     return Code(

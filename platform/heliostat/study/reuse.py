@@ -4,15 +4,16 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from heliostat.cluster.connection import Cluster
-from heliostat.sources.present import BY_TIMES, Fact, Present, facts_of
-from heliostat.sources.snapshot import Snapshot
+from heliostat.sources.reads.present import BY_TIMES, Fact, Present, facts_of
+from heliostat.sources.snapshot import Snapshot, inherited_path
+from heliostat.spec.trees import is_within
+from heliostat.storage.history import History
 from heliostat.storage.loading import true_state
 from heliostat.storage.records import CHANGED, Code, Reads
-from heliostat.storage.studies import Roster, StudyStore
-from heliostat.storage.trials import Attempt, TrialStore
+from heliostat.storage.studies import StudyStore
+from heliostat.storage.trials import StoredAttempt, TrialStore
 from heliostat.study.plan import Plan
 from heliostat.study.preflight import worker_placements
-from heliostat.trial.environment import inherited_path
 
 
 def _states_here(snapshot: Snapshot, facts: list[Fact]) -> list[str]:
@@ -28,18 +29,15 @@ class Reuse:
         self._now: dict[Fact, str] = {}
         self._verdicts: dict[tuple[str, int], str | None] = {}
         self._outside_reads: dict[str, list[Reads]] = {}
-        self._ranked: dict[Fact, str] = {}  # what the results so far have read outside the project
-        self._written: set[str] = set()
-        self._edited: set[str] = set()
         self.launch: str | None = None  # what this launch has computed needs no check
 
     def newest_study(self) -> StudyStore | None:
-        """The one that the command continues."""
+        """Return the stored study that this command continues, if any."""
         studies = reversed(self._plan.home.studies(self._plan.key))
         return next((each for each in studies if self._may_join(each) and not self.why_study_is_stale(each)), None)
 
     def trial(self, key: str) -> TrialStore | None:
-        """The newest generation that still holds."""
+        """Return the newest trial under `key` whose reads still hold."""
         generations = reversed(self._plan.home.generations(key))
         return next((each for each in generations if not each.is_mixed and not self.why_stale(each)), None)
 
@@ -53,7 +51,7 @@ class Reuse:
     def why_stale(self, trial: TrialStore) -> str | None:
         return self.why_stale_after(trial, trial.last_attempt())
 
-    def why_stale_after(self, trial: TrialStore, last: Attempt | None) -> str | None:
+    def why_stale_after(self, trial: TrialStore, last: StoredAttempt | None) -> str | None:
         if last is None or last.start.launch == self.launch:
             return None
         if last.end is None or (trial.id, last.number) not in self._verdicts:  # one that runs moves on
@@ -63,33 +61,18 @@ class Reuse:
         return self._verdicts[trial.id, last.number]
 
     def checked_reads(self, trial: TrialStore) -> list[Reads]:
-        """Those that `why_stale` has loaded, as far as they reach outside the project. Each is given out once."""
+        """Return, once, the records that `why_stale` loaded for the trial and that reach outside the project."""
         return self._outside_reads.pop(trial.id, [])
 
     def why_study_is_stale(self, study: StudyStore, *, with_failures: bool = True) -> str | None:
-        """A failure shapes a search too, so the study that a mended fault has shaped is not continued."""
-        for member in (each for entry in Roster(study).update() for each in entry.members):
-            trial = self._plan.home.trial(member.trial)
+        """Say what has changed that one of its trials read. A failed trial counts, since it shaped the search."""
+        for trial in map(self._plan.home.trial, History.of(study).trial_ids):
             if reason := self.why_stale(trial) or (with_failures and self._why_failure_is_stale(trial)):
                 return reason
         return None
 
-    def admit(self, reads: Reads) -> str | None:
-        """Add a result's reads to the ranking's. Returns a path that two results have seen in different states."""
-        self._written.update(reads.written)
-        self._edited.update(reads.edited)
-        outside = _outside_states(reads)
-        for fact, state in outside.items():
-            before = self._ranked.get(fact, state)
-            # Two nodes' copies of a file differ in their times, and trials may share files on purpose.
-            if before != state and fact.name in self._edited and not before.startswith(BY_TIMES):  # noqa: SIM102
-                if not any(f"{each}/".startswith(f"{fact.name}/") for each in self._written):
-                    return fact.name
-        self._ranked |= {fact: state for fact, state in outside.items() if fact not in self._ranked}
-        return None
-
     def _may_join(self, study: StudyStore) -> bool:
-        """A study that is running has yet to show what it reads, so other code does not wait for it."""
+        """Whether this launch may continue the study. One that is running on other code may yet read what differs."""
         is_same_code = self._plan.code.runs_like(study.spec.code)
         state = None if is_same_code else true_state(self._plan.home, study)
         return not study.is_mixed and not (state and state.status == "running" and state.launch != "none")
@@ -120,7 +103,7 @@ class Reuse:
         return state == CHANGED or self._now[fact] != state
 
     def _look(self, facts: list[Fact], is_in_project: bool) -> None:
-        """Workers of a running cluster have its environment, libraries and disks, and not this process's."""
+        """Find the facts' present states. A running cluster's workers are asked, since their environment counts."""
         unknown = [each for each in dict.fromkeys(facts) if each not in self._now]
         if not unknown:
             return
@@ -138,6 +121,29 @@ class Reuse:
         import ray
 
         return ray.put(self._plan.snapshot)  # type: ignore[return-value]
+
+
+class RankedReads:
+    """What a study's results have read outside the project, to notice a file that changes while the study runs."""
+
+    def __init__(self) -> None:
+        self._states: dict[Fact, str] = {}
+        self._written: set[str] = set()
+        self._edited: set[str] = set()
+
+    def add(self, reads: Reads) -> str | None:
+        """Add one result's reads, or return a path that it has seen in another state than an earlier result."""
+        self._written.update(reads.written)
+        self._edited.update(reads.edited)
+        outside = _outside_states(reads)
+        for fact, state in outside.items():
+            before = self._states.get(fact, state)
+            # Two nodes' copies of a file differ in their times, and trials may share files on purpose.
+            differs = before != state and fact.name in self._edited and not before.startswith(BY_TIMES)
+            if differs and not any(is_within(each, fact.name, "/") for each in self._written):
+                return fact.name
+        self._states |= {fact: state for fact, state in outside.items() if fact not in self._states}
+        return None
 
 
 def _outside_states(reads: Reads) -> dict[Fact, str]:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from heliostat.storage.history import History
 from heliostat.storage.home import Home
 from heliostat.storage.leases import Launch
 from heliostat.storage.loading import true_state
-from heliostat.storage.studies import Roster, StudyStore
+from heliostat.storage.studies import StudyStore
 from heliostat.tracking.server import connect
 from heliostat.tracking.writer import describe_failure
 
@@ -54,8 +55,7 @@ def _settle(study: StudyStore, launch: Launch) -> None:
     state = true_state(launch.home, study)
     if state == study.state():
         return
-    for member in (member for entry in Roster(study).update() for member in entry.members):
-        trial = launch.home.trial(member.trial)
+    for trial in map(launch.home.trial, History.of(study).trial_ids):
         if launch.try_lease(trial.id):
             if (last := trial.last_attempt()) and last.end is None:
                 trial.abandon_attempt(last.number)

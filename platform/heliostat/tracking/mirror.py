@@ -15,12 +15,13 @@ from mlflow.exceptions import MlflowException
 
 from heliostat.report.tables import ranking_rows, to_csv, to_markdown, trial_rows
 from heliostat.results import StudyResult, TrialResult
+from heliostat.spec.artifacts import MODEL_FILE
 from heliostat.spec.trees import flatten, to_json
-from heliostat.storage.artifacts import MODEL_FILE
+from heliostat.storage.history import ConfigState, History
 from heliostat.storage.leases import Launch
 from heliostat.storage.loading import load_result, load_trial, space_of, true_state
-from heliostat.storage.records import FORMAT_VERSION, Member, StudyState
-from heliostat.storage.studies import Entry, Roster, StudyStore
+from heliostat.storage.records import FORMAT_VERSION, StudyState, TrialLink
+from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import OUTPUT_LOG, TrialStore
 from heliostat.tracking import runs
 from heliostat.tracking.bundles import TRIAL_BUNDLE, study_bundle, trial_bundle
@@ -44,8 +45,8 @@ class StudyMirror:
 
     def __init__(self, client: MlflowClient, study: StudyStore, launch: Launch) -> None:
         self._client, self._home, self._study, self._launch = client, launch.home, study, launch
-        self._roster = Roster(study)
-        self._members: dict[str, tuple[Member, Entry]] = {}
+        self._history = History(study)
+        self._trials: dict[str, tuple[TrialLink, ConfigState]] = {}
         self._pending: dict[str, None] = {}  # an ordered set
         self._followed: dict[str, _Followed] = {}
         self._sources: set[tuple[str, str]] = set()
@@ -58,10 +59,10 @@ class StudyMirror:
         if not self._launch.try_lease(f"{self._study.id}.mlflow"):
             return False
         state = true_state(self._home, self._study)  # first: whatever precedes an ended state is then read below
-        for entry in self._roster.update():
-            self._members |= {member.trial: (member, entry) for member in entry.members}
-            self._pending |= dict.fromkeys(member.trial for member in entry.members)
-        self._pending |= dict.fromkeys(each for each in touched if each in self._members)
+        for config in self._history.update():
+            self._trials |= {link.id: (link, config) for link in config.trials}
+            self._pending |= dict.fromkeys(link.id for link in config.trials)
+        self._pending |= dict.fromkeys(each for each in touched if each in self._trials)
         if self._study.is_sweep and (self._state is None or self._state.status != state.status):
             self._sync_parent_status(state)
         if state.status != "running":  # those that were paused never will continue
@@ -131,7 +132,7 @@ class StudyMirror:
 
     def _sync_trial(self, trial: TrialStore, state: StudyState) -> bool:
         """True if nothing more will happen to it without word from the launch."""
-        view = load_trial(self._home, *self._members[trial.id], self._study.spec, state)
+        view = load_trial(self._home, *self._trials[trial.id], self._study.spec, state)
         if view.attempts == 0:
             return True
         is_ours = (last := trial.last_attempt()) and last.start.study == self._study.id

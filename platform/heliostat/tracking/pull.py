@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 import pyarrow.parquet as pq
 
 from heliostat.results import StudyResult
+from heliostat.spec.artifacts import SUMMARY_FILE
 from heliostat.spec.redaction import Scrubber
 from heliostat.spec.trees import digest
-from heliostat.storage.artifacts import SUMMARY_FILE
 from heliostat.storage.folder import Folder
 from heliostat.storage.home import Home, machine_folder
 from heliostat.storage.loading import load_result

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a fork server imports this module, and should not pay for that one
     from heliostat.sources.snapshot import Snapshot
 
 # Every file of the snapshot has this time, so any write shows, and compiled code stays valid in another copy.
@@ -85,9 +85,10 @@ class WorkFolder:
         return path_in(self.root, name)
 
     @property
-    def source_folders(self) -> set[str]:
-        """Those that hold the snapshot and its compiled code."""
-        return {"", *self._source.folders, *(name.rpartition("/")[0] for name in self._source.compiled)}
+    def source_folders(self) -> list[str]:
+        """The paths of the folders that hold the snapshot and its compiled code."""
+        names = {"", *self._source.folders, *(name.rpartition("/")[0] for name in self._source.compiled)}
+        return [str(self / name) for name in names]
 
     def create(self) -> None:
         (self.path / self._snapshot.start_folder).mkdir(parents=True)

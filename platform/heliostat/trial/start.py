@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from heliostat.cluster.place import RayPlace
 from heliostat.storage.records import Input, Resources
-from heliostat.trial.ray_link import RayPlace
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -141,7 +141,7 @@ def test_under_pbt_the_folder_comes_with_the_donors_checkpoint(inline, project):
     """
     script = write_job(project, body, fields="lr: float = 1\nsteps: int = 9")
     finished(inline.run(script, values={"lr": "uniform:1:9"}, samples=4, scheduler="pbt", rung=3))
-    assert any(leg.resume_from and leg.resume_from.trial != leg.trial for leg in inline.legs)
+    assert any(attempt.resume_from and attempt.resume_from.trial != attempt.trial for attempt in inline.attempts)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from heliostat import load_study
-from heliostat.trial import launcher, process, supervisor
+from heliostat.trial.supervision import launcher, process, supervisor
 from support.commands import heliostat, results
 from support.written import finished, write_files, write_job
 

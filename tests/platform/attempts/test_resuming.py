@@ -74,7 +74,9 @@ for step in trial.steps(config.steps, model=model, optimizer=optimizer, schedule
 def test_steps_resumes_after_sigterm_and_rungs_to_the_same_curves(inline, project, dying):
     script = write_job(project, TRAINING, top=DRAW, fields=FIELDS)
     (preempted,) = inline.run(script, values=dying).trials
-    assert [leg.resume_from and leg.resume_from.step for leg in inline.legs] == [None, 5], preempted.traceback
+    assert [attempt.resume_from and attempt.resume_from.step for attempt in inline.attempts] == [None, 5], (
+        preempted.traceback
+    )
     paused = inline.run(script, values={"lr": "0.1,1e-6,1e-7"}, scheduler="asha", slots=1).best.trials[0]
     (unbroken,) = inline.run(script, fresh=True).trials
     assert (paused.attempts, unbroken.attempts) == (3, 1)
@@ -86,14 +88,15 @@ def test_under_pbt_a_loaded_optimizer_takes_the_new_rate_and_keeps_its_schedule(
     script = write_job(project, TRAINING, top=DRAW, fields=FIELDS)
     study = inline.run(script, values={"lr": "loguniform:1e-5:0.1"}, samples=4, scheduler="pbt", rung=2)
     finished(study)
-    assert any(leg.resume_from and leg.resume_from.trial != leg.trial for leg in inline.legs)
+    assert any(attempt.resume_from and attempt.resume_from.trial != attempt.trial for attempt in inline.attempts)
     for trial in study.trials:
         assert curve(trial, "rate") == pytest.approx([0.5 ** (step // 4) for step in range(9)])
 
 
 def test_steps_saves_by_time_and_keeps_the_best_and_the_newest(inline, project):
     body = """
-    heliostat.trial.handle.CHECKPOINT_INTERVAL_S, heliostat.trial.handle._LARGEST_SAVING_SHARE = 0, float("inf")
+    handle = heliostat.trial.running.handle
+    handle.CHECKPOINT_INTERVAL_S, handle._LARGEST_SAVING_SHARE = 0, float("inf")
     for step in trial.steps(range(1, 11)):
         if step % 3 == 0:
             trial.log(step, {"loss": {3: 5, 6: 1, 9: 2}[step]})

@@ -7,11 +7,11 @@ import pytest
 import heliostat
 from heliostat.cli.submit import _pack_inputs
 from heliostat.data import read_records
+from heliostat.sources.inputs import locate
 from heliostat.spec.space import Space
 from heliostat.storage.home import Home
 from heliostat.study.pinning import stage
-from heliostat.study.plan import Resolver
-from heliostat.trial.inputs import locate
+from heliostat.study.resolving import Resolver
 from heliostat_base.errors import UsageError
 
 SOURCE = "in/a.csv#encoding=cp1252#names=name+n"

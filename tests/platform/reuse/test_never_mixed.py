@@ -5,7 +5,7 @@ import pytest
 from heliostat import UsageError, load_study
 from heliostat.storage.home import Home
 from heliostat.study.display import Display
-from heliostat.study.stored import resume
+from heliostat.study.relaunch import resume
 from support.written import curve, write_files, write_job
 
 BODY = """
@@ -45,7 +45,7 @@ def test_a_study_continues_after_an_edit_that_it_does_not_depend_on(unfinished, 
     write_files(project, {"plots.py": "X = 1", "model.py": "FACTOR = 1  # as before"})
     study = command()
     assert study.id == before
-    assert [leg.resume_from.step for leg in inline.legs] == [1]
+    assert [attempt.resume_from.step for attempt in inline.attempts] == [1]
     assert list(map(curve, study.trials)) == [[1] * 4, [2] * 4]
 
 
@@ -58,14 +58,14 @@ def test_after_any_other_edit_it_starts_anew_until_that_is_undone(unfinished, in
     assert list(map(curve, load_study(before).trials)) == [[1] * 4, [2] * 2]
     file.write_text(form.format(1))
     assert command().id == before
-    assert [leg.resume_from.step for leg in inline.legs] == [1]
+    assert [attempt.resume_from.step for attempt in inline.attempts] == [1]
 
 
 def test_a_checkpoint_from_before_the_read_is_kept_and_the_old_study_stays_as_it_was(unfinished, inline, project):
     command, before = unfinished
     (project / "late.py").write_text("FACTOR = 10")
     assert list(map(curve, command().trials)) == [[1, 1, 1, 10], [2, 2, 2, 20]]
-    assert [leg.resume_from and leg.resume_from.step for leg in inline.legs] == [None, 1]
+    assert [attempt.resume_from and attempt.resume_from.step for attempt in inline.attempts] == [None, 1]
     assert list(map(curve, load_study(before).trials)) == [[1] * 4, [2] * 2]
 
 

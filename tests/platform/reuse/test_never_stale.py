@@ -128,7 +128,7 @@ def test_one_of_many_files(launch, project, outside, count):
 
 
 def test_a_file_too_large_to_hash_counts_by_its_times(launch, project, outside, monkeypatch):
-    monkeypatch.setattr("heliostat.sources.present.MOST_HASHED_BYTES", 10_000)
+    monkeypatch.setattr("heliostat.sources.reads.present.MOST_HASHED_BYTES", 10_000)
     write_job(project, "trial.log(0, {'loss': float(open(config.file).read(1))})", fields="file: str")
     for value in 1, 2:
         save(outside / "x", str(value) * 20_000)
@@ -272,7 +272,7 @@ def test_where_the_kernel_gives_no_watch_everything_named_counts(launch, project
     def refuse(**_):
         raise OSError("Too many open files")
 
-    monkeypatch.setattr("heliostat.trial.watch.INotify", refuse)
+    monkeypatch.setattr("heliostat.sources.reads.watch.INotify", refuse)
     write_files(project, {"load.sh": f"echo $(($(cat {outside}/x) * $(cat scale.txt)))", "scale.txt": "1"})
     write_job(project, "trial.log(0, {'loss': float(os.popen('sh load.sh').read())})")
     follows(launch, lambda value: save(outside / "x", value), "outside")

@@ -1,0 +1,1 @@
+"""The record of what an attempt read, and the check that it still holds."""

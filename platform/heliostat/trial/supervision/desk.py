@@ -1,0 +1,216 @@
+"""What a supervisor does on hearing from its attempt: the methods here are the channel's news and requests."""
+
+import re
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from heliostat.cluster.place import has_other_nodes
+from heliostat.sources.credentials import secrets_of
+from heliostat.sources.reads.evidence import Evidence
+from heliostat.spec.redaction import Scrubber
+from heliostat.storage.records import Checkpoint, Described, RankState, Reads
+from heliostat.storage.trials import OUTPUT_LOG
+from heliostat.trial.attempt import Attempt, Context
+from heliostat.trial.channel import Inbox
+from heliostat.trial.running.preloading import Habits
+from heliostat.trial.supervision.keeper import Keeper
+from heliostat.trial.supervision.output import Output
+from heliostat.trial.supervision.process import describe_status
+from heliostat.trial.supervision.recorder import Recorder
+from heliostat.trial.supervision.workspace import Workspace
+
+_MOST_NOTICES = 3
+_LAST_ERROR = re.compile(r"(?s).*(^(?:Traceback \(most recent call last\):|Fatal Python error:).*)", re.MULTILINE)
+
+
+class Desk:
+    def __init__(
+        self, context: Context, attempt: Attempt, scratch: Path, rank: int, node: int, keeper: Keeper | None
+    ) -> None:
+        self._context, self._attempt, self._rank, self._node, self._keeper = context, attempt, rank, node, keeper
+        self._trial = context.home.trial(attempt.trial)
+        self._folder = self._trial.attempt_folder(attempt.number)
+        self._workspace = Workspace(context.home, attempt.trial, attempt.number, scratch)
+        self._scrubber = Scrubber(context.secrets.values())
+        for name in context.snapshot.private.keys() & context.snapshot.files.keys():
+            self._scrubber.add(secrets_of(context.snapshot.files[name]))
+        self._reading = threading.RLock()
+        self._described, self._is_described = Described(), True
+        self.inbox = Inbox(scratch)
+        self.output = Output(self._folder, f"rank-{rank}-{OUTPUT_LOG}" if rank else OUTPUT_LOG, scratch, self.scrub)
+        self.recorder = Recorder(self._trial, attempt.number, [each.name for each in context.objectives])
+        self.resumed: list[RankState] = []
+        self.evidence: Evidence | None = None
+        self._has_used_ray = False
+        # What the attempt has shown so far.
+        self.outcome: dict[str, Any] | None = None
+        self.misuse: str | None = None
+        self.habits: Habits | None = None
+        self.surprising_variable: str | None = None
+        self.has_begun = self.is_preempted = False
+        self.crashes = 0
+        self.notices: list[str] = []
+
+    def close(self) -> None:
+        self.inbox.close()
+        self.output.close()
+
+    def read_news(self) -> None:
+        with self._reading:
+            for kind, *details in self.inbox.news():
+                getattr(self, f"_on_{kind}")(*details)
+            if self.evidence:
+                self.evidence.ledger.poll()
+
+    def reads(self, *, is_final: bool = False) -> Reads | None:
+        if self.evidence is None:
+            return None
+        with self._reading:
+            self.evidence.ledger.is_spread = self._has_used_ray and has_other_nodes()
+            return self.evidence.record(is_final=is_final)
+
+    def answer(self, request: str, *arguments: Any) -> Any:
+        self.read_news()
+        return getattr(self, request)(*arguments)
+
+    def store(self, *, is_final: bool = False) -> None:
+        self.recorder.flush()
+        if not self._is_described:
+            self._is_described = True
+            self._folder.save("described.json", Described(**self.scrub(self._described.model_dump())))
+        self.output.store(again=is_final)
+        if is_final:
+            self._workspace.store_artifacts()
+
+    def holds_secret(self, content: bytes) -> bool:
+        text = content.decode(errors="replace")
+        return self._scrubber(text) != text or bool(secrets_of(content))
+
+    def last_error(self) -> str | None:
+        """The last traceback in the output, of the attempt or a child."""
+        found = _LAST_ERROR.match(self.output.tail()[-20_000:])
+        return "\n".join(found[1].strip().splitlines()[:40]) if found else None
+
+    # News.
+
+    def _on_log(self, step: int, logged_at: float, metrics: dict[str, float]) -> None:
+        self.has_begun = True
+        try:
+            self.recorder.log(step, logged_at, metrics)
+        except ValueError as error:  # two processes logged the same step, which neither could know
+            self.misuse = self.misuse or f"ValueError: {error}"
+
+    def _on_adapted(self, step: int, logged_at: float, name: str, value: float) -> None:
+        self.has_begun = True
+        if self._rank == 0:
+            self.recorder.log_adapted(step, logged_at, name, value)
+
+    def _on_describe(self, kind: str, values: dict[str, Any]) -> None:
+        if self._rank == 0:
+            merged = getattr(self._described, kind) | values
+            self._described, self._is_described = self._described.model_copy(update={kind: merged}), False
+
+    def _on_system(self, metrics: dict[str, float]) -> None:
+        self.recorder.log_system(metrics)
+
+    def _on_read(self, *details: Any) -> None:
+        if self.evidence:
+            self.evidence.ledger.hear(*details)
+
+    def _on_loaded(self, modules: list[tuple[str, ...]]) -> None:
+        for each in modules:
+            self._on_read(*each)
+
+    def _on_used_ray(self) -> None:
+        self._has_used_ray = True
+
+    def _on_secrets(self, secrets: list[str]) -> None:
+        self._scrubber.add(secrets)
+
+    def _on_preempted(self) -> None:
+        self.is_preempted |= self.outcome is None
+
+    def _on_crash(self, name: str, status: int) -> None:
+        self.crashes += 1
+        if len(self.notices) < _MOST_NOTICES:
+            cause = self.last_error() if status not in (-9, -15) else None
+            self.notices.append(f"Its child process {name} {describe_status(status)}." + f"\n{cause}" * bool(cause))
+
+    def _on_habits(self, *fields: Any) -> None:
+        self.habits = Habits(*fields)
+
+    def _on_end(self, outcome: dict[str, Any]) -> None:
+        self.outcome = outcome
+
+    # Requests.
+
+    def scrub(self, tree: Any) -> Any:
+        self.read_news()  # a secret is announced before it can be printed
+        return self._scrubber.tree(tree)
+
+    def start_over(self, variable: str) -> bool:
+        """Whether the attempt should make way for one whose libraries see that variable as they are imported."""
+        self.surprising_variable = None if self.has_begun else variable
+        return not self.has_begun
+
+    def artifacts(self) -> str:
+        return str(self._workspace.artifacts)
+
+    def fetch_checkpoint(self) -> tuple[str, dict[str, Any] | None]:
+        """Its folder, and this rank's generators. A rank that is new since then has none."""
+        assert self._attempt.resume_from
+        generators = self.resumed[self._rank].generators if self._rank < len(self.resumed) else None
+        return str(self._workspace.fetch_checkpoint(self._attempt.resume_from)), generators
+
+    def open_checkpoint(self) -> tuple[int, str]:
+        self.has_begun = True
+        number, folder = self._workspace.open_checkpoint()
+        return number, str(folder)
+
+    def drop_checkpoint(self, number: int) -> None:
+        self._workspace.drop_checkpoint(number)
+
+    def store_checkpoint(self, number: int, generators: dict[str, Any]) -> None:
+        self._workspace.store_checkpoint(number)
+        self._workspace.store_artifacts()
+        with self._reading:
+            reads, folder = self.reads(), self._keeper and self._keeper.store(number)
+            if self.evidence:
+                self.evidence.ledger.poll(with_listings=False)  # the keeper's own
+        state = RankState(generators=generators, node=self._node, folder=folder, reads=reads)
+        self._folder.save(f"checkpoints/{number}.rank-{self._rank}.json", state)
+
+    def commit_checkpoint(self, number: int, details: dict[str, Any]) -> bool:
+        """Returns whether the trial has reached its rung."""
+        marker = Checkpoint(
+            trial=self._trial.id,
+            attempt=self._attempt.number,
+            number=number,
+            segments=self.recorder.flush(),
+            files=self._trial.checkpoint_folder(self._attempt.number, number).files(),
+            metrics=self.recorder.last_values()[1],
+            ranks=self._context.resources.workers,
+            **details,
+        )
+        self._folder.save(f"checkpoints/{number}.json", marker)
+        if marker.automatic:
+            self._keep_best_and_newest()
+        self.recorder.active_at = time.time()
+        return self.recorder.has_reached(self._attempt.until)
+
+    def _keep_best_and_newest(self) -> None:
+        automatic = [each for each in self._trial.checkpoints() if each.automatic]
+        evaluated = [each for each in automatic if each.evaluated]
+        kept = automatic[:1] + [
+            min(evaluated, key=lambda each: objective.loss(each.metrics.get(objective.name)))
+            for objective in (*self._context.objectives, *self._trial.spec.objectives)
+            if evaluated
+        ]
+        for each in automatic:
+            may_be_promised = (
+                self._attempt.needs_checkpoint and each.attempt != self._attempt.number
+            )  # by PBT, to another
+            if each not in kept and not may_be_promised:
+                self._trial.delete_checkpoint(each.attempt, each.number)

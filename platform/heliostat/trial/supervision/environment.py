@@ -1,0 +1,44 @@
+"""The environment variables and import path that an attempt starts with."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from heliostat.adapters import mlflow_calls
+from heliostat.sources.libraries import installed_folders
+from heliostat.sources.reads import startup
+from heliostat.sources.snapshot import PLATFORM_ROOT, inherited_path
+from heliostat.storage.home import machine_folder
+from heliostat.trial.channel import VARIABLE
+from heliostat.trial.running import plugins
+from heliostat.trial.start import Start
+
+# Ray and Tune set these for their own workers.
+_NOT_INHERITED = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_ADDRESS", "PL_DISABLE_FORK")
+
+
+def import_path(folder: Path, roots: Sequence[str]) -> list[str]:
+    """The platform that supervises the attempt, its own copy of the project, and what PYTHONPATH adds."""
+    platform = [] if str(PLATFORM_ROOT) in installed_folders() else [PLATFORM_ROOT]
+    plugin = mlflow_calls.write_plugin(machine_folder("plugins"), f"{plugins.__name__}:open_mlflow_store")
+    path = [*platform, *(folder / root for root in roots), *inherited_path(folder), plugin]
+    return list(dict.fromkeys(map(str, path)))
+
+
+def attempt_variables(folder: Path, scratch: Path, path: Sequence[str], cpus: float, debug: bool) -> dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    if variables.get("PYTHONBREAKPOINT", "").startswith("ray."):
+        del variables["PYTHONBREAKPOINT"]
+    if debug:  # by which code knows that a cluster is at hand
+        variables.pop("RAY_RAYLET_PID", None)
+    # The order of a set of words, and so of a vocabulary made from one, must be the same after a restart.
+    variables.setdefault("PYTHONHASHSEED", "0")
+    path = path if debug else [*startup.__path__, *path]
+    own = {"OMP_NUM_THREADS": str(max(1, int(cpus))), "PYTHONPATH": os.pathsep.join(path), "PWD": str(folder)}
+    return variables | own | mlflow_calls.variables(variables) | {VARIABLE: str(scratch)}
+
+
+def interpreter_variables(start: Start) -> dict[str, str]:
+    """For a fork server, which must not be able to import the project."""
+    path = [each for each in start.import_path if not Path(each).is_relative_to(start.folder)]
+    return start.variables | {"PYTHONPATH": os.pathsep.join(path)}

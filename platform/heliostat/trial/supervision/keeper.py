@@ -1,0 +1,149 @@
+"""Keep what an attempt writes in its working folder with the trial, and bring it back for a restart.
+
+Each version of a file is stored once. A checkpoint copies only what changed since the one before, and an attempt that
+ends on a disk moves its files and copies none.
+"""
+
+import os
+import shutil
+import stat as file_modes
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from heliostat.storage.records import FolderState, KeptFile
+from heliostat.storage.trials import TrialStore, files_place, saved_place
+from heliostat.trial.folder import Listing, Stamp, WorkFolder, stamp_of
+from heliostat.trial.supervision.workspace import sync_to_disk
+
+MAX_SHOWN_FILES = 100
+MAX_SHOWN_BYTES = 1 << 20
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".pdf")
+
+
+class Keeper:
+    def __init__(self, trial: TrialStore, attempt: int, node: int, folder: WorkFolder) -> None:
+        self._trial, self._attempt, self._node, self._folder = trial, attempt, node, folder
+        self._stored: dict[str, tuple[Stamp, KeptFile]] = {}
+        self._own: set[str] = set()  # the paths that this attempt's checkpoints have added to the trial
+        self._newest: int | None = None
+
+    @property
+    def destination(self) -> Path | None:
+        """Where the files end up, if that is on a disk."""
+        return (self._trial.folder / files_place(self._attempt, self._node)).local
+
+    def restore(self, owner: TrialStore, states: Iterable[FolderState]) -> None:
+        """Make the folder as it was at a checkpoint of `owner`. Where states overlap, a later one wins."""
+        folder = self._folder
+        for state in states:
+            for name in sorted(state.removed, reverse=True):
+                with suppress(OSError):
+                    shutil.rmtree(folder / name) if (folder / name).is_dir() else (folder / name).unlink()
+            for name in state.folders:
+                (folder / name).mkdir(parents=True, exist_ok=True)
+            for name, target in state.links.items():
+                (folder / name).unlink(missing_ok=True)
+                (folder / name).symlink_to(
+                    folder.path / target.removeprefix("//") if target.startswith("//") else target
+                )
+            for name, kept in state.files.items():
+                (folder / name).unlink(missing_ok=True)
+                owner.folder.download(f"{kept.place}/{name}", folder / name)
+                (folder / name).chmod(kept.mode)
+                os.utime(folder / name, ns=(kept.modified_ns, kept.modified_ns))
+                if owner.id == self._trial.id:  # a trial must not depend on another's files, which `gc` may delete
+                    self._stored[name] = stamp_of((folder / name).stat()), kept
+
+    def store(self, checkpoint: int) -> FolderState:
+        self._drop_superseded()
+        changes, place = self._folder.changes(), saved_place(self._attempt, self._node, checkpoint)
+        for name, stat in self._unstored(changes).items():
+            try:
+                self._trial.folder.upload(f"{place}/{name}", self._folder / name)
+            except FileNotFoundError:  # a thread's temporary file
+                del changes.files[name]
+                continue
+            self._own.add(f"{place}/{name}")
+            size = self._trial.folder.size(f"{place}/{name}")  # a thread may have been appending
+            self._stored[name] = stamp_of(stat), _kept(place, stat).model_copy(update={"size": size})
+        if local := (self._trial.folder / place).local:
+            sync_to_disk(local)
+        self._stored = {name: self._stored[name] for name in changes.files}
+        self._newest = checkpoint
+        _outwait_clock(changes)
+        return self._state(changes, {name: kept for name, (_, kept) in self._stored.items()})
+
+    def finish(self, changes: Listing, holds_secret: Callable[[bytes], bool]) -> None:
+        """Keep the folder as the attempt left it."""
+        self._drop_superseded()
+        place, unstored = files_place(self._attempt, self._node), self._unstored(changes)
+        shown, files = self._showable(changes, holds_secret), {}
+        for name, stat in changes.files.items():
+            source, kept = self._folder / name, _kept(place, stat)
+            if self.destination:
+                (self.destination / name).parent.mkdir(parents=True, exist_ok=True)
+                if name in unstored or not self._link(name, self.destination / name):
+                    shutil.move(source, self.destination / name)
+            elif name in unstored:
+                self._trial.folder.upload(f"{place}/{name}", source)
+            else:
+                kept = self._stored[name][1]
+            files[name] = kept.model_copy(update={"shown": name in shown})
+        if self.destination and files:
+            sync_to_disk(self.destination)
+            for name, target in changes.links.items():
+                with suppress(OSError):
+                    (self.destination / name).symlink_to(self._relative(name, target))
+        if files:
+            self._trial.folder.save(f"{place}.json", self._state(changes, files))
+
+    def _unstored(self, changes: Listing) -> dict[str, os.stat_result]:
+        stamps = {name: stamp for name, (stamp, _) in self._stored.items()}
+        return {name: stat for name, stat in changes.files.items() if stamps.get(name) != stamp_of(stat)}
+
+    def _link(self, name: str, target: Path) -> bool:
+        with suppress(OSError):  # some file systems have no hard links
+            target.hardlink_to(Path(self._trial.folder.path, self._stored[name][1].place, name))
+            return True
+        return False
+
+    def _drop_superseded(self) -> None:
+        """Only an attempt's newest checkpoint is resumed from, so a script that deletes its old files frees them."""
+        needed = {f"{kept.place}/{name}" for name, (_, kept) in self._stored.items()}
+        superseded = self._own - needed
+        if superseded and self._trial.attempt_folder(self._attempt).has(f"checkpoints/{self._newest}.json"):
+            for path in superseded:
+                self._trial.folder.remove(path)
+            self._own -= superseded
+
+    def _state(self, changes: Listing, files: dict[str, KeptFile]) -> FolderState:
+        # A link to the folder's own files starts with //, since the next folder lies elsewhere.
+        links = {name: target.replace(f"{self._folder.path}/", "//", 1) for name, target in changes.links.items()}
+        return FolderState(files=files, links=links, folders=sorted(changes.folders), removed=sorted(changes.removed))
+
+    def _relative(self, name: str, target: str) -> str:
+        is_inside = Path(target).is_relative_to(self._folder.path)
+        return os.path.relpath(target, (self._folder / name).parent) if is_inside else target
+
+    def _showable(self, changes: Listing, holds_secret: Callable[[bytes], bool]) -> set[str]:
+        """The small texts and pictures, which MLflow gets a copy of. Scripts often save their whole config."""
+        small = [name for name, stat in changes.files.items() if stat.st_size <= MAX_SHOWN_BYTES]
+        shown = set()
+        for name in sorted(small, key=lambda name: (name.count("/"), name))[:MAX_SHOWN_FILES]:
+            content = (self._folder / name).read_bytes()
+            if (b"\0" not in content or name.lower().endswith(_PICTURES)) and not holds_secret(content):
+                shown.add(name)
+        return shown
+
+
+def _kept(place: str, stat: os.stat_result) -> KeptFile:
+    return KeptFile(place=place, size=stat.st_size, modified_ns=stat.st_mtime_ns, mode=file_modes.S_IMODE(stat.st_mode))
+
+
+def _outwait_clock(changes: Listing) -> None:
+    """File times advance in ticks. A write in the same tick as the last one would go unnoticed."""
+    if newest_ns := max((stat.st_mtime_ns for stat in changes.files.values()), default=0):
+        tick_s = 0.011 if newest_ns % 10**9 else 1.0
+        time.sleep(min(max(newest_ns / 1e9 + tick_s - time.time(), 0), tick_s))
