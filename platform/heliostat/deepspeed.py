@@ -90,7 +90,7 @@ class Engine:
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
-        """The optimizer's, where the learning rates are."""
+        """The optimizer's parameter groups, which hold the learning rates."""
         return self._engine.optimizer.param_groups
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:

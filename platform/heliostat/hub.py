@@ -1,6 +1,7 @@
 """Models on the Hugging Face hub: pinned to a commit, checked for access, downloaded once a node."""
 
 import re
+import sys
 from pathlib import Path
 
 from heliostat_base.errors import UsageError
@@ -17,7 +18,7 @@ def _repo(name: str) -> str:
 
 
 def pin_commit(name: str) -> str:
-    """The commit that `owner/name[@revision]` stands for: by the hub, or by the cache when offline."""
+    """Return the commit of `owner/name[@revision]`, from the hub or, when offline, from the cache."""
     from huggingface_hub import HfApi, errors, try_to_load_from_cache
 
     repo, _, revision = name.partition("@")
@@ -37,19 +38,27 @@ def pin_commit(name: str) -> str:
 
 
 def download(name: str, commit: str, *, config_only: bool = False) -> Path:
-    """The model's folder in this node's cache. The hub client's file locks make concurrent callers share it."""
+    """Download the model into this node's cache, once for all concurrent callers, and return its folder."""
     from huggingface_hub import errors, hf_hub_download, snapshot_download
 
     try:
         if config_only:
             return Path(hf_hub_download(_repo(name), "config.json", revision=commit)).parent
         return Path(snapshot_download(_repo(name), revision=commit, allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
-    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-        raise UsageError(f"Cannot download {name} ({type(error).__name__}). {_NEEDS_TOKEN}") from None
+    except Exception as error:  # failures of the network, the transfer and the disk share no base class
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+        is_refused = isinstance(error, errors.HfHubHTTPError | errors.LocalEntryNotFoundError)
+        advice = _NEEDS_TOKEN if is_refused else "Check the network and the disk, and run the command again."
+        raise UsageError(f"Cannot download {name} ({reason}). {advice}") from None
 
 
 def fetch(name: str) -> Path:
     """Download a model ahead of a run that will have no network."""
-    from huggingface_hub import snapshot_download
+    return download(name, name.partition("@")[2] or "main")  # by its branch, which the cache then knows offline
 
-    return Path(snapshot_download(name, allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
+
+if __name__ == "__main__":  # python -m heliostat.hub NAME
+    try:
+        fetch(sys.argv[1])
+    except UsageError as problem:
+        sys.exit(str(problem))

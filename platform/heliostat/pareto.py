@@ -16,7 +16,7 @@ Point = Mapping[str, float | None]
 
 
 def pareto_order(points: Sequence[Point], objectives: Sequence[Objective]) -> list[int]:
-    """The positions of `points`, best first.
+    """Return the positions of `points`, best first.
 
     Non-dominated fronts come one after another. Each starts with its best point on the first objective and
     goes on with the point farthest from those taken, so that any prefix spans the trade-off. Ties go to the
@@ -27,7 +27,8 @@ def pareto_order(points: Sequence[Point], objectives: Sequence[Objective]) -> li
     eligible = _eligible(losses, objectives)
     order = _sorted(losses, eligible)
     if len(objectives) > 1 and len(order):
-        places, depths = _scaled(losses[order], objectives), _depths(losses[order])
+        places = _scaled(losses[order], objectives)
+        depths = _depths(losses[order])
         fronts = (np.flatnonzero(depths == depth) for depth in range(depths.max() + 1))
         order = order[np.concatenate([front[_farthest_first(places[front])] for front in fronts])]
     finite = np.isfinite(losses).all(axis=1)
@@ -35,7 +36,7 @@ def pareto_order(points: Sequence[Point], objectives: Sequence[Objective]) -> li
 
 
 def pareto_front(points: Sequence[Point], objectives: Sequence[Objective]) -> list[int]:
-    """The positions, ascending, of the finite points above every floor that no other such point dominates."""
+    """Return the positions of the finite points above every floor that no other such point dominates."""
     losses = _losses(points, objectives)
     remaining, front = _sorted(losses, _eligible(losses, objectives)), []
     while len(remaining):  # nothing dominates the first in sorted order, or its equals
@@ -64,7 +65,7 @@ def hypervolume(points: Sequence[Point], objectives: Sequence[Objective], refere
 
 
 def _losses(points: Sequence[Point], objectives: Sequence[Objective]) -> np.ndarray:
-    """[point, objective], lower is better."""
+    """Return the values as losses[point, objective], in which lower is better."""
     if not objectives:
         raise UsageError("Ranking needs at least one objective.")
     rows = [[objective.loss(point.get(objective.name)) for objective in objectives] for point in points]
@@ -77,7 +78,7 @@ def _eligible(losses: np.ndarray, objectives: Sequence[Objective]) -> np.ndarray
 
 
 def _sorted(losses: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """The chosen positions by the first objective, then the next, and at last by position."""
+    """Return the chosen positions, sorted by each objective in turn and then by position."""
     return np.flatnonzero(chosen)[np.lexsort(losses[chosen].T[::-1])]
 
 

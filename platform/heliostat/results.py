@@ -104,7 +104,7 @@ class ConfigResult:
         return sum(self.samples(metric)) / len(self.trials)
 
     def interval(self, metric: str) -> Interval:
-        """It has no bounds if the seeds were identical."""
+        """Return the metric's mean over seeds with its 95% interval, which identical seeds do not get."""
         interval = mean_interval(self.samples(metric))
         return replace(interval, low=None, high=None) if self.has_identical_seeds(metric) else interval
 
@@ -125,7 +125,7 @@ class ConfigResult:
 
     @property
     def last_step(self) -> int | None:
-        """That of its shortest trial."""
+        """The last step of its shortest trial."""
         return min((trial.step for trial in self.trials if trial.step is not None), default=None)
 
 
@@ -151,7 +151,9 @@ class Confirmation:
         verdicts = {comparison.verdict for comparison in self.comparisons}
         if "behind" in verdicts:
             return "behind"
-        return None if None in verdicts else "ahead" if verdicts == {"ahead"} else "not separated"
+        if None in verdicts:
+            return None
+        return "ahead" if verdicts == {"ahead"} else "not separated"
 
 
 @dataclass(frozen=True)
@@ -195,13 +197,13 @@ class StudyResult:
         )
 
     def status_of(self, config: ConfigResult) -> TrialStatus:
-        """Its own status, unless it broke on fresh seeds."""
+        """Return the config's status, or that of its `--confirm` rerun if that failed or diverged."""
         reruns = (each.status for each in self.leaders if each.config == config.config and each.status in _BROKEN)
         return next(reruns, config.status)
 
     @cached_property
     def has_short_trials(self) -> bool:
-        """Whether one ended well short of its budget, in which case rankings show every config's last step."""
+        """Whether a trial ended well short of its budget, in which case rankings show each config's last step."""
         return any(each.step is not None and each.step + 1 < _NEARLY_ALL * (each.budget or 0) for each in self.trials)
 
     @cached_property
@@ -210,7 +212,7 @@ class StudyResult:
 
     @cached_property
     def ranking(self) -> list[ConfigResult]:
-        """Best first, by the mean over seeds: complete configs, stopped ones, then broken ones."""
+        """The configs by their mean over seeds, best first: complete ones, stopped ones, then broken ones."""
         complete = [config for config in self.configs if self.is_complete(config)]
         primary = self.objectives[0]
 
@@ -247,10 +249,10 @@ class StudyResult:
 
         lead = paired_interval(losses(rival), losses(leader))
         leader_broke, rival_broke = leader.status in _BROKEN, rival.status in _BROKEN
+        if leader_broke and rival_broke:
+            return Comparison(rival, lead, None)
         if leader_broke or rival_broke:
-            return Comparison(
-                rival, lead, None if leader_broke == rival_broke else "behind" if leader_broke else "ahead"
-            )
+            return Comparison(rival, lead, "behind" if leader_broke else "ahead")
         if any(each.has_identical_seeds(objective.name) for each in (leader, rival)):
             return Comparison(rival, replace(lead, low=None, high=None), None)
         if lead.low is not None and lead.low > 0:
@@ -278,7 +280,7 @@ class StudyResult:
         return np.array([value for config in chosen for value in config.samples(metric)])
 
     def frame(self) -> "pandas.DataFrame":
-        """A row a trial: its status, `config.*` fields and the last value of each metric."""
+        """Return a data frame with a row for each trial: its status, `config.*` fields and last metrics."""
         import pandas
 
         return pandas.DataFrame(

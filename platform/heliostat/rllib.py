@@ -64,7 +64,7 @@ class Agent(ExitStack):
         evaluate: Measure | None = None,
         measure: Measure = dict,
     ) -> bool:
-        """Until `steps`, logging at most 200 points. Returns False if a learner reported `diverged`.
+        """Train up to `steps`, logging at most 200 times. Return False if a learner reported `diverged`.
 
         Each evaluation but the last is followed by a checkpoint. `measure` adds to every point. An iteration that
         makes several updates may count as `steps_per_iteration`.
@@ -74,7 +74,8 @@ class Agent(ExitStack):
             self._trial.log(0, {**measure(), **evaluate()})
         while (before := self.step) < steps:
             began = time.perf_counter()
-            metrics = readable(result := self.algorithm.train())
+            result = self.algorithm.train()
+            metrics = readable(result)
             lifetime = int(result["num_env_steps_sampled_lifetime"])
             self.step = before + steps_per_iteration if unit == "iterations" else lifetime
             sampled = result.get("env_runners", {}).get("num_env_steps_sampled", 0)
@@ -100,8 +101,9 @@ class Agent(ExitStack):
         }
 
     def save(self, name: str = "model") -> None:
-        """An artifact for `start_from`, which is also a checkpoint for RLlib's `Algorithm.from_checkpoint`."""
-        self.algorithm.save_to_path(str(folder := self._trial.artifacts / name))
+        """Save the artifact `name`, which `start_from` and RLlib's `Algorithm.from_checkpoint` can load."""
+        folder = self._trial.artifacts / name
+        self.algorithm.save_to_path(str(folder))
         save_file(self._weights(), folder / WEIGHTS_FILE)
 
     def _weights(self) -> dict[str, np.ndarray]:
@@ -112,7 +114,8 @@ class Agent(ExitStack):
 
     def _load_weights(self, folder: Path) -> None:
         try:
-            saved, own = load_file(folder / WEIGHTS_FILE), self._weights()
+            saved = load_file(folder / WEIGHTS_FILE)
+            own = self._weights()
         except (OSError, SafetensorError) as error:
             raise UsageError(f"{folder} is no saved agent: {error}") from None
         if odd := [
@@ -134,7 +137,7 @@ class Agent(ExitStack):
 
 
 def readable(result: Mapping[str, Any]) -> dict[str, float]:
-    """The episodes' and learners' figures, out of the hundreds in an RLlib result."""
+    """Pick the episodes' and the learners' figures out of the hundreds in an RLlib result."""
     episodes = result.get("env_runners", {})
     metrics = {
         ours: episodes[name] for name, ours in _EPISODE_METRICS.items() if math.isfinite(episodes.get(name, math.nan))
@@ -151,7 +154,7 @@ def readable(result: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _fitted(config: AlgorithmConfig, trial: Trial) -> Any:
-    """The actors share the trial's CPUs and GPU. Asking for more would leave one waiting for ever."""
+    """Divide the trial's CPUs and GPU among the actors. One that asked for more would wait for ever."""
     fitted = config.copy(copy_frozen=False).debugging(seed=trial.seed)
     learners = fitted.num_learners
     actors = fitted.num_env_runners + fitted.evaluation_num_env_runners + learners

@@ -89,7 +89,7 @@ def test_its_results_are_not_reused_by_a_new_launch(inline, source, home):
     [
         *("results:ConfigResult", "results:StudyResult", "results:TrialResult", "hub:download", "hub:pin_commit"),
         *("pareto:hypervolume", "data.sources:list_files", "data.files:data_files", "data.examples:Examples"),
-        "tracking.models:_load_pyfunc",
+        *("tracking.models:_load_pyfunc", "statistics:mean_interval", "statistics:iqm_interval", "rllib:Agent"),
     ],
 )
 def test_what_stored_sources_and_logged_models_import_is_still_there(name):

@@ -17,7 +17,7 @@ VARIABLES = (_TRACKING, READ_FROM, _REGISTRY)
 
 
 def variables(inherited: Mapping[str, str]) -> dict[str, str]:
-    """For an attempt's environment, by which its child processes find the trial too."""
+    """Return the environment variables that send the MLflow calls of an attempt and its children to the trial."""
     own = {_TRACKING: f"{SCHEME}://trial"}
     if server := inherited.get(_TRACKING):
         own |= {READ_FROM: server, _REGISTRY: inherited.get(_REGISTRY, server)}
@@ -44,7 +44,7 @@ def write_plugin(parent: Path, opener: str) -> Path:
 
 
 def redirect() -> None:
-    """A script's own choice of server would make a stray run or database, so it only says where to read."""
+    """Keep MLflow writing to the trial. A server that the script chooses is used only to read other runs."""
 
     def set_tracking_uri(uri: Any) -> None:
         if not str(uri).startswith(f"{SCHEME}:"):

@@ -70,7 +70,7 @@ class TrialTrackingStore(AbstractStore):
         return Run(info, data, RunInputs([], []), RunOutputs([]))
 
     def update_run_info(self, run_id: str, run_status: Any, end_time: Any, run_name: Any) -> RunInfo:
-        """The trial's own end decides the run's status."""
+        """Change nothing: the run's status follows from how the trial ends."""
         return self.get_run(run_id).info
 
     def log_batch(
@@ -114,7 +114,7 @@ class TrialTrackingStore(AbstractStore):
         return self._real.search_experiments(*arguments, **options)
 
     def create_logged_model(self, experiment_id: str, name: str | None = None, *_: Any, **fields: Any) -> LoggedModel:
-        """A model is an artifact folder of the run, `runs:/RUN_ID/name`."""
+        """Give a new model the run's artifact folder `name`, so that it loads from `runs:/RUN_ID/name`."""
         model_id, name = f"m-{_OWN}{uuid.uuid4().hex[:16]}", name or "model"
         times, folder = (self._started_ms, self._started_ms), (self._artifacts / name).as_uri()
         self._models[model_id] = LoggedModel(experiment_id, model_id, name, folder, *times, **fields)
@@ -132,7 +132,7 @@ class TrialTrackingStore(AbstractStore):
         return self._real.search_logged_models(experiment_ids, *arguments, **options)
 
     def _has_no_place(self, *arguments: Any, **options: Any) -> None:
-        """A trial has no experiment of its own to label, and deletes nothing."""
+        """Ignore a call that deletes something or labels an experiment."""
 
     delete_tag = delete_run = restore_run = record_logged_model = log_outputs = link_traces_to_run = _has_no_place
     set_experiment_tag = delete_experiment = restore_experiment = rename_experiment = _has_no_place

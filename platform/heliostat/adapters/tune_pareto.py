@@ -114,13 +114,13 @@ class ParetoScheduler(FIFOScheduler):
         return self._progress[trial.trial_id]
 
     def _withdraw(self, trial: Trial) -> None:
-        """A trial that leaves before it is ranked must not take another's promotion."""
+        """Drop a leaving trial's unranked results, so that it cannot take another's promotion."""
         progress = self._of(trial)
         if _is_waiting(progress):
             del progress["results"][progress["promotions"] :]
 
     def _rank_full_rungs(self, controller: "TuneController") -> None:
-        """Ranks the lowest rung that has contenders for as long as all of them have arrived there."""
+        """Rank the lowest open rung, again and again, for as long as all its live trials have arrived there."""
         contenders = [self._of(trial) for trial in _live(controller)]
         while contenders := [progress for progress in contenders if not progress["eliminated"]]:
             rung = min(progress["promotions"] for progress in contenders)
@@ -133,7 +133,7 @@ class ParetoScheduler(FIFOScheduler):
         return [each for each in everyone if each["promotions"] >= rung and len(each["results"]) > rung]
 
     def _rank(self, rung: int) -> None:
-        """Promotes or eliminates the trials that wait at `rung`. Earlier decisions stand."""
+        """Promote or eliminate the trials that wait at `rung`. Earlier decisions stand."""
         entrants = self._entrants(rung)
         order = pareto_order([progress["results"][rung] for progress in entrants], self.objectives)
         for place, index in enumerate(order):

@@ -33,7 +33,7 @@ class _StandIn:
 
 
 class TuneScheduler(Scheduler):
-    """Also plays the part of Tune's controller and search algorithm, as far as schedulers use them."""
+    """Wraps the scheduler, and stands in for the parts of Tune's controller that schedulers call."""
 
     def __init__(
         self, given: TrialScheduler, primary: Objective, rungs: Sequence[int], budget: int, planned: int

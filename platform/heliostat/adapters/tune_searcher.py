@@ -18,7 +18,7 @@ from heliostat_base.errors import UsageError
 
 
 class TuneSampler:
-    """Works on a copy of `searcher`, which keeps the seed that the user gave it."""
+    """Wraps a copy of `searcher`, which keeps the seed that the user gave it."""
 
     def __init__(self, searcher: Searcher, objectives: Sequence[Objective], domains: Mapping[str, Domain], _: int):
         self._searcher = copy.deepcopy(searcher)

@@ -17,7 +17,7 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Dataset:
-    """`path` is its place under `HELIOSTAT_DATA`. With a `url` and a `sha256` it is downloaded when absent."""
+    """A data set at `path` under `HELIOSTAT_DATA`. With a `url` and a `sha256` it is downloaded when absent."""
 
     path: str
     how: str = ""
@@ -30,7 +30,8 @@ class Dataset:
 
     def locate(self, home: Home) -> Path:
         given = os.environ.get("HELIOSTAT_DATA")
-        if given and (path := Path(given, self.path).expanduser()).exists():
+        path = Path(given or "", self.path).expanduser()
+        if given and path.exists():
             return path
         advice = f"Put it at $HELIOSTAT_DATA/{self.path}. {self.how}".strip()
         if not self.url:

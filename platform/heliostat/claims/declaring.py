@@ -53,7 +53,9 @@ def _ends(measured: float | Interval) -> tuple[float, float]:
 
 
 def _verdict(certainly: bool, possibly: bool) -> Verdict:
-    return "holds" if certainly else "inconclusive" if possibly else "fails"
+    if certainly:
+        return "holds"
+    return "inconclusive" if possibly else "fails"
 
 
 @dataclass(frozen=True)

@@ -30,17 +30,15 @@ class Outcome:
 
     @property
     def run_ids(self) -> list[str]:
-        """A sweep's parent, or a lone trial's run."""
+        """Each study's MLflow run: a sweep's parent run, or a lone trial's own."""
         return [each for study in self.studies if (each := study.run_id or study.trials[0].run_id)]
 
     def to_json(self) -> dict[str, Any]:
         claim, measured = self.claim, self.finding.measured
         interval = dataclasses.asdict(measured) if isinstance(measured, Interval) else {"mean": float(measured or 0)}
+        declared = ("id", "statement", "source", "gated", "scale", "setting", "published")
         return {
-            **{
-                name: getattr(claim, name)
-                for name in ("id", "statement", "source", "gated", "scale", "setting", "published")
-            },
+            **{name: getattr(claim, name) for name in declared},
             "verdict": self.finding.verdict,
             "measured": None if measured is None else interval,
             "required": self.finding.required,
@@ -51,7 +49,7 @@ class Outcome:
 
 
 def claims_of(job: JobSpec) -> list[Claim]:
-    """Those in the job's script, and in `claims/` beside it under the same file name."""
+    """Return the claims in the job's script, and in the file of the same name in `claims/` beside it."""
     beside = job.script.parent / "claims" / job.script.name
     names = job.function.__globals__ | (vars(import_script(beside, "claims")) if beside.is_file() else {})
     return [each for each in names.values() if isinstance(each, Claim)]
@@ -68,9 +66,8 @@ class Judge:
         results: dict[str, StudyResult] = {}
         for name, declared in claim.arms.items():
             try:
-                result = results[name] = self._result(
-                    declared if isinstance(declared, Arm) else declared(**results), name
-                )
+                arm = declared if isinstance(declared, Arm) else declared(**results)
+                result = results[name] = self._result(arm, name)
             except (Unavailable, InputMissing, NeverFits) as reason:
                 return Outcome(claim, Finding("not run", note=str(reason)), list(results.values()))
             if result.status == "interrupted":
@@ -78,11 +75,8 @@ class Judge:
             if result.status != "finished":
                 errors = (trial.error for trial in result.trials if trial.status == "failed")
                 note = f"The arm {name} did not finish: {next(errors, result.message)}"
-                return Outcome(
-                    claim,
-                    Finding("fails" if result.status == "failed" else "not run", note=note),
-                    list(results.values()),
-                )
+                finding = Finding("fails" if result.status == "failed" else "not run", note=note)
+                return Outcome(claim, finding, list(results.values()))
         try:
             return Outcome(claim, claim.check(**results), list(results.values()))
         except Exception as error:  # one faulty check must not cost the other verdicts

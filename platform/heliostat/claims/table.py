@@ -15,7 +15,9 @@ from heliostat_base.statistics import Interval
 
 def measured_text(outcome: Outcome) -> str:
     measured = outcome.finding.measured
-    return "" if measured is None else str(measured) if isinstance(measured, Interval) else f"{measured:.4g}"
+    if measured is None:
+        return ""
+    return str(measured) if isinstance(measured, Interval) else f"{measured:.4g}"
 
 
 def markers(scale: str) -> re.Pattern[str]:
@@ -33,7 +35,7 @@ def write_table(page: Path, scale: str, outcomes: Sequence[Outcome], specs: Sequ
     rows = [
         {
             "Claim": outcome.claim.statement,
-            "Whose": outcome.claim.source + ", gated" * outcome.claim.gated,
+            "Whose": f"{outcome.claim.source}, gated" if outcome.claim.gated else outcome.claim.source,
             "Setting": outcome.claim.setting,
             "Measured": measured_text(outcome),
             "Required": outcome.finding.required,
@@ -43,9 +45,8 @@ def write_table(page: Path, scale: str, outcomes: Sequence[Outcome], specs: Sequ
         }
         for outcome in outcomes
     ]
-    commits = {
-        spec.code.git_commit[:7] + " with local changes" * spec.code.git_dirty for spec in specs if spec.code.git_commit
-    }
+    states = {(spec.code.git_commit[:7], spec.code.git_dirty) for spec in specs if spec.code.git_commit}
+    commits = {f"{commit} with local changes" if is_dirty else commit for commit, is_dirty in states}
     devices = " and ".join(sorted({spec.resources.device for spec in specs})) or "nothing"
     at_commit = f" at commit {', '.join(sorted(commits))}" if commits else ""
     caption = (

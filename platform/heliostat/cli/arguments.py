@@ -49,7 +49,7 @@ def guarded(command: Callable[[], int]) -> int:
 
 
 def duration(text: str) -> float:
-    """`90`, `90s`, `30m`, `1.5h` or `2d`, in seconds."""
+    """Parse `90`, `90s`, `30m`, `1.5h` or `2d` into seconds."""
     spelt = re.fullmatch(r"([\d.]+)\s*([smhd]?)", text.strip().lower())
     if not spelt:
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90s, 30m, 8h or 2d")
@@ -78,14 +78,14 @@ def output_file(text: str) -> Path:
 
 
 def add_option(group: Any, name: str, metavar: str | None = None, **settings: Any) -> None:
-    """The flag for a field of `Options`."""
+    """Add the flag for a field of `Options`, with the field's description as its help."""
     settings = {"help": Options.model_fields[name].description, "dest": name, "default": None} | settings
     flag = settings.pop("flag", f"--{name.replace('_', '-')}")
     group.add_argument(flag, **settings, **({"metavar": metavar} if metavar else {}))
 
 
 def add_running_options(parser: Parser) -> None:
-    """What may change from one launch of a study to the next."""
+    """Add the flags that may change from one launch of a study to the next."""
     parser.add_argument("values", nargs="*", metavar="key=value", help=argparse.SUPPRESS)
     parser.add_argument("--json", type=output_file, metavar="FILE", help="write the results to this file")
     group = parser.add_argument_group("resources and limits")

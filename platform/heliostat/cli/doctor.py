@@ -19,6 +19,7 @@ import pyarrow.fs as pafs
 from heliostat.cluster.connection import Cluster, environment
 from heliostat.sources.snapshot import PLATFORM_PACKAGES
 from heliostat.spec.redaction import Scrubber
+from heliostat.spec.trees import counted
 from heliostat.storage.home import Home
 from heliostat.tracking.server import connect, tracking_uri
 from heliostat_base.errors import UsageError
@@ -126,7 +127,9 @@ def check_versions(here: dict[str, str], views: dict[str, NodeView]) -> Iterator
         for node, view in views.items()
     }
     fix = "Give every node the same image, or install this machine's versions there."
-    passed = f"Python {here['python']}, Ray {here['ray']} and torch {here['torch']}, alike on {_count(views)}."
+    passed = (
+        f"Python {here['python']}, Ray {here['ray']} and torch {here['torch']}, alike on {counted(len(views), 'node')}."
+    )
     return _findings("versions", differences, fix, passed)
 
 
@@ -137,7 +140,7 @@ def check_storage(home: Home, views: dict[str, NodeView]) -> Iterator[Finding]:
         else f"Give them a role that can read and write the bucket, or put its keys {_RESTART_RAY}."
     )
     problems = {node: view.storage_problem for node, view in views.items()}
-    return _findings("storage", problems, fix, f"{home} can be read and written from {_count(views)}.")
+    return _findings("storage", problems, fix, f"{home} can be read and written from {counted(len(views), 'node')}.")
 
 
 def check_gpus(views: dict[str, NodeView]) -> Iterator[Finding]:
@@ -151,18 +154,22 @@ def check_gpus(views: dict[str, NodeView]) -> Iterator[Finding]:
 
 
 def check_hub_token(here: bool, views: dict[str, NodeView]) -> Iterator[Finding]:
-    """A token that only the driver has is the usual reason why a gated model fails on a cluster."""
+    """Check that the nodes have a Hugging Face token if this machine has one, as gated models need."""
     problems = {
         node: "there is no Hugging Face token, though this machine has one"
         for node, view in views.items()
         if here and not view.has_hub_token
     }
-    passed = f"A Hugging Face token is set on {_count(views)}." if here else "No token: gated models need HF_TOKEN."
+    passed = (
+        f"A Hugging Face token is set on {counted(len(views), 'node')}."
+        if here
+        else "No token: gated models need HF_TOKEN."
+    )
     return _findings("hub", problems, f"Set HF_TOKEN {_RESTART_RAY}.", passed)
 
 
 def check_mlflow(home: Home) -> Finding:
-    """From here only: workers never talk to MLflow."""
+    """Check that this machine can use MLflow. Workers never talk to it."""
     uri = tracking_uri(home)
     try:
         connect(home).search_experiments(max_results=1)
@@ -183,7 +190,7 @@ def check_mlflow(home: Home) -> Finding:
 
 
 def _findings(check: str, problems: Mapping[str, str | None], fix: str, passed: str) -> Iterator[Finding]:
-    """One failure for each distinct problem, naming the nodes that have it; or else one pass."""
+    """Yield one failure for each distinct problem, naming the nodes that have it, or else one pass."""
     nodes = defaultdict(list)
     for node, problem in problems.items():
         if problem:
@@ -194,12 +201,8 @@ def _findings(check: str, problems: Mapping[str, str | None], fix: str, passed: 
         yield Finding(check, passed)
 
 
-def _count(views: dict[str, NodeView]) -> str:
-    return f"{len(views)} node{'s' * (len(views) != 1)}"
-
-
 def _visit_nodes(home: Home, folder: str) -> Iterator[tuple[str, NodeView | str]]:
-    """Each live node's view, or why it gave none."""
+    """Run the checks on each live node, and yield its view or the reason why it gave none."""
     import ray
 
     # A node need not have Heliostat installed, or this version of it.
@@ -220,7 +223,7 @@ def _visit_nodes(home: Home, folder: str) -> Iterator[tuple[str, NodeView | str]
 
 
 def look_around(home: str, folder: str, gpus: int) -> NodeView:
-    """Runs on a node, so neither it nor what it calls may use the rest of Heliostat."""
+    """Check the node that this runs on. Heliostat may not be installed there, so use nothing outside this file."""
     return NodeView(installed_versions(), _try_storage(home, folder), gpus, _try_gpus(gpus), has_hub_token())
 
 
@@ -261,7 +264,7 @@ def _try_gpus(count: int) -> str | None:
     if trial.returncode == 0:
         return None
     cause = next((line for line in reversed(trial.stderr.splitlines()) if "Error: " in line), "torch crashed")
-    return f"Ray counts {count} GPU{'s' * (count != 1)}, but {cause.partition('Error: ')[2] or cause}"
+    return f"Ray counts {count} {'GPU' if count == 1 else 'GPUs'}, but {cause.partition('Error: ')[2] or cause}"
 
 
 def _last_line(text: str) -> str:
@@ -284,7 +287,7 @@ def _run_as_job(url: str) -> int:
         fix = "Open the tunnel (`ray dashboard`, `kubectl port-forward`) and set RAY_AUTH_TOKEN."
         print(Scrubber()(str(Finding("ray", f"Cannot use the jobs API: {' '.join(str(error).split())}", fix))))
         return 1
-    while not (status := client.get_job_status(job_id)).is_terminal():
+    while not client.get_job_status(job_id).is_terminal():
         time.sleep(0.5)
     print(client.get_job_logs(job_id).rstrip() or client.get_job_info(job_id).message)
-    return int(status != "SUCCEEDED")
+    return int(client.get_job_status(job_id) != "SUCCEEDED")

@@ -17,7 +17,7 @@ def list_jobs(arguments: Sequence[str]) -> int:
 
 
 def leading_job(command: str, description: str, arguments: Sequence[str]) -> JobSpec:
-    """The job comes first, since it decides what the rest of the command line may hold."""
+    """Load the job that the first argument names. Its fields decide what the other arguments may be."""
     parser = Parser(f"heliostat {command}", f"{description} Put --help after the job to see its fields and all flags.")
     parser.add_argument("job", metavar="NAME_OR_PATH", help="a shipped job, FILE.py or FILE.py:NAME")
     return find_job(parser.parse_args(arguments[:1]).job)

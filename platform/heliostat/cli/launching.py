@@ -33,7 +33,8 @@ values:
 
 
 def _fields_help(job: JobSpec) -> str:
-    width, preset = shutil.get_terminal_size((100, 24)).columns - 2, flatten(job.preset(None))
+    width = shutil.get_terminal_size((100, 24)).columns - 2
+    preset = flatten(job.preset(None))
     lines = ["fields:"]
     for name, field, default in leaf_fields(job.config_class):
         value = preset.get(name, default)
@@ -57,7 +58,9 @@ def job_parser(job: JobSpec, prog: str) -> Parser:
     parser = Parser(
         prog, description.replace("%(", "% ("), usage=f"{prog.replace('%', '%%')} [options] [key=value ...]"
     )
-    add_option(parser, "preset", "NAME", help=", ".join(dict.fromkeys([*job.presets, "default"])))
+    add_option(
+        parser, "preset", "NAME", help=f"start from one of: {', '.join(dict.fromkeys([*job.presets, 'default']))}"
+    )
     add_option(parser, "config", "FILE", type=Path)
     parser.add_argument("--dry-run", action="store_true", help="show the trials and whether they fit; run nothing")
     add_option(parser, "debug", action="store_true")

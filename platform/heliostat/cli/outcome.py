@@ -2,25 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from heliostat.cli.preview import preview
 from heliostat.cli.terminal import TerminalDisplay, cell, say, show_table
-from heliostat.cluster.connection import Cluster
 from heliostat.results import IDENTICAL_SEEDS, ConfigResult, Confirmation, StudyResult
-from heliostat.sources.inputs import locate
-from heliostat.spec.config import restore_config
 from heliostat.spec.jobs import JobSpec
 from heliostat.spec.trees import counted, to_json
 from heliostat.study.launch import launch
-from heliostat.study.options import CONFIRMED_LEADERS, Options
-from heliostat.study.outlook import Outlook
-from heliostat.study.plan import Plan, Stored, make_plan
-from heliostat.study.reuse import Reuse
-from heliostat.trial.attempt import unmasked
-from heliostat_base.errors import UsageError
+from heliostat.study.options import Options
+from heliostat.study.plan import Stored
 
 _SHOWN_ROWS = 20
 _EXIT_STATUS = {"finished": 0, "capped": 0, "failed": 1, "interrupted": 130}
@@ -36,7 +28,7 @@ def run_or_preview(
     stored: Stored | None = None,
 ) -> int:
     if dry_run:
-        return _preview(job, options, json_file, stored)
+        return preview(job, options, json_file, stored)
     return run_and_show(lambda display: launch(job, options, display, command=command, stored=stored), json_file)
 
 
@@ -85,16 +77,14 @@ def show_result(result: StudyResult) -> None:
             say(f"  {result.artifact(name)}")
     statuses = ", ".join(f"{number} {status}" for status, number in Counter(each.status for each in trials).items())
     reused = sum(trial.reused for trial in trials)
-    say(
-        f"\n{counted(len(trials), 'trial')}: {statuses or 'none started'}"
-        + f"; {reused} reused (--fresh computes again)" * bool(reused)
-    )
+    savings = f"; {reused} reused (--fresh computes again)" if reused else ""
+    say(f"\n{counted(len(trials), 'trial')}: {statuses or 'none started'}{savings}")
     if result.status == "capped":
         say(f"{result.message} To go on, give a higher cap to: heliostat resume {result.id}", "yellow")
 
 
 def _end_of(traceback: str | None, error: str) -> str:
-    """The job's own frames, without the platform's that lead up to them."""
+    """Return the last lines of a traceback and the error, without the platform's frames before the job's."""
     lines = (traceback or "").rstrip().splitlines()
     own = next((index + 1 for index, line in enumerate(lines) if "job.function(config, trial)" in line), 0)
     shown = lines[own:][-12:]
@@ -114,7 +104,8 @@ def _ranking_row(result: StudyResult, rank: int, config: ConfigResult) -> dict[s
     if result.has_short_trials:
         row["last step"] = config.last_step
     status = result.status_of(config)
-    return row | {"status": "on the front" if on_front else status + " on fresh seeds" * (status != config.status)}
+    shown = status if status == config.status else f"{status} on fresh seeds"
+    return row | {"status": "on the front" if on_front else shown}
 
 
 def _show_confirmation(result: StudyResult, confirmation: Confirmation) -> None:
@@ -136,89 +127,3 @@ def _show_confirmation(result: StudyResult, confirmation: Confirmation) -> None:
         say(f"The search's winner {winner.status} on fresh seeds. {take}", "bold")
     elif confirmation.verdict:
         say(conclusions[confirmation.verdict], "bold")
-
-
-def _preview(job: JobSpec, options: Options, json_file: Path | None, stored: Stored | None) -> int:
-    missing: list[str] = []
-    with Cluster(ignore_running=options.debug) as cluster:
-        plan = make_plan(job, options, cluster, stored, missing)
-        outlook = Outlook.of(plan, Reuse(plan, cluster, may_start_node=False))
-    if job.gpus == "auto" and options.gpus is None and not plan.resources.gpus:
-        missing.append("GPUs: the job would use one for each worker, and this cluster has none.")
-    done, slots = sum(trial.is_finished() for trial in outlook.known), plan.capacity.slots(plan.resources)
-    trials = _planned_trials(plan, outlook)
-    if trials:
-        shown = trials[:_SHOWN_ROWS]
-        _add_estimates(plan, shown)
-        show_table(
-            [
-                {"trial": number, **each["values"], "seed": each["seed"], "status": each["status"]}
-                | ({"why": each["why"] or ""} if outlook.reasons else {})
-                | each.get("estimate", {})
-                for number, each in enumerate(shown, 1)
-            ]
-        )
-        say(f"and {len(trials) - _SHOWN_ROWS:,} more\n" if len(trials) > _SHOWN_ROWS else "")
-    extra = f", and up to {CONFIRMED_LEADERS * options.confirm} more to confirm the leaders" * bool(options.confirm)
-    say(f"{counted(plan.planned_trials, 'trial')}{extra}; {done:,} already done")
-    for notice in outlook.notices():
-        say(notice)
-    at_once = min(slots, options.max_concurrent or slots)
-    say(
-        f"Each takes {plan.resources}. The cluster has {plan.capacity}: "
-        + (f"it fits, {at_once:,} at once." if slots else "it does not fit.")
-    )
-    for problem in missing:
-        say(f"Missing: {problem}", "yellow")
-    if json_file:
-        document: dict[str, Any] = {
-            "study": plan.key,
-            "status": "dry run",
-            "best": None,
-            "trials": trials,
-            "done": done,
-        }
-        document |= {"resources": plan.resources.model_dump(), "fits": slots > 0, "missing": missing}
-        json_file.write_text(to_json(document))
-    return 0
-
-
-def _add_estimates(plan: Plan, trials: list[dict[str, Any]]) -> None:
-    """A job's estimate may read its inputs, so it is asked once for each config, and only if none is missing."""
-    if plan.job.estimate is None or any(each.digest == "missing" for each in plan.resolver.pinned.values()):
-        return
-    for values, seeds in groupby(trials, itemgetter("values")):
-        resolved = plan.resolver.resolve(values)
-        on_disk = {
-            path: locate(plan.home, each, each.source)
-            for path, each in resolved.inputs.items()
-            if each.kind in ("files", "run")
-        }
-        secrets = unmasked(resolved.config, plan.resolver.all_secrets)
-        config = restore_config(plan.job.config_class, resolved.config, secrets | on_disk)
-        try:
-            estimate = dict(plan.job.estimate(config, plan.resources.workers))
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-        for trial in seeds:
-            trial["estimate"] = estimate
-
-
-def _planned_trials(plan: Plan, outlook: Outlook) -> list[dict[str, Any]]:
-    """Empty for a search whose configs depend on its results."""
-
-    def status(key: str) -> str:
-        trial = outlook.by_key.get(key)
-        return "new" if trial is None else "done" if trial.is_finished() else "unfinished"
-
-    return [
-        {
-            "values": resolved.values,
-            "config": resolved.config,
-            "seed": seed,
-            "status": status(plan.trial_key(resolved, seed)),
-            "why": outlook.reasons.get(plan.trial_key(resolved, seed)),
-        }
-        for resolved in (plan.configs if plan.search.searcher == "random" else [])
-        for seed in plan.search.seeds
-    ]

@@ -62,11 +62,12 @@ def _compare(before: dict[str, float], after: dict[str, float]) -> None:
 
     rows, differing = [], 0
     for name in {**before, **after}:
-        old, new = before.get(name), after.get(name)
+        old = before.get(name)
+        new = after.get(name)
         same = old == new or (old is not None and new is not None and math.isnan(old) and math.isnan(new))
         differing += not same
-        difference = "identical" if same else "missing" if old is None or new is None else f"{new - old:+.3g}"
-        rows.append({"metric": name, "before": old, "now": new, "difference": difference})
+        difference = "missing" if old is None or new is None else f"{new - old:+.3g}"
+        rows.append({"metric": name, "before": old, "now": new, "difference": "identical" if same else difference})
     say()
     show_table(rows)
     say(

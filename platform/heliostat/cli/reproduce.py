@@ -18,7 +18,7 @@ _STYLES = {"holds": "green", "fails": "red", "inconclusive": "yellow", "not run"
 
 def reproduce(arguments: Sequence[str]) -> int:
     parser = Parser("heliostat reproduce", "Run a job's claims. The exit status is 1 if a gated one does not hold.")
-    parser.add_argument("job", metavar="NAME_OR_PATH|all")
+    parser.add_argument("job", metavar="NAME_OR_PATH|all", help="a shipped job, FILE.py, or all shipped jobs")
     parser.add_argument("--scale", default="default", help="run the claims of this scale, such as paper")
     parser.add_argument("--only", action="append", metavar="ID", help="run just this claim")
     parser.add_argument(
@@ -48,7 +48,7 @@ def reproduce(arguments: Sequence[str]) -> int:
         ("--only", parsed.only or [], {claim.id for claim in everything}),
         ("--scale", [parsed.scale], {"default"} | {claim.scale for claim in everything}),
     ):
-        for unknown in set(wanted) - known:
+        if unknown := min(set(wanted) - known, default=None):
             raise UsageError(f"{flag} {unknown} names no claim.{did_you_mean(unknown, known)}")
     if parsed.docs and parsed.only:
         raise UsageError("--docs writes the whole table, so it cannot go with --only.")
@@ -79,16 +79,11 @@ def reproduce(arguments: Sequence[str]) -> int:
         if name in pages:
             shown = [each for each in of_job if parsed.scale in ("default", each.claim.scale)]
             specs = [Home.open().study(study.id).spec for each in shown for study in each.studies]
-            command = f"heliostat reproduce {name}" + f" --scale {parsed.scale}" * (parsed.scale != "default")
+            command = f"heliostat reproduce {name}" + ("" if parsed.scale == "default" else f" --scale {parsed.scale}")
             table.write_table(pages[name], parsed.scale, shown, specs, command)
     flat = [(name, outcome) for name, of_job in outcomes.items() for outcome in of_job]
-    say(
-        "\n"
-        + ", ".join(
-            f"{verdict}: {number}" for verdict, number in Counter(each.finding.verdict for _, each in flat).items()
-        ),
-        "bold",
-    )
+    verdicts = Counter(outcome.finding.verdict for _, outcome in flat)
+    say("\n" + ", ".join(f"{verdict}: {number}" for verdict, number in verdicts.items()), "bold")
     if parsed.json:
         parsed.json.write_text(to_json({"claims": [{"job": name, **outcome.to_json()} for name, outcome in flat]}))
     return int(any(outcome.is_failure for _, outcome in flat))
@@ -100,10 +95,8 @@ def _show(job: str, outcome: "Outcome") -> None:
 
     claim, finding = outcome.claim, outcome.finding
     whose = "the paper's" if claim.source == "paper" else "ours"
-    say(
-        f"\n{finding.verdict.upper()}  {job}/{claim.id} ({whose}{', gated' * claim.gated}; scale {claim.scale})",
-        _STYLES[finding.verdict],
-    )
+    kind = f"{whose}, gated" if claim.gated else whose
+    say(f"\n{finding.verdict.upper()}  {job}/{claim.id} ({kind}; scale {claim.scale})", _STYLES[finding.verdict])
     say(f"  {claim.statement}")
     details = {
         "setting": claim.setting,

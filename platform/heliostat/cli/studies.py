@@ -41,8 +41,10 @@ def status(arguments: Sequence[str]) -> int:
             console().clear()
         if not results:
             say(f"No studies in {home}.")
+        elif parsed.study:
+            _show_trials(results[0])
         else:
-            _show_trials(results[0]) if parsed.study else _show_studies(results)
+            _show_studies(results)
         for problem in list(problems.values())[:1]:
             say(f"{problem} Run `heliostat sync` when it is back.", "yellow")
         if parsed.json:
@@ -108,7 +110,7 @@ def report(arguments: Sequence[str]) -> int:
     parser.add_argument("--csv", type=output_file, metavar="FILE", help="also write the table as CSV")
     parser.add_argument("--markdown", type=output_file, metavar="FILE", help="also write the table as Markdown")
     parser.add_argument(
-        "--table", choices=("ranking", "trials"), default="ranking", help="a row a config, or a row a trial"
+        "--table", choices=("ranking", "trials"), default="ranking", help="a row for each config (default) or trial"
     )
     parsed = parser.read(arguments)
     from heliostat.report import tables

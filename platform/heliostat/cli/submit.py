@@ -92,7 +92,7 @@ def _client(address: str | None) -> "JobSubmissionClient":
 
 
 def _pack(job: "JobSpec", options: "Options", extras: dict[str, Any], folder: Path) -> list[str]:
-    """Check what can be checked here, and lay out the upload. Returns its import roots."""
+    """Check the configs, lay the upload out in `folder`, and return its import roots."""
     from heliostat.sources.snapshot import check_upload_size, take_snapshot
     from heliostat.spec.config import build_config, dump_config, find_inputs
     from heliostat.study.concealing import Concealed
@@ -145,7 +145,7 @@ def _pack(job: "JobSpec", options: "Options", extras: dict[str, Any], folder: Pa
 
 
 def _pack_inputs(sources: set[str], folder: Path) -> dict[str, str]:
-    """A relative path means a file here, and travels. An absolute one means a file on the cluster."""
+    """Copy the inputs with relative paths into `folder`, and return their new paths. Absolute ones are remote."""
     from heliostat.data.settings import split_settings
     from heliostat.data.sources import list_files
     from heliostat.sources.snapshot import check_upload_size
@@ -201,7 +201,8 @@ def _run_submitted() -> int:
     snapshot = Snapshot.from_zip(Path(_SOURCE).read_bytes())
     code = Code(**parcel["code"] | {"libraries": library_versions(snapshot, parcel["modules"])})
     stored = Stored(Space.from_json(parcel["fixed"], parcel["grid"], parcel["sampled"]), snapshot, code, [])
-    job, options = load_job(Path(snapshot.script).resolve(), code.attribute), Options(**parcel["options"])
+    job = load_job(Path(snapshot.script).resolve(), code.attribute)
+    options = Options(**parcel["options"])
     with tempfile.TemporaryDirectory() as scratch:
         result = Path(scratch, "result.json")
         status = run_or_preview(

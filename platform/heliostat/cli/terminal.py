@@ -46,7 +46,8 @@ def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
         table.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(cell(row.get(name))) for name in columns))
-    with (screen := console()).capture() as captured:
+    screen = console()
+    with screen.capture() as captured:
         screen.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
@@ -82,10 +83,11 @@ class TerminalDisplay(Display):
         (self._live.console if self._live else console()).print(text, style="yellow", soft_wrap=True)
 
     def pulse(self, pulse: Pulse) -> None:
-        now, total = time.monotonic(), max(self._planned, pulse.done + len(pulse.running))
+        now = time.monotonic()
+        total = max(self._planned, pulse.done + len(pulse.running))
         headline = f"[{clock(now - self._began_at)}] {pulse.done}/{total} done"
-        headline += f", {pulse.failed} failed" * bool(pulse.failed)
-        headline += f", {pulse.elsewhere} running in another launch" * bool(pulse.elsewhere)
+        headline += f", {pulse.failed} failed" if pulse.failed else ""
+        headline += f", {pulse.elsewhere} running in another launch" if pulse.elsewhere else ""
         lines = [self._line(trial) for trial in pulse.running[:_SHOWN_TRIALS]]
         if len(pulse.running) > _SHOWN_TRIALS:
             lines.append(f"and {len(pulse.running) - _SHOWN_TRIALS} more")
@@ -105,12 +107,8 @@ class TerminalDisplay(Display):
         if progress is None or progress.step is None:
             return f"{trial.name}: {'starting' if progress is None else 'running'}"
         names = sorted(progress.metrics, key=lambda name: name not in self._objectives)[:_SHOWN_METRICS]
-        return "  ".join(
-            [
-                f"{trial.name}: step {progress.step}",
-                *(f"{name} {cell(progress.metrics[name])}" for name in names),
-            ]
-        )
+        values = (f"{name} {cell(progress.metrics[name])}" for name in names)
+        return "  ".join([f"{trial.name}: step {progress.step}", *values])
 
     def _stop_live(self) -> None:
         if self._live:

@@ -14,7 +14,7 @@ _SHOWN_STEPS = 10
 
 def ui(arguments: Sequence[str]) -> int:
     parser = Parser("heliostat ui", "Serve MLflow's UI on loopback.")
-    parser.add_argument("--port", type=int, metavar="N", help="default 5000")
+    parser.add_argument("--port", type=int, metavar="N", help="the port to listen on (default 5000)")
     port = parser.read(arguments).port
     from heliostat.storage.home import Home
     from heliostat.tracking.server import UI_PORT, is_server, serve_ui, tracking_uri
@@ -33,7 +33,7 @@ def ui(arguments: Sequence[str]) -> int:
 
 def sync(arguments: Sequence[str]) -> int:
     parser = Parser("heliostat sync", "Deliver to MLflow whatever it lacks. An empty MLflow is rebuilt from the home.")
-    parser.add_argument("studies", nargs="*", metavar="STUDY", help="default: all")
+    parser.add_argument("studies", nargs="*", metavar="STUDY", help="ids or names (default: all studies)")
     wanted = parser.read(arguments).studies
     from heliostat.storage.home import Home
     from heliostat.tracking.catch_up import catch_up
@@ -50,7 +50,7 @@ def sync(arguments: Sequence[str]) -> int:
 
 def gc(arguments: Sequence[str]) -> int:
     parser = Parser("heliostat gc", "Delete checkpoints, except each trial's last and its best for each study.")
-    parser.add_argument("studies", nargs="*", metavar="STUDY", help="default: all")
+    parser.add_argument("studies", nargs="*", metavar="STUDY", help="ids or names (default: all studies)")
     parser.add_argument(
         "--keep", type=int, default=1, metavar="K", help="best checkpoints to keep for each objective (default 1)"
     )

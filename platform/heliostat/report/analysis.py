@@ -23,7 +23,7 @@ class Band(NamedTuple):
 
 
 def band_of(curves: Sequence[Curve]) -> Band:
-    """Only the steps that every seed spans, so that a seed that ends early cannot bend the mean."""
+    """Return the band over the steps that every seed spans, so that a short seed cannot bend the mean."""
     steps = np.unique(np.concatenate([curve.steps for curve in curves]))
     steps = steps[(steps >= max(c.steps[0] for c in curves)) & (steps <= min(c.steps[-1] for c in curves))]
     with np.errstate(invalid="ignore", over="ignore"):
@@ -71,7 +71,7 @@ def _standing(config: ConfigResult, objective: Objective) -> tuple[int, int, flo
 
 
 def _ranks(keys: Sequence[Any]) -> np.ndarray:
-    """From 0, with the mean rank for equal keys."""
+    """Return each key's rank, from 0. Equal keys share their mean rank."""
     levels = {key: level for level, key in enumerate(sorted(set(keys)))}
     level_of = np.array([levels[key] for key in keys])
     counts = np.bincount(level_of)
@@ -79,7 +79,7 @@ def _ranks(keys: Sequence[Any]) -> np.ndarray:
 
 
 def _groups(values: Sequence[Any]) -> np.ndarray:
-    """A group's number for each value. Numbers that seldom repeat are cut into about √n quantiles."""
+    """Return a group number for each value. Numbers that seldom repeat are cut into about √n quantiles."""
     labels: Any = [cell_text(value) for value in values]
     if all(map(is_number, values)) and len(set(values)) > len(values) / 2:
         labels = _ranks(values) * min(round(len(values) ** 0.5), 12) // len(values)

@@ -27,7 +27,7 @@ _MAX_NUMBERED_POINTS = 12
 
 
 def curves(bands: Sequence[tuple[str, Band]]) -> str:
-    """A line and a band in each colour, the first on top."""
+    """Draw a line with its band in each colour, the first on top."""
     values = _plottable(np.concatenate([np.concatenate([band.low, band.high]) for _, band in bands]))
     axes = _axes(log_x=False, log_y=spans_decades(values), whole_x=True)
     marker = "o" if max(len(band.steps) for _, band in bands) <= 12 else ""
@@ -40,9 +40,10 @@ def curves(bands: Sequence[tuple[str, Band]]) -> str:
 
 
 def against_parameter(complete: np.ndarray, stopped: np.ndarray, broken: np.ndarray, *, log_y: bool) -> str:
-    """Rows of (parameter, mean, low, high), the best config first. Broken configs mark the top edge."""
+    """Plot rows of (parameter, mean, low, high), the best config first. Broken configs mark the top edge."""
     complete, stopped, broken = _plottable(complete), _plottable(stopped), _plottable(broken)
-    x, y = np.concatenate([complete, stopped, broken])[:, 0], np.concatenate([complete, stopped])[:, 1]
+    x = np.concatenate([complete, stopped, broken])[:, 0]
+    y = np.concatenate([complete, stopped])[:, 1]
     axes = _axes(log_x=spans_decades(x), log_y=_is_log(y, log_y), whole_x=bool((x == np.round(x)).all()))
     _points(axes, stopped, _FAINT, markerfacecolor="none")
     if len(complete) <= _MAX_VECTOR_POINTS and np.isfinite(complete[:, 2]).any():
@@ -61,7 +62,7 @@ def against_parameter(complete: np.ndarray, stopped: np.ndarray, broken: np.ndar
 def trade_off(
     front: np.ndarray, others: np.ndarray, stopped: np.ndarray, *, log: Sequence[bool], staircase: Staircase | None
 ) -> str:
-    """Rows of (x, y). The front comes in the ranking's order, and its points carry their ranks."""
+    """Plot rows of (x, y) for two objectives. The front's points come best first, and show their ranks."""
     front, others, stopped = _plottable(front), _plottable(others), _plottable(stopped)
     x, y = np.concatenate([front, others, stopped]).T
     axes = _axes(log_x=_is_log(x, log[0]), log_y=_is_log(y, log[1]), inches=(6.6, 4))
@@ -115,7 +116,8 @@ def _axes(*, log_x: bool, log_y: bool, whole_x: bool = False, inches: tuple[floa
 
 
 def _as_uri(axes: Axes) -> str:
-    figure, svg = axes.get_figure(root=True), io.BytesIO()
+    figure = axes.get_figure(root=True)
+    svg = io.BytesIO()
     assert figure is not None
     FigureCanvasSVG(figure).print_figure(svg, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

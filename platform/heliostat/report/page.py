@@ -17,7 +17,7 @@ from heliostat_base.errors import UsageError
 
 
 def render_html(studies: Sequence[StudyResult]) -> str:
-    """The page. It runs no script and fetches nothing, and its size is bounded whatever the studies'."""
+    """Return the report as one page of bounded size, which runs no script and fetches nothing."""
     if not studies:
         raise UsageError("A report needs at least one study.")
     titles = [study.name or study.job for study in studies]
@@ -65,7 +65,7 @@ def _view(study: StudyResult) -> dict[str, Any]:
 
 
 def _compared(titles: Sequence[str], studies: Sequence[StudyResult]) -> sections.Curves:
-    """The objectives' curves for each study's best config, where at least two studies have them."""
+    """Plot each study's best config for every objective that at least two of the studies have."""
     lines = [
         (title, sections.bands_of(best))
         for title, study in zip(titles, studies, strict=True)

@@ -67,7 +67,7 @@ def bars(ranges: Sequence[tuple[float | None, float, float | None]]) -> list[Bar
 
 
 def bands_of(config: ConfigResult) -> dict[str, Band]:
-    """Each metric that was logged at two or more steps."""
+    """Return a band for each metric that was logged at two or more steps."""
     by_metric = defaultdict(list)
     for trial in config.trials:
         for metric, curve in trial.curves().items():
@@ -99,12 +99,12 @@ def leading_curves(study: StudyResult) -> Curves:
 
 
 def leaders(study: StudyResult) -> list[ConfigResult]:
-    """The ranking, but with the confirmed winner first."""
+    """Return the ranking, with the confirmed winner first."""
     return sorted(study.ranking, key=lambda config: config is not study.best)
 
 
 def headline(study: StudyResult) -> ConfigResult | None:
-    """The best config on fresh seeds if it was run again: the seeds that chose it flatter it."""
+    """Return the best config, on its fresh seeds if it has any. The seeds that chose it flatter it."""
     reruns = (each for each in study.leaders if study.best and each.config == study.best.config)
     return next(filter(study.is_complete, reruns), study.best)
 
@@ -168,7 +168,7 @@ def trade_offs(study: StudyResult) -> list[Plot]:
 
 
 def images(owner: TrialResult | StudyResult) -> list[tuple[str, str]]:
-    """Its PNG artifacts by name, as data URIs, while they fit the page."""
+    """Return the PNG artifacts by name, as data URIs, for as long as they fit the page."""
     found, room = [], MAX_IMAGE_BYTES
     for name in sorted(name for name in owner.artifact_names() if name.lower().endswith(".png"))[:MAX_PLOTS]:
         path = owner.artifact(name)

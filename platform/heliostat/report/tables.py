@@ -65,7 +65,7 @@ def _swept(values: Row) -> dict[str, Any]:
 
 
 def _with_metrics(row: Row, metrics: Row) -> dict[str, Any]:
-    """A job may well log a metric called `rank` or `seconds`."""
+    """Add metrics to a row, renaming any that clashes with a column such as `rank` or `seconds`."""
     return {**row, **{f"metrics.{name}" if name in row else name: value for name, value in metrics.items()}}
 
 
@@ -77,7 +77,9 @@ def cell_text(value: Any) -> str:
     """A value for people to read."""
     if isinstance(value, float):
         return f"{value:.6g}"
-    return "" if value is None else str(value) if is_number(value) else as_text(value)
+    if value is None:
+        return ""
+    return str(value) if is_number(value) else as_text(value)
 
 
 def is_number(value: Any) -> bool:
@@ -85,7 +87,7 @@ def is_number(value: Any) -> bool:
 
 
 def to_csv(rows: Sequence[Row]) -> str:
-    """Numbers keep every digit. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write rows as CSV with every digit. Text that a spreadsheet would run as a formula gets an apostrophe."""
 
     def cell(value: Any) -> Any:
         if is_number(value):

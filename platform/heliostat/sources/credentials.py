@@ -20,7 +20,7 @@ def secrets_of(content: bytes) -> set[str]:
 
 
 def holds_credentials(name: str, content: bytes, known: Iterable[str] = ()) -> bool:
-    """`known` are secrets that the launch was given. Python source never counts: it is what a result is made of."""
+    """Whether a file holds a secret, such as one of the launch's `known` ones. Python source never counts."""
     if PurePosixPath(name).suffix == ".py":
         return False
     if _BY_NAME.match_file(name.lower()) or b"PRIVATE KEY-----" in content:

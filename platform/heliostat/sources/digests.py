@@ -45,8 +45,9 @@ class Survey:
 
     @classmethod
     def of(cls, path: str, *, recursive: bool = True, less: Container[str] = ()) -> "Survey":
-        """`less` holds the absolute paths of files and folders to leave out. Raises OSError."""
-        began_ns, found = time.time_ns(), Path(path).stat()
+        """Walk a file or folder, less the absolute paths in `less`. Raises OSError."""
+        began_ns = time.time_ns()
+        found = Path(path).stat()
         if not stat.S_ISDIR(found.st_mode):
             stamps = {Path(path).name: _stamp(found)} if stat.S_ISREG(found.st_mode) else {}
             return cls(str(Path(path).parent), stamps, began_ns, path)
@@ -59,13 +60,14 @@ class Survey:
 
     @classmethod
     def of_input(cls, source: str) -> "Survey":
-        """A declared input: a file, a folder or a glob."""
+        """Walk a declared input: a file, a folder or a glob."""
         source, _ = split_settings(source)
         try:
             survey = cls.of(source) if source and Path(source).exists() else None
             if survey and survey.stamps:
                 return survey
-            began_ns, files = time.time_ns(), list_files(source, hidden=True)  # which also says what is wrong
+            began_ns = time.time_ns()
+            files = list_files(source, hidden=True)  # which also says what is wrong
             stamps = {each.name: _stamp(Path(each.path).stat()) for each in files}
         except OSError as error:
             raise UsageError(f"Cannot list {source}: {error}") from None
@@ -73,7 +75,7 @@ class Survey:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two surveys only if the files are untouched. Empty if one was written too recently to tell."""
+        """A digest that stays the same while the files are untouched. Empty if one is too recent to tell."""
         if self.stamps and changed_since(max(self.stamps.values(), key=_changed_ns), self.began_ns):
             return ""
         return hashlib.sha256(marshal.dumps(self.stamps, 2)).hexdigest()  # version 2 writes equal data alike
@@ -98,7 +100,8 @@ class Survey:
             if not changed_since(stamp, self.began_ns):
                 lasting[name, stamp] = sha256
         _save(whole.with_suffix(".files"), lasting)
-        _save(whole, (self.fingerprint, known := digest(hashes)))
+        known = digest(hashes)
+        _save(whole, (self.fingerprint, known))
         return known
 
 
@@ -113,10 +116,11 @@ class Outline:
 
     @classmethod
     def of(cls, path: str, *, recursive: bool = True, less: Container[str] = ()) -> "Outline":
-        """Raises OSError."""
+        """Walk a file or folder, less the absolute paths in `less`. Raises OSError."""
         count, size, newest, parts = 0, 0, list[Stamp](), []
         for stamps in filter(None, _walk(path, recursive, less) if Path(path).is_dir() else [Survey.of(path).stamps]):
-            count, size = count + len(stamps), size + sum(stamp[0] for stamp in stamps.values())
+            count = count + len(stamps)
+            size = size + sum(stamp[0] for stamp in stamps.values())
             newest = [max((*newest, *stamps.values()), key=_changed_ns)]
             parts.append(digest({name: stamp[:3] for name, stamp in stamps.items()}))
             if count > MOST_OUTLINED_FILES:
@@ -125,7 +129,7 @@ class Outline:
 
 
 def _walk(path: str, recursive: bool, less: Container[str]) -> Iterator[dict[str, Stamp]]:
-    """The files of one folder at a time, by their names below `path`. Links are followed."""
+    """Yield the files' stamps, one folder at a time, by their names below `path`. Links are followed."""
     pending = [""]
     while pending:
         prefix, stamps = pending.pop(), {}

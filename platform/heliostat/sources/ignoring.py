@@ -34,14 +34,14 @@ def _read(file: Path, base: Path) -> Rules:
 
 def _is_ignored(rules: Rules, path: Path, is_folder: bool) -> bool:
     for base, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(base).as_posix() + "/" * is_folder).include
+        verdict = spec.check_file(path.relative_to(base).as_posix() + ("/" if is_folder else "")).include
         if verdict is not None:
             return verdict
     return False
 
 
 def _outer_rules(root: Path) -> Rules:
-    """The user's and the repository's own lists, and the `.gitignore` files above `root`."""
+    """Return the ignore rules from outside `root`: the user's, the repository's and those of parent folders."""
     top = next((each for each in (root, *root.parents) if (each / ".git").exists()), None)
     if top is None:
         return []

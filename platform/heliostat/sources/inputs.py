@@ -1,4 +1,4 @@
-"""Give a worker the very inputs that the trial's key names."""
+"""Check each input against its stored digest, and return its local path."""
 
 import re
 import shutil
@@ -44,7 +44,7 @@ def staging_folder(home: Home, pinned: Input) -> Folder:
 
 
 def survey_in_place(pinned: Input) -> Survey | None:
-    """The digested files, if this machine has them at their path."""
+    """Return the input's files if this machine has them at their path, with the digested content."""
     with suppress(UsageError):
         survey = Survey.of_input(pinned.source)
         if (pinned.stamp and survey.fingerprint == pinned.stamp) or content_digest(survey) == pinned.digest:
@@ -53,7 +53,7 @@ def survey_in_place(pinned: Input) -> Survey | None:
 
 
 def locate(home: Home, pinned: Input, given: str, in_place: list[InPlace] | None = None) -> str:
-    """What the job sees. `given` is the config's value, with any credentials that `pinned` lacks.
+    """Check an input against its digest and return the path that the job gets. `given` is the config's value.
 
     An input that the job will read where it lies is added to `in_place`.
     """

@@ -23,10 +23,11 @@ def installed_folders() -> list[str]:
 
 
 class Libraries:
-    """`extra_path` is what PYTHONPATH adds for an attempt."""
+    """Looks up the libraries that an attempt would import. `extra_path` is what PYTHONPATH adds for it."""
 
     def __init__(self, extra_path: Sequence[str]) -> None:
-        self._extra_path, self._began_at = list(extra_path), time.time()
+        self._extra_path = list(extra_path)
+        self._began_at = time.time()
         self._releases: dict[Path, dict[str, Path]] = {}
 
     def state(self, name: str) -> str:
@@ -50,10 +51,11 @@ class Libraries:
             with suppress(OSError):
                 return "files " + Survey.of(str(place), less=_Compiled()).content()[:12]
         # An attempt reports the files that it reads of anything that is not installed.
-        return " ".join([*map(self._version, releases), *[f"at {place}"] * (not is_installed)])
+        versions = list(map(self._version, releases))
+        return " ".join(versions if is_installed else [*versions, f"at {place}"])
 
     def _owners(self, name: str, place: Path, is_installed: bool) -> list[Path]:
-        """The `dist-info` or `egg-info` folders beside `place` that claim it."""
+        """Return the `dist-info` or `egg-info` folders beside `place` that list it as theirs."""
         if place.parent not in self._releases:
             self._releases[place.parent] = {each.name.lower(): each for each in place.parent.glob("*-info")}
         releases = self._releases[place.parent]
@@ -97,6 +99,6 @@ def _read_record(file: Path, _: int) -> bytes:
 
 @cache
 def _default_path() -> list[str]:
-    """That of a new interpreter. This one's may have been changed by the job's own script."""
+    """Return a new interpreter's `sys.path`. The job's own script may have changed this one's."""
     command = [sys.executable, "-P", "-E", "-c", "import json, sys; print(json.dumps(sys.path))"]
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1])

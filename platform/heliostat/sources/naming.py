@@ -28,17 +28,17 @@ _LONGEST_NAME = 300
 
 
 def is_launch_block(node: ast.AST) -> bool:
-    """Whether it is the `if` whose body an attempt never runs."""
+    """Whether the node is `if __name__ == "__main__":`, whose body an attempt never runs."""
     return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
 
 
 def texts_in(name: str, content: bytes) -> Iterable[str]:
-    """What may be a path, in a module or a settings file."""
+    """Return the texts in a module or a settings file that may be paths."""
     return texts_in_source(content) if name.endswith(".py") else _PATH_IN_SETTINGS.findall(content.decode("latin-1"))
 
 
 def texts_in_source(source: bytes) -> Iterator[str]:
-    """Its string literals, with `{}` for an f-string's fields. The block that launches the job is left out."""
+    """Return a module's string literals, with `{}` for an f-string's fields, except in its launch block."""
     try:
         pending: list[ast.AST] = [ast.parse(source)]
     except (SyntaxError, ValueError):
@@ -99,7 +99,7 @@ def _matching(names: set[str], candidates: Mapping[str, Path]) -> set[str]:
 
 
 def _if_small(group: set[str], wanted: str, candidates: Mapping[str, Path]) -> set[str]:
-    """A folder or a pattern comes whole or not at all, since a job that lists it would not miss the rest."""
+    """Return all files of a folder or pattern if they are small, or else none: a part would mislead the job."""
     sizes = {name: candidates[name].stat().st_size for name in group if not _is_output(name, candidates[name])}
     small = {name for name, size in sizes.items() if size <= MAX_FILE_BYTES}
     if len(small) == len(sizes) <= MAX_GROUP_FILES and sum(sizes.values()) <= MAX_GROUP_BYTES:

@@ -20,7 +20,7 @@ _IMPORTS_BY_NAME = re.compile(rb"import_module|__import__|resolve_name|\bhydra\b
 
 @dataclass(frozen=True)
 class Mentions:
-    """What a launch's configs say that bears on the snapshot."""
+    """The modules, texts, inputs and secrets in a launch's configs, which decide what the snapshot holds."""
 
     modules: Collection[str] = ()  # named as `module:attribute`
     texts: Collection[str] = ()  # the other text values, any of which may name a file
@@ -37,7 +37,7 @@ def imported_names(sources: Iterable[bytes]) -> set[str]:
 def project_files(
     root: Path, roots: list[str], script: Path | None, mentions: Mentions, home: Path | None
 ) -> dict[str, Path]:
-    """Python files, the data inside packages, the small files that the job names, and what `include` adds."""
+    """Return the Python files, the data in packages, the small files that the job names and what `include` adds."""
     settings = tool_settings(root, "heliostat")
     excluded = list(settings.get("exclude", []))
     if home and home.is_relative_to(root):
@@ -57,12 +57,13 @@ def project_files(
 
 
 def loose_files(folder: Path, script: Path | None, mentions: Mentions, home: Path | None) -> dict[str, Path]:
-    """Outside a project: the modules and small files that the job leads to. The folder may hold anything else."""
+    """For a script outside any project, return only the modules and small files that it leads to."""
     names: set[str] = set()
 
     def files_of(module: str) -> list[Path]:
         found = [name for name, in_package in walk(folder, below=module) if in_package or name.endswith(".py")]
-        found += [f"{module}.py"] * (folder / f"{module}.py").is_file()
+        if (folder / f"{module}.py").is_file():
+            found.append(f"{module}.py")
         names.update(found)
         return [folder / name for name in found if name.endswith(".py")]
 
@@ -76,12 +77,14 @@ def loose_files(folder: Path, script: Path | None, mentions: Mentions, home: Pat
         return found - names
 
     def modules_among(texts: Iterable[str]) -> set[str]:
-        words = {word for text in texts if (word := text.partition(".")[0]).isidentifier() and len(word) < 100}
+        starts = {text.partition(".")[0] for text in texts}
+        words = {word for word in starts if word.isidentifier() and len(word) < 100}
         return {each for each in words if (folder / f"{each}.py").is_file() or any((folder / each).glob("*.py"))}
 
     sources = _reachable(script, mentions, files_of, modules_among)
     # A script that the job runs as a command is named like any other file, and has imports of its own.
-    for name in (small := _small_files(folder, sources, mentions, candidates)):
+    small = _small_files(folder, sources, mentions, candidates)
+    for name in small:
         _reachable(folder / name if name.endswith(".py") else None, Mentions(), files_of, modules_among)
     names |= small
     return {name: folder / name for name in names}
@@ -107,7 +110,8 @@ def _reachable(
     pending = imports_of(sources) | {module.partition(".")[0] for module in mentions.modules}
     seen = {*PLATFORM, METHODS}
     while pending := pending - seen:
-        seen.add(module := pending.pop())
+        module = pending.pop()
+        seen.add(module)
         found = [path.read_bytes() for path in files_of(module)]
         sources += found
         pending |= imports_of(found)

@@ -86,7 +86,7 @@ class Snapshot:
             return cls({name: archive.read(name) for name in names})
 
     def with_private_from(self, script: Path) -> "Snapshot":
-        """A stored snapshot with those of its private files that the project around `script` still has, unchanged."""
+        """Add the private files that the project around `script` still has, unchanged, to a stored snapshot."""
         root = project_root(script) or _own_folder(script)
         present = {name: (root / name).read_bytes() for name in self.private if (root / name).is_file()}
         unchanged = {name: content for name, content in present.items() if _sealed(content) == self.private[name]}
@@ -117,7 +117,7 @@ class Snapshot:
 
 
 def inherited_path(folder: Path | None = None) -> list[str]:
-    """What PYTHONPATH adds. Its relative entries start at `folder`, and without one are left out."""
+    """Return the folders in PYTHONPATH. Relative ones start at `folder`, and without one are left out."""
     # In a Ray worker the variable starts with Ray's copy of the project, which all trials share.
     shared = PLATFORM_ROOT.parent if PLATFORM_ROOT.name == PLATFORM_FOLDER else None
     inherited = ((folder or Path()) / each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each)
@@ -133,12 +133,12 @@ def project_root(script: Path) -> Path | None:
 
 
 def _own_folder(script: Path) -> Path:
-    """A shipped job belongs to the folder that it is run from."""
+    """Return the script's folder or, for a shipped job, the current one."""
     return Path.cwd() if script in shipped_scripts().values() else script.parent
 
 
 def take_snapshot(script: Path, mentions: Mentions | None = None, home: Path | None = None) -> Snapshot:
-    """The project around `script`."""
+    """Read the project around `script` into a snapshot."""
     mentions, project = mentions or Mentions(), project_root(script)
     root = project or _own_folder(script)
     name = script.relative_to(root).as_posix() if script.is_relative_to(root) else f"_job/{script.name}"

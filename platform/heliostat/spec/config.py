@@ -180,7 +180,7 @@ def build_config(model: type[AnyConfig], values: Mapping[str, Any]) -> AnyConfig
 
 
 def _wholes_before_parts(keys: Collection[str]) -> list[str]:
-    """A part wins over its whole. Otherwise the order stays, since it becomes that of a mapping's entries."""
+    """Order dotted keys so that a part follows its whole and wins. Otherwise their order stays."""
     lineages = (itertools.accumulate(key.split("."), "{}.{}".format) for key in keys)
     return list(dict.fromkeys(name for lineage in lineages for name in lineage if name in keys))
 
@@ -201,13 +201,14 @@ def _explain(model: type[BaseModel], error: ValidationError) -> str:
         elif isinstance(received, dict | BaseModel) or key in secret or is_secret_field(key):
             lines.append(f"{key}: {message}." if key else f"{message}.")
         else:
-            hint = " Put text in quotes." * (problem["type"] == "string_type" and isinstance(received, int | float))
+            is_unquoted = problem["type"] == "string_type" and isinstance(received, int | float)
+            hint = " Put text in quotes." if is_unquoted else ""
             lines.append(f"{key}: {message} (got {mask_uris(repr(received))[:200]}).{hint}")
     return " ".join(lines)
 
 
 def dump_config(config: BaseModel, ordinary: Container[str] = ()) -> tuple[dict[str, Any], dict[str, str]]:
-    """The config as JSON data with its secrets masked, and those secrets by dotted name."""
+    """Return the config as JSON data with its secrets masked, and those secrets by dotted name."""
 
     def plain(path: str, leaf: Any) -> Any:
         if hasattr(leaf, "get_secret_value"):
@@ -225,7 +226,7 @@ def dump_config(config: BaseModel, ordinary: Container[str] = ()) -> tuple[dict[
 
 
 def restore_config(model: type[AnyConfig], dumped: Mapping[str, Any], values: Mapping[str, str]) -> AnyConfig:
-    """The reverse of `dump_config`, with `values` in place of masks and input names."""
+    """Undo `dump_config`, with `values` in place of masks and input names."""
     tree = replace_leaves(dumped, values)
     if has_typed_keys(tree):  # JSON would make text of them
         return model.model_validate(tree, by_name=True, strict=False)
@@ -233,7 +234,7 @@ def restore_config(model: type[AnyConfig], dumped: Mapping[str, Any], values: Ma
 
 
 def check_round_trip(config: BaseModel, dumped: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
-    """A worker validates the dump again, and must arrive at the config that was recorded."""
+    """Refuse a config that a worker would not get back from its dump."""
     try:
         again = restore_config(type(config), dumped, secrets)
     except ValidationError as error:
@@ -256,7 +257,7 @@ def _python_tree(config: BaseModel) -> Any:
 
 
 def _sorted_sets(tree: Any) -> Any:
-    """A set's order differs between processes, and the key must not."""
+    """Turn sets into sorted lists, since their order differs between processes and the key must not."""
     if isinstance(tree, dict):
         return {name: _sorted_sets(value) for name, value in tree.items()}
     return sorted(tree, key=repr) if isinstance(tree, set | frozenset) else tree

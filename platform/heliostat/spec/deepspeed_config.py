@@ -18,7 +18,8 @@ class DeepSpeedConfig(BaseModel):
         " Above 0, a run resumes only with the same number of workers.",
     )
     precision: Literal["fp32", "bf16"] = Field(
-        "fp32", description="Of the passes. The optimizer keeps fp32 weights in either case."
+        "fp32",
+        description="Precision of the forward and backward passes; bf16 is usual on GPUs. The optimizer stays in fp32.",
     )
     micro_batch_size: int | None = Field(
         None,

@@ -97,7 +97,7 @@ def shipped_scripts() -> dict[str, Path]:
 
 
 def find_job(name_or_path: str) -> JobSpec:
-    """`skipgpt`, `path/to/job.py` or `path/to/jobs.py:name`."""
+    """Load a job from `skipgpt`, `path/to/job.py` or `path/to/jobs.py:name`."""
     path, _, name = name_or_path.partition(".py:")
     if name or path.endswith(".py") or "/" in path:
         script = Path(f"{path}.py" if name else path).expanduser().resolve()

@@ -18,7 +18,7 @@ class Objective:
     """A logged metric and its direction.
 
     `log` makes Pareto ranking take its distances after log10, which suits costs. A value no better
-    than `floor` ranks last there, which keeps cheap, useless points off the front.
+    than `floor` ranks last there, which keeps cheap, useless configs off the front.
     """
 
     name: str
@@ -31,19 +31,19 @@ class Objective:
             raise UsageError(f"The mode of objective {self.name!r} must be min or max, not {self.mode!r}.")
 
     def loss(self, value: float | None) -> float:
-        """`value` as something to minimise. A missing or non-finite one is infinitely bad."""
+        """Return `value` as something to minimise. A missing or non-finite one is infinitely bad."""
         if value is None or not math.isfinite(value):
             return math.inf
         return value if self.mode == "min" else -value
 
 
 def missing_objective(objectives: Iterable[Objective], logged: Collection[str]) -> str | None:
-    """What to tell a user whose job has ended with only the metrics `logged`, if an objective is not among them."""
+    """Return a message for the user if an objective is not among the metrics `logged`."""
     missing = next((each.name for each in objectives if each.name not in logged), None)
     if missing is None:
         return None
     nearest = difflib.get_close_matches(missing, logged, n=1)
     names = sorted(logged, key=lambda name: (name not in nearest, name))
-    listed = ", ".join(names[:_MOST_NAMES]) + ", …" * (len(names) > _MOST_NAMES)
+    listed = ", ".join(names[:_MOST_NAMES]) + (", …" if len(names) > _MOST_NAMES else "")
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"The job never logged its objective {missing!r}.{hint} It logged {listed or 'nothing'}."

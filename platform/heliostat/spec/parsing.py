@@ -32,17 +32,17 @@ class Unreadable(ValueError):
 
 
 def parse_file(content: bytes, what: str) -> Any:
-    """`what` names the file in errors."""
+    """Parse a YAML or JSON file. `what` names it in errors."""
     return _parse(content, what, _FileConstructor)
 
 
 def parse_value(text: str, what: str) -> Any:
-    """What follows `key=`."""
+    """Parse the text after `key=`."""
     return _parse(text, what, _Constructor)
 
 
 def comma_in_number(parts: list[str]) -> str | None:
-    """Of texts that commas set apart, a complaint about two that are one number: 10,000 or 0,001, but not 01,02."""
+    """Return a complaint if two neighbouring texts were one number with a comma: 10,000 or 0,001, not 01,02."""
     if not _ZERO_PADDED.fullmatch(parts[0].strip()):
         for before, after in itertools.pairwise(parts):
             if _WHOLE_PART.fullmatch(before) and _ZERO_PADDED.fullmatch(after):
@@ -69,7 +69,7 @@ def _parse(document: str | bytes, what: str, constructor: type[SafeConstructor])
 
 
 def _as_json(document: str | bytes) -> Any:
-    """None unless it is JSON. A YAML reader misreads JSON's NaN and escaped emoji, and refuses very long keys."""
+    """Parse JSON, or return None. A YAML reader misreads JSON's NaN and escaped emoji, and refuses long keys."""
     try:
         tree = json.loads(document, object_pairs_hook=_without_duplicates)
     except ValueError:
@@ -80,7 +80,8 @@ def _as_json(document: str | bytes) -> Any:
 
 
 def _without_duplicates(entries: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(mapping := dict(entries)) < len(entries):
+    mapping = dict(entries)
+    if len(mapping) < len(entries):
         raise ValueError("The YAML reader names the key and its line.")
     return mapping
 
@@ -108,7 +109,7 @@ class _FileConstructor(_Constructor):
 
 
 def _refuse_split_number(nodes: list[Node]) -> None:
-    """In `[10,000]` and `{lr: 0,001}`, YAML itself splits at the comma."""
+    """Refuse `[10,000]` and `{lr: 0,001}`, which YAML itself would split at the comma."""
     runs: list[list[ScalarNode]] = []
     for node in nodes:
         if isinstance(node, ScalarNode) and not node.style:
@@ -121,7 +122,7 @@ def _refuse_split_number(nodes: list[Node]) -> None:
 
 
 def _limit_size(tree: Any, what: str) -> None:
-    """YAML aliases let a small text stand for a huge or endless tree."""
+    """Refuse a small text whose YAML aliases stand for a huge or endless tree."""
     pending = [tree]
     for _ in range(MAX_VALUES):
         if not pending:

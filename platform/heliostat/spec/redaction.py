@@ -61,7 +61,7 @@ def _is_secret_variable(name: str) -> bool:
 
 
 def is_secret_setting(variable: str, value: str) -> bool:
-    """Stricter than what is masked in output: `SORT_KEY=length` shapes a result."""
+    """Whether a variable is surely a secret. `SORT_KEY=length` is masked in output, yet shapes a result."""
     name = variable.lower()
     return _is_secret(name, value) or bool(_is_secret_variable(name) and _RANDOM_TEXT.fullmatch(value))
 
@@ -96,7 +96,7 @@ def secrets_in_text(text: str) -> set[str]:
 
 @functools.cache
 def slow_digest(secret: str) -> str:
-    """Tells secrets apart inside a key, and is too slow to find one by guessing."""
+    """Return a digest that tells secrets apart in a key, and is too slow to find one by guessing."""
     return hashlib.scrypt(secret.encode(), salt=b"heliostat", n=2**14, r=8, p=1).hex()
 
 
@@ -107,7 +107,7 @@ def mask_uris(text: str) -> str:
 
 
 def split_secrets(config: Any, ordinary: Container[str] = ()) -> tuple[Any, dict[str, str]]:
-    """The config with its secrets masked, and the true text of each masked field.
+    """Return the config with its secrets masked, and the true text of each masked field.
 
     A value that equals a secret of the environment is one too, unless it is among the `ordinary` ones.
     """
@@ -136,7 +136,7 @@ class Scrubber:
         self.add([*secrets, *secrets_in_variables(os.environ)])
 
     def add(self, secrets: Iterable[str]) -> None:
-        """`env:NAME` stands for that variable's value. Of a URI, only the credentials are secret."""
+        """Add secrets to mask. `env:NAME` stands for that variable's value. Of a URI, only credentials count."""
         known = set(self.secrets)
         for secret in secrets:
             is_reference = secret.startswith(FROM_ENVIRONMENT)
@@ -150,7 +150,7 @@ class Scrubber:
         return mask_uris(_ISSUED_TOKEN.sub(MASK, text))
 
     def tree(self, tree: Any) -> Any:
-        """JSON-like data with its secrets masked: in its keys, in its text, and under names such as `api_key`."""
+        """Mask the secrets in JSON-like data: in its keys, in its text, and under names such as `api_key`."""
 
         def scrubbed(node: Any) -> Any:
             if isinstance(node, dict):

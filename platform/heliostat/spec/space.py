@@ -101,7 +101,7 @@ class Space:
             yield dict(zip(self.grid, options, strict=True))
 
     def random_values(self, samples: int) -> Iterator[dict[str, Any]]:
-        """Each sample crossed with the whole grid."""
+        """Yield `samples` random draws, each combined with every combination of the grid."""
         for index in range(samples):
             # A stream per field and sample: more samples or another field leave earlier draws as they were.
             drawn = {key: domain.sample(random.Random(f"{key}/{index}")) for key, domain in self.sampled.items()}
@@ -120,7 +120,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
     try:
         settings = parse_file(content, f"The config file {path}")
     except Unreadable as error:
-        hint = " It holds a no-break space, as text copied from a page may." * ("\xa0".encode() in content)
+        hint = " It holds a no-break space, as text copied from a page may." if "\xa0".encode() in content else ""
         raise UsageError(f"The config file {path} is not valid YAML: {error}.{hint}") from None
     if settings is not None and not isinstance(settings, dict):
         raise UsageError(f"The config file {path} must hold `key: value` lines, with a space after the colon.")
@@ -146,7 +146,7 @@ def _entries(
 
 
 def _is_set_by_entry(value: Any, declared: FieldInfo) -> bool:
-    """A mapping is laid over the default entry by entry, unless dotted names cannot spell its keys."""
+    """Whether a mapping is laid over its default entry by entry. Dotted names must be able to spell its keys."""
     if not (isinstance(value, Mapping) and value and all(isinstance(key, str) for key in value)):
         return False
     return takes_nested_config(declared) or (takes_mapping(declared) and not any("." in key for key in value))
@@ -194,7 +194,7 @@ def _parse_range(key: str, kind: str, bounds: str) -> Domain:
         low, high = map(int if kind == "randint" else float, bounds.split(":"))
     except ValueError:
         numbers = "whole numbers" if kind == "randint" else "numbers"
-        hint = " Write a number without a comma." * ("," in bounds)
+        hint = " Write a number without a comma." if "," in bounds else ""
         raise UsageError(f"{key}={kind}:{bounds} needs two {numbers}, as in {kind}:1:10.{hint}") from None
     if not -math.inf < low < high < math.inf:
         raise UsageError(f"{key}={kind}:{bounds} needs finite bounds, the lower one first.")

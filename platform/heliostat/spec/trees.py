@@ -17,7 +17,7 @@ def is_within(name: str, whole: str, separator: str = ".") -> bool:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "", *, keep_key_types: bool = False) -> dict[str, Any]:
-    """A dotted name spells the keys 0 and "0" alike. `keep_key_types` leaves a mapping with the former whole."""
+    """Return nested values by dotted name. `keep_key_types` leaves a mapping whole if a key is not text."""
     flat: dict[str, Any] = {}
     for name, value in tree.items():
         if isinstance(value, Mapping) and value and (not keep_key_types or all(isinstance(key, str) for key in value)):
@@ -110,7 +110,7 @@ def _inline(value: Any) -> str:
 
 
 def label(values: Mapping[str, Any]) -> str:
-    """`lr=0.01 seed=2`."""
+    """Spell values as `lr=0.01 seed=2`."""
     return " ".join(
         f"{name}={f'{value:.6g}' if isinstance(value, float) else as_text(value)}" for name, value in values.items()
     )

@@ -36,8 +36,9 @@ class Spare:
 
 
 def find_spares(home: Home, trials: Iterable[TrialStore], keep: int) -> Iterator[Spare]:
-    """All but each trial's last checkpoint, its best `keep` for each objective, and those that PBT has promised."""
-    donated, objectives = _awaited_donations(home), _objectives_by_trial(home)
+    """Yield what each trial can lose. It keeps its last checkpoint, its best `keep` and those promised by PBT."""
+    donated = _awaited_donations(home)
+    objectives = _objectives_by_trial(home)
     for trial in trials:
         last = trial.last_attempt()
         if last is None or (last.end is None and is_alive(home, last.start.launch)):
@@ -47,7 +48,8 @@ def find_spares(home: Home, trials: Iterable[TrialStore], keep: int) -> Iterator
             for attempt in trial.attempts()
             for number in (trial.attempt_folder(attempt.number) / "checkpoints").numbers()
         }
-        whole, curves = list(trial.checkpoints()), trial.curves() if stored else {}
+        whole = list(trial.checkpoints())
+        curves = trial.curves() if stored else {}
         resumable = [each for each in (trial.newest_checkpoint(), *donated[trial.id]) if each]
         kept = [*resumable, *whole[:1]]
         for objective in {*trial.spec.objectives, *objectives[trial.id]}:
@@ -61,7 +63,7 @@ def find_spares(home: Home, trials: Iterable[TrialStore], keep: int) -> Iterator
 
 
 def _best(checkpoints: Sequence[Checkpoint], objective: Objective, curve: Curve | None, keep: int) -> list[Checkpoint]:
-    """Among those that were evaluated. `checkpoints` come newest first."""
+    """Return the `keep` checkpoints with the best values of an objective. `checkpoints` come newest first."""
     if curve is None:
         return []
     values = dict(zip(curve.steps.tolist(), curve.values.tolist(), strict=True))

@@ -64,7 +64,7 @@ class Folder:
             return None
 
     def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
-        """Readers see all of `content` or none. `durable` makes that hold after a power cut too."""
+        """Write a file that readers see whole or not at all. `durable` makes that hold after a power cut too."""
         if self.local is None:  # an object appears whole
             with self.filesystem.open_output_stream(f"{self.path}/{name}", compression=None) as stream:
                 stream.write(content)

@@ -37,7 +37,7 @@ class Home:
 
     @classmethod
     def open(cls, location: str | Path | None = None) -> "Home":
-        """The home at `location` or `HELIOSTAT_HOME`. Writes nothing."""
+        """Open the home at `location` or `HELIOSTAT_HOME`. This writes nothing."""
         text = str(location or os.environ.get("HELIOSTAT_HOME") or DEFAULT_HOME)
         home = cls(text if "://" in text else str(Path(text).expanduser().absolute()))
         try:
@@ -94,23 +94,23 @@ class Home:
         return StudyStore(study_id, self.root / "studies" / study_id)
 
     def studies(self, prefix: str = "") -> list[StudyStore]:
-        """Oldest first."""
+        """Return the studies whose id starts with `prefix`, oldest first."""
         found = (self.study(name) for name in (self.root / "studies").names() if name.startswith(prefix))
         return sorted((study for study in found if study.exists()), key=lambda study: study.spec.created_at)
 
     def find_study(self, wanted: str) -> StudyStore | None:
-        """By id, by MLflow run id, by an unambiguous start of an id, or the newest with that `--name`."""
+        """Find a study by its id, the start of its id, its MLflow run id, or its `--name` (the newest wins)."""
         linked = self._linked(wanted, "study")
-        candidates = self.studies(linked or wanted)
-        exact = [study for study in candidates if study.id == (linked or wanted)]
+        matches = self.studies(linked or wanted)
+        exact = [study for study in matches if study.id == (linked or wanted)]
         named = (
             [] if exact else [study for study in self.studies() if wanted in (study.spec.name, *study.spec.other_names)]
         )
         if exact or named:
             return (exact or named)[-1]
-        if len(candidates) > 1:
-            raise UsageError(f"{wanted!r} could be any of {', '.join(each.id for each in candidates[-5:])}.")
-        return next(iter(candidates), None)
+        if len(matches) > 1:
+            raise UsageError(f"{wanted!r} could be any of {', '.join(each.id for each in matches[-5:])}.")
+        return next(iter(matches), None)
 
     def require_study(self, wanted: str) -> StudyStore:
         study = self.find_study(wanted)
@@ -120,7 +120,7 @@ class Home:
         return study
 
     def find_trial(self, wanted: str) -> TrialStore | None:
-        """By trial id or MLflow run id."""
+        """Find a trial by its id or its MLflow run id."""
         trial_id = wanted if _TRIAL_ID.fullmatch(wanted) else self._linked(wanted, "trial")
         trial = self.trial(trial_id) if trial_id else None
         return trial if trial and trial.folder.has("trial.json") else None

@@ -46,7 +46,7 @@ def read_rows(trial: Folder, segments: Iterable[Segment]) -> Iterator[Row]:
 
 
 def read_curves(trial: Folder, segments: Iterable[Segment]) -> dict[str, Curve]:
-    """The job's metrics. Where it gave one name to both `trial.log` and another tool, the former counts."""
+    """Read the job's metrics. Where it gave one name to both `trial.log` and another tool, the former counts."""
     series = read_series(trial, segments)
     adapted_first = sorted(series, key=lambda name: not name.startswith(ADAPTED_PREFIX))
     return {name.removeprefix(ADAPTED_PREFIX): series[name] for name in adapted_first}
@@ -59,7 +59,9 @@ def read_series(trial: Folder, segments: Iterable[Segment]) -> dict[str, Curve]:
         return {}
     table = pa.concat_tables(tables)
     names = table["name"].combine_chunks().dictionary_encode()
-    codes, steps, values = names.indices.to_numpy(), table["step"].to_numpy(), table["value"].to_numpy()
+    codes = names.indices.to_numpy()
+    steps = table["step"].to_numpy()
+    values = table["value"].to_numpy()
     order = np.lexsort((steps, codes))
     order = order[np.append((np.diff(codes[order]) != 0) | (np.diff(steps[order]) != 0), True)]
     groups = np.split(order, np.cumsum(np.bincount(codes[order]))[:-1])

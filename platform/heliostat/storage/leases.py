@@ -23,7 +23,7 @@ SILENCE_LIMIT_S = 45.0
 
 
 def is_alive(home: Home, launch_id: str) -> bool:
-    """On its own machine a launch's lock tells at once; elsewhere its heartbeat has to lapse."""
+    """Whether a launch still runs: by its lock on this machine, and by its heartbeat on any other."""
     beat = (home.root / "launches").load(f"{launch_id}.json", Heartbeat)
     if beat is None:
         return False
@@ -40,7 +40,7 @@ def is_alive(home: Home, launch_id: str) -> bool:
 
 
 class Launch:
-    """This process's presence in a home."""
+    """This process as a home knows it: an id with a heartbeat, and the leases that it holds."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -87,7 +87,7 @@ class Launch:
         return name in self._held
 
     def still_holds(self, name: str) -> bool:
-        """False if another launch took this one for dead, as after a long network cut."""
+        """Check a lease in storage. It is gone if another launch took this one for dead, after a network cut."""
         return (self.home.root / "leases" / name).has(self.id)
 
     def release(self, name: str) -> None:

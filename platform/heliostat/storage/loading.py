@@ -22,7 +22,7 @@ def space_of(spec: StudySpec) -> Space:
 
 
 def true_state(home: Home, study: StudyStore) -> StudyState:
-    """The stored state, unless it says `running` of a launch that is gone."""
+    """Return the study's stored state, with `interrupted` in place of `running` if its launch has died."""
     state = study.state() or StudyState(status="running", launch="none", updated_at=study.spec.created_at)
     if state.status == "running" and not is_alive(home, state.launch):
         state = study.state() or state  # it may have ended in good order just now
@@ -46,13 +46,15 @@ def _last_values(trial: TrialStore, last: StoredAttempt | None, live: bool) -> t
 def _status(ended: str | None, diverged: bool, stopped: bool, state: StudyState) -> TrialStatus:
     if ended == "failed":
         return "failed"
-    if ended == "finished" or stopped:
-        return "diverged" if diverged else "finished" if ended == "finished" else "pruned"
+    if ended == "finished":
+        return "diverged" if diverged else "finished"
+    if stopped:
+        return "diverged" if diverged else "pruned"
     return "paused" if state.status == "running" else "interrupted"
 
 
 def _as_left(attempts: list[StoredAttempt], state: StudyState) -> int | None:
-    """The newest attempt that a study shows, unless that is the trial's newest.
+    """Return the number of the last attempt that belongs to a study, or None if no later one exists.
 
     A later study may continue the trial after an edit. What comes of that does not belong beside this one's results.
     """
@@ -65,11 +67,12 @@ def _as_left(attempts: list[StoredAttempt], state: StudyState) -> int | None:
 def load_trial(
     home: Home, link: TrialLink, config: ConfigState, spec: StudySpec, state: StudyState, *, as_left: bool = False
 ) -> TrialResult:
-    """A trial as one study sees it. `pruned`, `diverged`, `reused` and a missing objective are its opinions."""
+    """Load a trial for one study, which decides whether it is `pruned`, `diverged`, `reused` or lacks its goal."""
     trial = home.trial(link.id)
     attempts = list(trial.attempts())
     if as_left and (newest := _as_left(attempts, state)) is not None:
-        trial, attempts = replace(trial, newest_attempt=newest), [each for each in attempts if each.number <= newest]
+        trial = replace(trial, newest_attempt=newest)
+        attempts = [each for each in attempts if each.number <= newest]
     last = next(iter(attempts), None)
     end = last.end if last else None
     live = bool(last and end is None and is_alive(home, last.start.launch))
@@ -123,7 +126,8 @@ def _written_file(trial: TrialStore, name: str) -> Path:
     if trial.folder.local:
         each, file = next(iter(wanted.items()))
         depth = each.count("/") - name.rstrip("/").count("/")
-        return [path := trial.folder.local / file.path, *path.parents][depth]
+        path = trial.folder.local / file.path
+        return path.parents[depth - 1] if depth else path
     copy = machine_folder("files") / trial.spec.uid
     for each, file in wanted.items():
         trial.folder.download(file.path, copy / each)
@@ -162,6 +166,6 @@ def load_result(home: Home, study: StudyStore) -> StudyResult:
 
 
 def load_study(study: str, home: str | Path | None = None) -> StudyResult:
-    """A stored study by id or name. `load_study(...).frame()` is its data frame."""
+    """Load a stored study by its id or name. `load_study(...).frame()` is its data frame."""
     opened = Home.open(home)
     return load_result(opened, opened.require_study(study))

@@ -21,7 +21,7 @@ Value = Annotated[
 
 
 class Record(BaseModel):
-    """A field's alias, where it has one, is its name in storage."""
+    """A stored JSON record. A field's alias, where it has one, is its name in storage."""
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", validate_by_name=True, serialize_by_alias=True)
 
@@ -58,7 +58,7 @@ class Code(Record):
 
 
 class Reads(Record):
-    """What a checkpoint or a result depends on, beyond its key. `sources/present.py` defines the kinds and states."""
+    """What a checkpoint or result depends on, beyond its key. `sources/reads/present.py` defines the states."""
 
     states: dict[str, dict[str, str]]  # by kind and name
     written: list[str] = []  # outside the project; a folder's state leaves them out
@@ -66,7 +66,7 @@ class Reads(Record):
 
     @classmethod
     def joined(cls, records: Iterable["Reads"]) -> "Reads":
-        """Oldest first. A trial may wait for a file, or write it, and so see it in several states."""
+        """Merge records, oldest first. A thing seen in two states is `CHANGED`, unless written or waited for."""
         records = list(records)
         states: dict[str, dict[str, str]] = {}
         written = {name for each in records for name in each.written}
@@ -91,9 +91,9 @@ class Resources(Record):
         return "cuda" if self.gpus else "cpu"
 
     def __str__(self) -> str:
-        each = f"{self.cpus:g} CPU{'s' * (self.cpus > 1)}"
+        each = f"{self.cpus:g} {'CPUs' if self.cpus > 1 else 'CPU'}"
         if self.gpus:
-            each += f" and {self.gpus:g} GPU{'s' * (self.gpus > 1)}"
+            each += f" and {self.gpus:g} {'GPUs' if self.gpus > 1 else 'GPU'}"
         return each if self.workers == 1 else f"{self.workers} workers of {each}"
 
 
@@ -178,7 +178,7 @@ class AttemptStart(Record):
 
 
 class AttemptEnd(Record):
-    """`paused`: stopped for a scheduler. `lost`: preempted or killed. `interrupted`: its launch ended."""
+    """How an attempt ended: `paused` for a scheduler, `lost` to preemption or a kill, `interrupted` by its launch."""
 
     status: Literal["finished", "failed", "paused", "lost", "interrupted"]
     ended_at: float
@@ -193,7 +193,7 @@ class AttemptEnd(Record):
 
 
 class Progress(Record):
-    """Rewritten by a running attempt."""
+    """Where a running attempt stands. Its supervisor rewrites this every few seconds."""
 
     host: str
     started_at: float
@@ -243,7 +243,7 @@ class StudySpec(Record):
 
 
 class StudyState(Record):
-    """Rewritten by the launch that runs the study. Usage adds up over launches."""
+    """A study's status and its usage over all launches. The launch that runs it rewrites this."""
 
     status: Literal["running", "finished", "failed", "interrupted", "capped"]
     launch: str

@@ -31,7 +31,7 @@ class StudyStore:
 
     @property
     def is_mixed(self) -> bool:
-        """Whether it was made to continue after a change to what it had read, so that no command leads to it."""
+        """Whether `resume --current` continued it after a change to what it had read. No launch then reuses it."""
         return self.folder.has("mixed")
 
     @property

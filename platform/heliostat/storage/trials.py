@@ -24,8 +24,8 @@ OUTPUT_LOG = "output.log"
 
 
 def files_place(attempt: int, node: int) -> str:
-    """Where, in a trial, the working folder lies that an attempt left on one node."""
-    return f"attempts/{attempt}/files" + f"-node-{node}" * (node > 0)
+    """Return the place in a trial of the working folder that an attempt left on one node."""
+    return f"attempts/{attempt}/files-node-{node}" if node else f"attempts/{attempt}/files"
 
 
 def saved_place(attempt: int, node: int, checkpoint: int) -> str:
@@ -51,7 +51,7 @@ class StoredAttempt:
 
 @dataclass(frozen=True)
 class TrialStore:
-    """The id is `KEY-GENERATION`: `--fresh` adds a generation to a key."""
+    """A trial's folder in a home. Its id is `KEY-GENERATION`; `--fresh` adds a generation to a key."""
 
     id: str
     folder: Folder
@@ -74,7 +74,7 @@ class TrialStore:
 
     @property
     def is_mixed(self) -> bool:
-        """Whether it was made to continue after a change to what it had read, which rules out reuse."""
+        """Whether `resume --current` continued it after a change to what it had read, which rules out reuse."""
         return self.folder.has("mixed")
 
     def attempt_folder(self, number: int) -> Folder:
@@ -89,7 +89,7 @@ class TrialStore:
         return StoredAttempt(number, start, folder.load("end.json", AttemptEnd)) if start else None
 
     def attempts(self) -> Iterator[StoredAttempt]:
-        """Newest first."""
+        """Yield its attempts, newest first."""
         return filter(None, map(self.attempt, reversed(self._attempt_numbers())))
 
     def _attempt_numbers(self) -> list[int]:
@@ -107,7 +107,7 @@ class TrialStore:
         return self.attempt_folder(attempt).load("progress.json", Progress)
 
     def begin_attempt(self, start: AttemptStart) -> int:
-        """Only the holder of the trial's lease may call this."""
+        """Store the start of a new attempt and return its number. The caller must hold the trial's lease."""
         last = self.last_attempt()
         if last and last.end is None:
             self.abandon_attempt(last.number)
@@ -161,17 +161,17 @@ class TrialStore:
                     yield marker
 
     def newest_checkpoint(self) -> Checkpoint | None:
-        """The one to resume from: the working folder that it had must be whole too."""
+        """Return the checkpoint to resume from: the newest whose files and working folder are both whole."""
         return next((each for each in self.checkpoints() if self._has_folder_of(each)), None)
 
     def rank_states(self, checkpoint: Checkpoint) -> list[RankState] | None:
-        """None if one is missing."""
+        """Return what a checkpoint holds for each rank, or None if one rank's record is missing."""
         folder = self.attempt_folder(checkpoint.attempt) / "checkpoints"
         states = [folder.load(f"{checkpoint.number}.rank-{rank}.json", RankState) for rank in range(checkpoint.ranks)]
         return [state for state in states if state] if all(states) else None
 
     def reads(self) -> list[Reads]:
-        """The records of all that is kept of it: its result, or its values at a rung and the checkpoint to resume."""
+        """Return the read records of what is kept: its result, or its values at a rung and its checkpoint."""
         for newer, attempt in enumerate(self.attempts()):
             if attempt.end and attempt.end.status in ("finished", "paused"):
                 ended = [attempt.end.reads] if attempt.end.reads else []

@@ -14,7 +14,7 @@ from heliostat.study.plan import Plan
 
 
 def draw_conclusion(plan: Plan, study: StudyStore) -> Conclusion | None:
-    """For a study whose trials have all ended well. Stores the files that the job writes."""
+    """Call the job's `conclude` on a study whose trials have all ended well, and store the files it writes."""
     if plan.job.conclude is None:
         return None
     result = dataclasses.replace(load_result(plan.home, study), status="finished")
@@ -33,7 +33,7 @@ def draw_conclusion(plan: Plan, study: StudyStore) -> Conclusion | None:
 
 
 def follow_up(options: Options, conclusion: Conclusion | None) -> Options | None:
-    """A debugger's one trial leads to no sweep."""
+    """Return the options of the study that a conclusion asks for next, except under --debug."""
     if not (conclusion and conclusion.then) or options.debug:
         return None
     values = options.values | conclusion.then.get("values", {})

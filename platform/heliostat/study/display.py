@@ -35,8 +35,8 @@ class Display:
         pass
 
     def halted(self, study_id: str, reason: str) -> None:
-        """Called at once, because `ray job stop` kills the process three seconds after its signal."""
+        """Show why a study stopped. This comes first: `ray job stop` kills the process three seconds later."""
         self.notice(f"{reason} Continue with: heliostat resume {study_id}")
 
     def tracked(self, where: str) -> None:
-        """Every value is in MLflow, and `where` says how to see it."""
+        """Note that every value is in MLflow. `where` says how to see it."""

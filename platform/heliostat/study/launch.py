@@ -89,7 +89,7 @@ def _launch_one(
 
 
 def executor_for(options: Options, cluster: Cluster) -> Executor:
-    """Each is imported only now, since a study with nothing to compute needs neither."""
+    """Import and return the executor. A study with nothing to compute never gets here, and imports none."""
     if options.debug:
         from heliostat.study.executors.local import LocalExecutor
 

@@ -21,35 +21,38 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     preset: str | None = None
-    config: Path | None = Field(None, description="a YAML file of values")
+    config: Path | None = Field(None, description="read values from this YAML or JSON file")
     values: dict[str, Any] = Field({}, description="values and search spaces by dotted key")
 
-    seeds: int = Field(1, ge=1, description="seeds for each config, from 0")
-    first_seed: int = Field(0, ge=0, lt=2**31, description="start the seeds here instead")
+    seeds: int = Field(1, ge=1, description="run each config with this many seeds (default 1); 3 to 5 is usual")
+    first_seed: int = Field(0, ge=0, lt=2**31, description="the first seed (default 0)")
     samples: int | None = Field(
         None,
         ge=1,
-        description=f"points to draw from sampled fields, for each grid point (default {DEFAULT_SAMPLES})",
+        description=f"configs to draw, for each combination of the grid (default {DEFAULT_SAMPLES})",
     )
-    search: Any = Field("random", description="how to draw them")  # or a Tune Searcher
-    scheduler: Any = Field(None, description="stop or replace weak configs early")  # or a Tune TrialScheduler
+    # From Python, these two also take a Tune searcher and a Tune scheduler.
+    search: Any = Field("random", description="draw at random (default), or learn from results with Optuna's TPE")
+    scheduler: Any = Field(None, description="stop weak configs early (asha is usual), or replace them (pbt)")
     rung: int | None = Field(
         None, ge=1, description="the step of the scheduler's first decision (default: a ninth of the steps)"
     )
-    confirm: int = Field(0, ge=0, description="rerun the three leaders on this many fresh seeds")
-    objectives: list[Objective] = Field([], description="rank by these instead of the job's own")
+    confirm: int = Field(0, ge=0, description="rerun the three leaders on this many fresh seeds; 5 is usual")
+    objectives: list[Objective] = Field([], description="rank by this metric, not the job's own; repeat for several")
 
     workers: int | None = Field(None, ge=1, description="workers for each trial of a distributed job")
-    cpus: float | None = Field(None, ge=0.001, description="CPUs for each worker")
-    gpus: float | None = Field(None, ge=0, description="GPUs for each worker; may be a fraction")
+    cpus: float | None = Field(None, ge=0.001, description="CPUs for each worker (default: the job's own)")
+    gpus: float | None = Field(None, ge=0, description="GPUs for each worker; 0.25 puts four trials on one")
     max_trials: int | None = Field(None, ge=1, description="compute no more trials than this")
     max_time: float | None = Field(None, gt=0, description="stop after this long, as in 90s, 30m, 8h or 2d")
     max_gpu_hours: float | None = Field(None, gt=0, description="stop after this many GPU-hours")
     max_concurrent: int | None = Field(None, ge=1, description="run no more trials at once than this")
-    retries: int = Field(0, ge=0, description="times to retry a trial that raises or stalls")
-    stall_timeout: float | None = Field(None, gt=0, description="fail a trial that logs nothing for this long")
+    retries: int = Field(0, ge=0, description="times to retry a trial that raises or stalls (default 0)")
+    stall_timeout: float | None = Field(
+        None, gt=0, description="fail a trial that logs nothing for this long, as in 10m"
+    )
 
-    name: str = Field("", description="the study's name")
+    name: str = Field("", description="a name for the study, which other commands take in place of its id")
     experiment: str | None = Field(
         None, min_length=1, max_length=250, description="MLflow experiment (default: the job)"
     )
@@ -65,7 +68,7 @@ class Options(BaseModel):
 
     @classmethod
     def checked(cls, **options: Any) -> "Options":
-        for name in options.keys() - cls.model_fields.keys():
+        if name := min(options.keys() - cls.model_fields.keys(), default=None):
             raise UsageError(f"Unknown option {name!r}.{did_you_mean(name, cls.model_fields)}")
         try:
             return cls(**options)

@@ -23,7 +23,7 @@ _RUN = re.compile(r"run:(?P<run>[\w-]+)/(?P<artifact>.+?)/*")
 
 
 def check_builtin(path: str, source: str, builtins: Mapping[str, Sequence[str]]) -> None:
-    """`path` is the input's dotted name. An item of a list goes by its field's."""
+    """Refuse a `builtin:` name that the job does not list for the input `path`, or for its list field."""
     known = [name for field, names in builtins.items() if is_within(path, field) for name in names]
     if not any(fnmatchcase(source, name) for name in known):
         raise UsageError(f"{path}: there is no {source}. Built in: {', '.join(known) or 'nothing'}.")
@@ -56,7 +56,7 @@ def pin(home: Home, role: InputRole, source: str) -> Input:
 
 
 def digest_without_hidden(pinned: Input, source: str) -> str:
-    """As format version 1 has it. `source` is the config's value, with any credentials that `pinned` lacks."""
+    """Return an input's digest as format version 1 made it. `source` is the config's value, with credentials."""
     if pinned.kind == "files":
         return content_digest(Survey.of_input(pinned.source).without_hidden())
     return listing_digest(list_files(source)) if pinned.kind == "bucket" else pinned.digest

@@ -75,7 +75,7 @@ class Plan:
 
     @cached_property
     def family(self) -> str:
-        """The start of the study's id: the same for one command, whatever became of its code and data."""
+        """The start of the study's id. It depends on the command alone, and not on the code or the data."""
         places = {path: None for each in self.configs for path in each.inputs}
         without_inputs = [replace_leaves(each.config, places) for each in self.configs]
         asked = [without_inputs, self.space.swept, self.search.model_dump(mode="json")]

@@ -60,7 +60,8 @@ def check_workers(plan: Plan, cluster: Cluster, notice: Callable[[str], None]) -
 
     import ray
 
-    here, nodes = ray.get_runtime_context().get_node_id(), _fitting_nodes(plan)
+    here = ray.get_runtime_context().get_node_id()
+    nodes = _fitting_nodes(plan)
     # Even on this machine, workers have the cluster's environment and not this shell's credentials.
     if nodes == [here] and not remote and plan.home.root.local and not plan.capacity.autoscaling:
         return []

@@ -28,7 +28,7 @@ _MAIN_LIBRARIES = ("heliostat", "ray", "numpy", "scipy", "torch", "transformers"
 def mentions_of(
     space: Space, configs: Sequence[dict[str, Any]], inputs: Mapping[str, Iterable[str]], secrets: Iterable[str]
 ) -> Mentions:
-    """`inputs` has the sources of each declared input, by its dotted name."""
+    """Collect what the configs name. `inputs` has the sources of each declared input, by its dotted name."""
     trees = (*configs, {key: each.arguments for key, each in space.sampled.items()})
     values = {(path, leaf) for tree in trees for path, leaf in leaves(tree).items() if isinstance(leaf, str)}
     return Mentions(
@@ -56,7 +56,7 @@ def describe_code(job: JobSpec, snapshot: Snapshot, modules: Iterable[str]) -> C
 
 
 def library_versions(snapshot: Snapshot, named_modules: Iterable[str] = ()) -> dict[str, str]:
-    """What the snapshot's code depends on from outside it.
+    """Return the version of each library that the snapshot's code imports.
 
     A module from outside `site-packages`, such as an editable install, changes without a new version,
     so its source is digested.
@@ -67,7 +67,8 @@ def library_versions(snapshot: Snapshot, named_modules: Iterable[str] = ()) -> d
     versions = {"python": sys.version.split()[0]}
     for name in sorted({*_MAIN_LIBRARIES, *(imported - own - sys.stdlib_module_names)}):
         found = importlib.util.find_spec(name) if name not in ("heliostat", "__main__") else None
-        places = [*(found.submodule_search_locations or [str(found.origin)] * found.has_location)] if found else []
+        own_file = [str(found.origin)] if found and found.has_location else []
+        places = list(found.submodule_search_locations or own_file) if found else []
         outside = [Path(each) for each in places if not {"site-packages", "dist-packages"} & set(Path(each).parts)]
         # An editable namespace package also lists a placeholder, which is no file.
         sources = sorted(file for each in outside for file in (*each.rglob("*.py"), each) if file.is_file())

@@ -22,7 +22,7 @@ def study_record(plan: Plan, command: Sequence[str]) -> StudySpec:
         return argument
 
     def absolute(key: str, value: object) -> object:
-        """A stored space must mean the same from any folder."""
+        """Make an input's path absolute, so that the stored space means the same from any folder."""
         is_input = any(is_within(path, key) for path in first.inputs)
         if isinstance(value, list):
             return [absolute(key, each) for each in value]

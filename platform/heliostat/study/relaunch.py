@@ -56,7 +56,7 @@ def _needs_release(code: Code, problem: str) -> str:
 
 
 def _point_out_release(result: StudyResult, code: Code, display: Display) -> StudyResult:
-    """An import inside a function fails only once the trial runs."""
+    """Name the release to install if a trial failed on an import of Heliostat inside a function."""
     errors = (trial.error or "" for trial in result.trials)
     if error := next(filter(_MISSING_PART.match, errors), None):
         display.notice(_needs_release(code, error))

@@ -48,7 +48,7 @@ def search_settings(job: JobSpec, options: Options, space: Space) -> Search:
 
 
 def _setting(flag: str, value: Any, known: tuple[str, ...], method: str) -> str:
-    """A built-in's name, or a description of the user's own object that stands for it in the study's key."""
+    """Check a searcher or scheduler, and return its name or, for the user's own, a description for the key."""
     if isinstance(value, str):
         if value not in known:
             raise UsageError(f"{flag} {value} is unknown.{did_you_mean(value, known)}")

@@ -26,7 +26,8 @@ def study_bundle(home: Home, study: StudyStore) -> bytes:
 
 
 def _bundle(home: Home, folder: Folder, names: Iterable[str]) -> bytes:
-    place, buffer = folder.path.removeprefix(f"{home.root.path}/"), io.BytesIO()
+    place = folder.path.removeprefix(f"{home.root.path}/")
+    buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("format.json", home.root.read("format.json") or b"")
         for name in names:

@@ -46,7 +46,7 @@ class MetricStream:
         self._changed: list[int] = []  # the lowest and the highest step
 
     def deliver(self, last_values: Mapping[str, float] | None) -> None:
-        """`last_values` are the trial's, if it has stopped."""
+        """Send what MLflow lacks. Pass the trial's `last_values` if it has stopped."""
         segments = self._trial.segments()
         if self._sent is None or segments[: len(self._sent)] != self._sent:
             self._ask_mlflow()
@@ -77,7 +77,7 @@ class MetricStream:
                 self._last[name] = point
 
     def _unless_there(self, point: Metric, may_repeat: bool) -> list[Metric]:
-        """`may_repeat`: the job gave it to MLflow itself, which takes several values at one step."""
+        """Return the point, unless MLflow has it. `may_repeat` allows several values at a step, as MLflow does."""
         place = point.key, point.step
         self._adapted |= {point.key} if may_repeat else set()
         earlier = self._ahead.get(place, []) if may_repeat else self._ahead.pop(place, [])
@@ -91,7 +91,7 @@ class MetricStream:
         return [point]
 
     def _corrections(self, last_values: Mapping[str, float]) -> list[Metric]:
-        """A superseded attempt may have got further than the trial did in the end, or have logged other names."""
+        """Return points that put MLflow's last values right, where a superseded attempt got further."""
         true = {mlflow_name(name): _as_mlflow_keeps(value) for name, value in last_values.items()}
         corrections = [
             Metric(key, true.get(key, math.nan), shown.timestamp + 1, shown.step)

@@ -41,7 +41,7 @@ class _Followed:
 
 
 class StudyMirror:
-    """After any error, use a new one: it will ask MLflow what arrived."""
+    """Copies one study into MLflow. After any error use a new one, which asks MLflow what arrived."""
 
     def __init__(self, client: MlflowClient, study: StudyStore, launch: Launch) -> None:
         self._client, self._home, self._study, self._launch = client, launch.home, study, launch
@@ -55,7 +55,7 @@ class StudyMirror:
         self.where: str | None = None
 
     def sync(self, touched: Iterable[str] = ()) -> bool:
-        """One pass. True once the study has ended and all of it is in MLflow."""
+        """Make one pass, and return whether the study has ended and all of it is in MLflow."""
         if not self._launch.try_lease(f"{self._study.id}.mlflow"):
             return False
         state = true_state(self._home, self._study)  # first: whatever precedes an ended state is then read below
@@ -131,7 +131,7 @@ class StudyMirror:
         return _Followed(run, MetricStream(self._client, run, trial))
 
     def _sync_trial(self, trial: TrialStore, state: StudyState) -> bool:
-        """True if nothing more will happen to it without word from the launch."""
+        """Update a trial's run, and return whether it can rest until the launch reports a change."""
         view = load_trial(self._home, *self._trials[trial.id], self._study.spec, state)
         if view.attempts == 0:
             return True
@@ -164,7 +164,7 @@ class StudyMirror:
         return True
 
     def _upload_source(self, snapshot: str) -> str | None:
-        """Once a study, and not once a trial. Returns the run that holds it."""
+        """Upload a snapshot, once for the whole study, and return the id of the run that holds it."""
         if self._anchor is None or self._anchor.is_deleted:
             return None
         if (self._anchor.id, snapshot) not in self._sources:
@@ -175,7 +175,7 @@ class StudyMirror:
         return self._anchor.id
 
     def _upload_trial(self, run: TrackedRun, trial: TrialStore, view: TrialResult) -> str | None:
-        """Returns where the files of its working folder are, if it wrote any."""
+        """Upload a trial's records and artifacts, and return where the files of its working folder are."""
         with tempfile.TemporaryDirectory() as scratch:
             extras = Path(scratch, "extras")
             records = extras / RECORDS
@@ -204,7 +204,7 @@ class StudyMirror:
         return files_at
 
     def _list_files(self, trial: TrialStore, records: Path) -> str | None:
-        """Only small files are copied. A Trainer's checkpoints stay in the home, and the list says where."""
+        """Copy the working folder's small files into `records`, list all of them, and return their location."""
         kept = trial.kept_files()
         if not kept:
             return None
@@ -249,7 +249,8 @@ class StudyMirror:
         note = f"{_verbatim(result.conclusion)}\n{table}" if result.conclusion else table
         parent.set_tags({STATUS_TAG: state.status, "mlflow.note.content": note, "heliostat.error": state.message})
         if result.best and state.status != "interrupted":
-            step, time_ms = len(result.trials), int(state.updated_at * 1000)
+            step = len(result.trials)
+            time_ms = int(state.updated_at * 1000)
             names = {mlflow_name(f"best/{each.name}"): result.best.mean(each.name) for each in result.objectives}
             fresh = [
                 Metric(name, value, time_ms, step)
@@ -266,5 +267,5 @@ def _description(view: TrialResult) -> str:
 
 
 def _verbatim(text: str) -> str:
-    """Indented, it is a code block whatever it contains."""
+    """Indent text, so that Markdown shows it as a code block whatever it contains."""
     return "".join(f"    {line}\n" for line in text[-4000:].splitlines())

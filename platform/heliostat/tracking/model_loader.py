@@ -22,7 +22,7 @@ class TextModel:
 
 
 def _load_pyfunc(path: str) -> TextModel:
-    """MLflow calls this by name. The source is unpacked, since code may open the files beside it."""
+    """Load the model; MLflow calls this by name. The source is unpacked, since code may open files beside it."""
     source = Path(tempfile.mkdtemp(prefix="model-source-"))
     atexit.register(shutil.rmtree, source, ignore_errors=True)
     shutil.unpack_archive(Path(path, "code", SOURCE), source)

@@ -23,7 +23,7 @@ _LOADER = "heliostat_model_loader"
 
 
 def write_model_files(declaration: Path, target: Path, run_id: str, code: Code, snapshot: bytes) -> None:
-    """Put in `target` what, laid over the declared folder, makes it a model. `snapshot` is the trial's, zipped."""
+    """Write to `target` the files that make a declared folder an MLflow model. `snapshot` is the trial's, zipped."""
     params = json.loads(declaration.read_bytes())["params"]
     specs = [ParamSpec(name, _PARAM_TYPES[type(default)], default) for name, default in params.items()]
     texts = Schema([ColSpec("string")])
@@ -39,7 +39,7 @@ def write_model_files(declaration: Path, target: Path, run_id: str, code: Code, 
 
 
 def _with_platform(snapshot: bytes) -> bytes:
-    """A loader may sit in the job's own file, which imports Heliostat."""
+    """Add Heliostat to a zipped snapshot, since a loader may sit in the job's own file, which imports it."""
     buffer = io.BytesIO(snapshot)
     with zipfile.ZipFile(buffer, "a", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for file in sorted(file for package in PLATFORM_PACKAGES for file in package.rglob("*.py")):
@@ -48,7 +48,7 @@ def _with_platform(snapshot: bytes) -> bytes:
 
 
 def requirements(code: Code) -> list[str]:
-    """The libraries of a trial, for pip. No name that is not known to be the package index's is asked of it."""
+    """Return a trial's libraries as pip requirements. One that was installed from a URL keeps that URL."""
     versions = {"mlflow": mlflow.__version__}
     versions |= {name: importlib.metadata.version(name) for name in ("pydantic", "wrapt")}  # for `import heliostat`
     for module, version in code.libraries.items():
@@ -71,5 +71,5 @@ def _requirement(name: str, version: str) -> str:
 
 
 def _load_pyfunc(path: str) -> model_loader.TextModel:
-    """Models that were logged in format version 1 name this function, and carry no code."""
+    """Load a model that was logged in format version 1, which names this function and carries no code."""
     return model_loader.TextModel(Path(path))

@@ -12,7 +12,7 @@ MAX_TAG = 5000
 
 @lru_cache(maxsize=100_000)
 def mlflow_name(name: str) -> str:
-    """A name that MLflow takes is kept. Any other is respelt and gets a digest, so that no two collide."""
+    """Return a name that MLflow accepts. One that has to be respelt gets a digest, so that no two collide."""
     is_clean_path = posixpath.normpath(name) == name and not name.startswith(("/", "..")) and name != "."
     if re.fullmatch(r"[/\w.\- :]+", name) and is_clean_path and len(name) <= MAX_NAME and name == name.strip():
         return name
@@ -22,7 +22,7 @@ def mlflow_name(name: str) -> str:
 
 
 def shortened(text: str, limit: int) -> str:
-    """MLflow would cut it without a sign."""
+    """Cut text to `limit` characters and say so, which MLflow would not."""
     text = text.replace("\0", "\\0")  # PostgreSQL refuses the character
     notice = f"… [cut from {len(text):,} characters]"
     return text if len(text) <= limit else text[: limit - len(notice)] + notice

@@ -67,7 +67,7 @@ def _unpack(client: "MlflowClient", run_id: str, bundle: str, folder: Path) -> N
 
 
 def download_artifact(home: Home, run_id: str, name: str) -> Path:
-    """For `run:RUN_ID/name`. A finished run's artifact is kept on this machine, so that a resume finds it."""
+    """Download the input `run:RUN_ID/name`. It stays on this machine, so that a resume finds it."""
     folder = machine_folder("artifacts") / digest([run_id, name])[:24]
     if not folder.exists():
         with _asking(home, run_id) as client, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -79,19 +79,20 @@ def download_artifact(home: Home, run_id: str, name: str) -> Path:
 
 
 def download_curves(home: Home, run_id: str) -> Path:
-    """For `mlflow:RUN_ID`. The file is named by its content, so that a resume finds the same one."""
+    """Download the input `mlflow:RUN_ID` as a table. Its path follows its content, so a resume finds it."""
     with _asking(home, run_id) as client:
         table = curves_table(client, _require_run(client, run_id))
     if not len(table):
         raise UsageError(f"The run {run_id} has no metrics.")
-    pq.write_table(table, buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer)
     folder = machine_folder("artifacts") / hashlib.sha256(buffer.getvalue()).hexdigest()[:24]
     Folder.at(folder).write("curves.parquet", buffer.getvalue())
     return folder / "curves.parquet"
 
 
 def pull_trial(home: Home, run_id: str, folder: Path) -> tuple[Home, TrialStore]:
-    """A trial's records and source, as a home of their own in `folder`."""
+    """Download a trial's records and source into `folder`, and open that as a home."""
     with _asking(home, run_id) as client:
         from heliostat.tracking.runs import RECORDS, SOURCE_TAG
 
@@ -110,7 +111,7 @@ def pull_trial(home: Home, run_id: str, folder: Path) -> tuple[Home, TrialStore]
 
 
 def pull_study(home: Home, wanted: str, folder: Path) -> StudyResult:
-    """By the study's id or the id of any of its runs. The result reads from `folder`."""
+    """Download a study into `folder`, by its id or the id of any of its runs."""
     with _asking(home, wanted) as client:
         from heliostat.tracking.runs import DELIVERED_TAG, STUDY_TAG, search_everywhere
 

@@ -50,7 +50,8 @@ def search_everywhere(client: MlflowClient, condition: str) -> list[Run]:
         page = search(page_token=None)
         found = list(page)
         while page.token:
-            found += (page := search(page_token=page.token))
+            page = search(page_token=page.token)
+            found += page
         return found
 
     experiments = [each.experiment_id for each in pages(client.search_experiments)]
@@ -119,7 +120,7 @@ class TrackedRun:
             self._client.log_inputs(self.id, datasets)
 
     def add_own(self, described: Described) -> None:
-        """What the job's own MLflow calls said. A param cannot change, so a second value gets a prefix."""
+        """Add what the job's own MLflow calls said. A param cannot change, so a second value gets a prefix."""
         params = {}
         for name, value in described.params.items():
             is_taken = self._params.get(mlflow_name(name), value) != value
@@ -134,7 +135,7 @@ class TrackedRun:
             self._client.log_inputs(self.id, inputs)
 
     def set_tags(self, tags: Mapping[str, str | None]) -> None:
-        """None removes a tag."""
+        """Set the tags that differ. None removes a tag."""
         wanted = _fitted({name: value for name, value in tags.items() if value is not None})
         changed = {name: value for name, value in wanted.items() if self.tags.get(name) != value}
         for name in (name for name, value in tags.items() if value is None and name in self.tags):

@@ -44,7 +44,7 @@ def is_server(uri: str) -> bool:
 
 
 def artifact_root(home: Home) -> str | None:
-    """For new experiments. Without a server, MLflow would choose `mlruns` in the current folder."""
+    """Return where new experiments keep artifacts. Without a server, MLflow would choose `./mlruns`."""
     uri = tracking_uri(home)
     if database := database_file(uri):
         return (database.parent / "mlflow-artifacts").as_uri()
@@ -72,7 +72,7 @@ def connect(home: Home) -> "MlflowClient":
 
 
 def describe_run(home: Home, experiment_id: str, run_id: str) -> str:
-    """How to get to a run's page. Without the query, a direct link opens among MLflow's GenAI pages."""
+    """Say how to open a run's page. Without the query, a direct link opens among MLflow's GenAI pages."""
     uri, page = tracking_uri(home), f"#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
     if is_server(uri):
         return f"{mask_uris(uri).rstrip('/')}/{page}"
@@ -80,22 +80,11 @@ def describe_run(home: Home, experiment_id: str, run_id: str) -> str:
 
 
 def serve_ui(home: Home, port: int) -> NoReturn:
-    """Become MLflow's UI, on loopback."""
+    """Replace this process with MLflow's UI, on loopback."""
     connect(home)
     # The store's address goes by the environment, since anyone on the machine can read a command line.
     settings = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(home), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     quiet = ["--uvicorn-opts", "--log-level warning", "--no-serve-artifacts"]
     quiet += ["--default-artifact-root", artifact_root(home) or str(machine_folder("mlflow"))]
     sys.stdout.flush()

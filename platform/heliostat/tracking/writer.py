@@ -39,7 +39,7 @@ class BackgroundWriter:
             self._thread.start()
 
     def touch(self, trial_id: str | None = None, *, urgent: bool = False) -> None:
-        """Something changed in storage."""
+        """Note that a trial, or else the study, has changed in storage. `urgent` wakes the thread at once."""
         if trial_id:
             self._touched.append(trial_id)
         if urgent:

@@ -47,19 +47,19 @@ class Attempt(Record):
 
 
 def longest_tick_s(stall_timeout_s: float | None) -> float:
-    """The most that a healthy worker's progress record can lag."""
+    """Return the most that a healthy worker's progress record can lag."""
     return min(5.0, stall_timeout_s / 4) if stall_timeout_s else 5.0
 
 
 def unmasked(config: dict, secrets: dict[str, str]) -> dict[str, str]:
-    """The true text of each value that this config masks. Another config's secret in the same place is not its own."""
+    """Return the true text of each value that this config masks, by dotted name."""
     masked = {path: value for path, value in leaves(config).items() if isinstance(value, str) and MASK in value}
     found = {path: secrets.get(value) or secrets.get(path) for path, value in masked.items()}
     return {path: text for path, text in found.items() if text}
 
 
 def revealed(config: dict, secrets: dict[str, str]) -> dict[str, str]:
-    """The same, and the value on this node of each `env:VARIABLE`."""
+    """Return the config's masked values, and this node's value of each `env:VARIABLE` in it."""
     values = unmasked(config, secrets)
     for path, value in leaves(config).items():
         if path in secrets and isinstance(value, str) and value.startswith(FROM_ENVIRONMENT):

@@ -18,7 +18,7 @@ _READ_BYTES = 1 << 20
 
 
 class Channel:
-    """The attempt's end. It survives forking and pickling."""
+    """The attempt's side of the channel. It survives forking and pickling."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -50,7 +50,7 @@ class Channel:
 
 
 class Inbox:
-    """The supervisor's end."""
+    """The supervisor's side of the channel."""
 
     def __init__(self, folder: Path) -> None:
         self._news, self._unread = (folder / "news").open("w+b", buffering=0), b""
@@ -59,7 +59,7 @@ class Inbox:
         self._listener.listen()
 
     def fileno(self) -> int:
-        """Readable while a request waits."""
+        """Return a descriptor that is readable while a request waits."""
         return self._listener.fileno()
 
     def close(self) -> None:
@@ -67,7 +67,7 @@ class Inbox:
         self._listener.close()
 
     def news(self) -> Iterator[tuple[Any, ...]]:
-        """What has been told up to now. A process that tells without pause cannot keep the reader here."""
+        """Yield the messages that were written before this call. Later ones wait, so that the call ends."""
         size = os.fstat(self._news.fileno()).st_size
         while (left := size - self._news.tell()) > 0:
             content, start = self._unread + self._news.read(min(left, _READ_BYTES)), 0

@@ -24,7 +24,7 @@ Stamp = tuple[int, int, int]
 
 
 def path_in(root: Path, name: str) -> Path:
-    """Where a listing's entry is, for the working folder `root`."""
+    """Return the path of a listing's entry in the working folder `root`."""
     below = list(_NESTING)
     while name.startswith(_PARENT) and below:
         name, below = name.removeprefix(_PARENT), below[:-1]
@@ -37,7 +37,7 @@ def stamp_of(stat: os.stat_result) -> Stamp:
 
 @dataclass
 class Listing:
-    """Entries by their relative names."""
+    """What a working folder holds, by kind and relative name."""
 
     files: dict[str, os.stat_result] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class Listing:
 
 
 class WorkFolder:
-    """`compiled` is a file in which this machine keeps what Python and Numba have compiled of the snapshot."""
+    """A copy of the snapshot. `compiled` is this machine's archive of what Python and Numba compiled of it."""
 
     def __init__(self, root: Path, snapshot: "Snapshot", compiled: Path) -> None:
         self.root, self.path = root, path_in(root, "")  # the latter is the project's top folder
@@ -127,7 +127,7 @@ class WorkFolder:
             self._source.files[name] = file.stat()
 
     def _keep_compiled(self, changes: Listing) -> None:
-        """What was compiled from a module that the attempt wrote must go with that module."""
+        """Archive what was compiled from the snapshot, and delete what came from modules that the attempt wrote."""
         self._source.compiled = set()
         for name in map(PurePosixPath, changes.compiled):
             source = str(name.parents[1] / f"{name.name.partition('.')[0]}.py")
@@ -146,7 +146,7 @@ class WorkFolder:
 
 
 def claim(folder: Path, scratch: Path, destination: Path | None) -> None:
-    """Say who may clear `folder` away, and where the files in it belong if its supervisor dies."""
+    """Note which attempt uses `folder`, and where its files belong if the supervisor dies."""
     folder.with_suffix(".claim").write_text(f"{scratch}\n{destination or ''}")
 
 

@@ -24,7 +24,7 @@ class Metrics:
         self.series: dict[str, Series] = {}
 
     def add(self, step: int, metrics: Mapping[str, Any]) -> dict[str, float]:
-        """Returns the values that count: one that repeats a step from before the checkpoint does not."""
+        """Check and note a step's values, and return them without any that repeat a step before the checkpoint."""
         counted = {}
         for name, value in metrics.items():
             if type(value) is not float:
@@ -60,7 +60,7 @@ def _insert(series: Series, step: int) -> bool:
 
 
 def as_step(step: Any) -> int:
-    """A whole number of any type counts, such as the 50.0 that Trainers log."""
+    """Return a step as an int. A whole number of any type counts, such as the 50.0 that Trainers log."""
     try:
         whole = int(step)
         if whole != step:

@@ -15,7 +15,7 @@ _QUICK_S = 0.1
 
 
 class Evidence:
-    """`edited_input` names a declared input whose content has changed under the attempt."""
+    """Joins an attempt's reads to those it inherits. `edited_input` names an input that changed under it."""
 
     def __init__(self, ledger: Ledger, inherited: Iterable[Reads], inputs: list[InPlace]) -> None:
         self.ledger, self._inherited, self._inputs = ledger, list(inherited), inputs
@@ -38,7 +38,7 @@ class Evidence:
         return Reads.joined([*self._inherited, own, of_inputs])
 
     def _is_touched(self, before: Survey, content: str) -> bool:
-        """Even an edit that was undone counts, since the job may have read the file in between."""
+        """Whether someone else wrote to an input. An undone edit counts, since the job may have read it."""
         try:
             now = Survey.of_input(before.source)
         except UsageError:

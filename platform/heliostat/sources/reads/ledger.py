@@ -30,7 +30,7 @@ _MOST_WRITTEN_NAMES = 1000
 
 
 class Ledger:
-    """`texts` are the config's text values, and `declared` the paths of its inputs, which count through its key."""
+    """Collects one attempt's reads. `texts` are the config's text values, and `declared` its inputs' paths."""
 
     def __init__(
         self,
@@ -77,14 +77,14 @@ class Ledger:
             self._watch.poll(with_listings=with_listings)
 
     def wrote(self, path: str) -> bool:
-        """Whether the attempt made or changed it through Python, or made a folder above it."""
+        """Whether the attempt made or changed `path` through Python, or made a folder above it."""
         written = self._heard["wrote"]
         while path not in written and len(path) > 1:
             path = os.path.dirname(path)  # noqa: PTH120
         return path in written
 
     def record(self, is_thorough: bool) -> Reads:
-        """Unless `is_thorough`, a folder that was walked for an earlier record is not walked again."""
+        """Return what was read so far. Unless `is_thorough`, a folder is not walked a second time."""
         self._is_thorough = is_thorough
         self.poll()
         seen = self._watch.seen if self._watch else Seen(Crowds([]))
@@ -102,7 +102,8 @@ class Ledger:
         edited = []
         for fact, state, is_edited in self._outside_states(seen, named, written):
             states[fact.kind][self._scrub(fact.name)] = state
-            edited += [fact.name] * is_edited
+            if is_edited:
+                edited.append(fact.name)
         if "lost" in self._heard:
             states["unseen"]["files"] = CHANGED
         folders = tuple(f"{name}/" for kind in ("names", "folder", "tree") for name in states.get(kind, ()))
@@ -144,7 +145,7 @@ class Ledger:
         return facts | {("tree", ".") for _ in self._inside("tree")}
 
     def _variables(self, read: set[str]) -> set[str]:
-        """A library or a child may read one on the job's behalf, so those that its files name count too."""
+        """Return the variables that were read or that the files `read` name, since a child may read them unseen."""
         named = (self._observation.variables_in.get(name, ()) for name in read)
         of_config = places.variables_named_in(" ".join(self._texts).encode())
         names = self._heard["variable"].union(of_config, ["PYTHONHASHSEED"], *named)
@@ -163,7 +164,7 @@ class Ledger:
         yield from (("library", module) for module in modules if module.startswith(_COMPUTING_PARTS))
 
     def _outside_states(self, seen: Seen, named: set[str], written: list[str]) -> Iterator[tuple[Fact, str, bool]]:
-        """Each with whether it has been edited since the launch, by someone else."""
+        """Yield each fact outside the project, its state, and whether someone else has edited it since the launch."""
         watched = {place for place in named & self._watched.keys() if self._watch and place not in seen.missed}
         wholes = self._wholes(seen, named, watched)
         crowds = Crowds([])
@@ -176,12 +177,7 @@ class Ledger:
             for (kind, path), first in self._stamps.items()
             if kind != "handed" or not (path in only_written or ("code", path) in self._stamps)
         }
-        for (kind, path), first in stamps.items():
-            is_own, now = self.wrote(path), stamp(path)
-            if not (is_own and not first) and (kind == "code" or is_own or not crowds.covers(str(Path(path).parent))):
-                is_made = is_own or (path in seen.new and bool(first))
-                if now or not is_made:
-                    yield self._state(Fact(kind, path), now, is_stable=now == first or is_made, is_made=is_made)
+        yield from self._states_of_hooked(stamps, seen, crowds)
         # A new file that only the watch has seen read is some trial's output.
         known = seen.new | {path for _, path in stamps}
         by_c = [path for path in seen.read if _is_below(path, watched) and path not in known and not self.wrote(path)]
@@ -189,12 +185,8 @@ class Ledger:
         for path in (each for each in by_c if not crowds.covers(str(Path(each).parent))):
             now = stamp(path)
             yield self._state(Fact("file", path), now, bool(now and not changed_since(now, self._began_ns)), False)
-        # The watch also sees other trials' supervisors walk a folder, so a listing needs a second sign.
         handed = [path for kind, path in self._stamps if kind == "handed" and path not in only_written]
-        signs = {str(folder) for path in (*by_c, *handed) for folder in Path(path).parents}
-        is_handed = [*self._heard["handed_folder"], *(watched if "command" in self._heard else ())]
-        listed = {each for each in seen.listed - self._heard["searched"] if each in signs or _is_below(each, is_handed)}
-        listed = {each for each in listed if _is_below(each, watched)} | self._heard["listing"] | self._heard["names"]
+        listed = self._listed(seen, by_c + handed, watched)
         wholes |= {("names", path) for path in listed if not (self._in_project(path) or crowds.covers(path))}
         for kind, path in sorted(wholes):
             if not self.wrote(path) and not f"{Path(path).parent}/".startswith(crowds.trees):
@@ -206,6 +198,25 @@ class Ledger:
         for path, kind in (missing | self._probes).items():
             if not (self._in_project(path) or self.wrote(path) or crowds.covers(str(Path(path).parent))):
                 yield Fact("exists", path), kind, False
+
+    def _states_of_hooked(
+        self, stamps: dict[tuple[str, str], Stamp | None], seen: Seen, crowds: Crowds
+    ) -> Iterator[tuple[Fact, str, bool]]:
+        """Yield the states of the files that the hooks saw read. `stamps` has each one's at its first read."""
+        for (kind, path), first in stamps.items():
+            is_own = self.wrote(path)
+            now = stamp(path)
+            if not (is_own and not first) and (kind == "code" or is_own or not crowds.covers(str(Path(path).parent))):
+                is_made = is_own or (path in seen.new and bool(first))
+                if now or not is_made:
+                    yield self._state(Fact(kind, path), now, is_stable=now == first or is_made, is_made=is_made)
+
+    def _listed(self, seen: Seen, read_in_c: list[str], watched: set[str]) -> set[str]:
+        """Return the folders that were listed. The watch also sees other trials' walks, so it needs a second sign."""
+        signs = {str(folder) for path in read_in_c for folder in Path(path).parents}
+        handed = [*self._heard["handed_folder"], *(watched if "command" in self._heard else ())]
+        listed = {each for each in seen.listed - self._heard["searched"] if each in signs or _is_below(each, handed)}
+        return {each for each in listed if _is_below(each, watched)} | self._heard["listing"] | self._heard["names"]
 
     def _wholes(self, seen: Seen, named: set[str], watched: set[str]) -> set[tuple[str, str]]:
         """The folders and trees that count whole: much of them was read, or reads in them cannot be seen."""
@@ -240,7 +251,7 @@ class Ledger:
         return fact, self._cached(fact, own, outline), is_recent and not fact.less
 
     def _cached(self, fact: Fact, now: Stamp | None, outline: Outline | None = None) -> str:
-        """A record is made at each checkpoint, and what has not changed since the last is not hashed again."""
+        """Return a fact's state, hashing it again only if it has changed since the last checkpoint's record."""
         if fact not in self._states or self._states[fact][0] != (now, outline):
             self._states[fact] = (now, outline), state_outside(fact, outline)
         return self._states[fact][1]

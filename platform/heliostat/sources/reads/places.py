@@ -72,7 +72,7 @@ def holds_instructions(name: str, content: bytes) -> bool:
 
 
 def variables_named_in(content: bytes) -> set[str]:
-    """As a literal in capitals, or as a shell or OmegaConf spells it."""
+    """Return the variables that a file names: as a literal in capitals, or as a shell or OmegaConf spells them."""
     return {(quoted or spelt).decode() for quoted, spelt in _VARIABLE.findall(content)}
 
 
@@ -90,7 +90,8 @@ def places_in(texts: Iterable[str]) -> set[str]:
         for word in {text, *re.split(r"[\s,=]+", text)}:
             word = os.path.expandvars(word.removeprefix("file://").removeprefix("sqlite:///"))
             if word.startswith(("/", "~")) and "\0" not in word:
-                fixed = _BEFORE_WILDCARD.match(word := os.path.expanduser(word))[0]  # type: ignore[index]  # noqa: PTH111
+                word = os.path.expanduser(word)  # noqa: PTH111
+                fixed = _BEFORE_WILDCARD.match(word)[0]  # type: ignore[index]
                 is_literal = fixed == word or os.path.exists(word)  # noqa: PTH110
                 places.add(os.path.normpath(word if is_literal else fixed.rpartition("/")[0] or "/"))
     return {place for place in places if place.startswith("/") and not place.startswith("//")}

@@ -48,12 +48,12 @@ class Fact(NamedTuple):
         return cls(kind, name, tuple(sorted(below)))
 
     def change(self, then: str, now: str) -> str:
-        """What to tell a user."""
+        """Say how it has changed from the state `then` to `now`, for a user."""
         kind, name = self.kind, self.name
         if kind == "unseen":
             return f"its reads of {name} could not be followed"
-        subject = {"variable": f"the variable {name}", "library": f"the library {name}"}.get(kind, name)
-        subject = f"the folder {name}" if kind in _OF_FOLDERS else "Python" if kind == "python" else subject
+        subjects = {"variable": f"the variable {name}", "library": f"the library {name}", "python": "Python"}
+        subject = f"the folder {name}" if kind in _OF_FOLDERS else subjects.get(kind, name)
         if then == CHANGED:
             return f"{subject} changed while it ran"
         if ABSENT in (then, now):
@@ -70,7 +70,7 @@ def facts_of(reads: Reads) -> Iterator[tuple[Fact, str]]:
 
 
 class Present:
-    """`extra_path` is what PYTHONPATH adds for an attempt."""
+    """Finds the present state of facts. `extra_path` is what PYTHONPATH adds for an attempt."""
 
     def __init__(self, snapshot: Snapshot, extra_path: Sequence[str]) -> None:
         self._snapshot, self._libraries = snapshot, Libraries(extra_path)
@@ -103,8 +103,10 @@ class Present:
 
     def _in_project(self, fact: Fact) -> str:
         kind, name, files = fact.kind, fact.name, self._snapshot.files
+        if kind == "exists" and name in files:
+            return "file"
         if kind == "exists":
-            return "file" if name in files else "folder" if name in self._folders else ABSENT
+            return "folder" if name in self._folders else ABSENT
         if kind == "names":
             return digest(sorted(self._folders[name]))[:_LENGTH] if name in self._folders else ABSENT
         if kind == "tree":
@@ -118,7 +120,7 @@ class Present:
         return _syntax(files[name], without_launch=kind == "job")
 
     def _named_by(self, texts: Iterable[str]) -> set[str]:
-        """Nothing shows that a reader written in C missed a file, so the ones that are named count by being there."""
+        """Return the project's files that a text or file names. A reader in C could miss one unseen."""
         found = set()
         for wanted in names_in(texts):
             found |= self._by_ending.get(wanted, set())
@@ -128,7 +130,7 @@ class Present:
 
     @cached_property
     def _folders(self) -> dict[str, set[str]]:
-        """The names in each."""
+        """The names in each folder of the snapshot."""
         folders: dict[str, set[str]] = {".": set(), self._snapshot.start_folder: set()}
         for path in map(PurePosixPath, (*self._snapshot.project_files, self._snapshot.start_folder)):
             for each in (path, *path.parents)[:-1]:
@@ -137,13 +139,14 @@ class Present:
 
     @cached_property
     def _by_ending(self) -> dict[str, set[str]]:
-        """Files that are not modules, by any last parts of their path. Their folders, by the whole of it."""
+        """The files that are not modules, by each ending of their path, and their folders by the whole path."""
         endings: dict[str, set[str]] = {}
         for name in (each for each in self._snapshot.project_files if not each.endswith(".py")):
             parts = name.split("/")
             for cut in range(len(parts)):
                 endings.setdefault("/".join(parts[cut:]), set()).add(name)
-                endings.setdefault(folder := "/".join(parts[:cut]), set()).add(folder)
+                folder = "/".join(parts[:cut])
+                endings.setdefault(folder, set()).add(folder)
         return endings
 
     @cached_property
@@ -162,8 +165,10 @@ def outline_of(fact: Fact) -> Outline:
 
 
 def state_outside(fact: Fact, outline: Outline | None = None) -> str:
-    """Pass the fact's `outline` if it is at hand, since a large tree takes long to walk."""
-    kind, path, less = fact.kind, Path(fact.name), set(fact.less)
+    """Return the state of a file or folder outside the project. Passing its `outline` saves a walk."""
+    kind = fact.kind
+    path = Path(fact.name)
+    less = set(fact.less)
     if kind == "exists":
         return kind_of(fact.name)
     try:
@@ -172,7 +177,8 @@ def state_outside(fact: Fact, outline: Outline | None = None) -> str:
         if kind == "file" and not path.is_file():
             return kind_of(fact.name)
         if kind == "file" and path.stat().st_size <= _LARGEST_SEARCHED_FOR_SECRETS:
-            return _bytes(content := path.read_bytes(), holds_credentials(path.name, content))
+            content = path.read_bytes()
+            return _bytes(content, holds_credentials(path.name, content))
         names = sorted(each.name for each in path.iterdir() if str(each) not in less) if kind != "file" else []
         if kind == "names":
             return digest(names)[:_LENGTH]
@@ -187,7 +193,7 @@ def state_outside(fact: Fact, outline: Outline | None = None) -> str:
 
 
 def _variable(name: str) -> str:
-    """A name that ends in `_` stands for all that begin with it."""
+    """Return the state of a variable. A name that ends in `_` stands for all that begin with it."""
     names = sorted(each for each in os.environ if each.startswith(name)) if name.endswith("_") else [name]
     values = {each: os.environ[each] for each in names if each in os.environ}
     public = {each: MASK if is_secret_setting(each, value) else mask_uris(value) for each, value in values.items()}
@@ -195,7 +201,7 @@ def _variable(name: str) -> str:
 
 
 def _bytes(content: bytes, is_private: bool) -> str:
-    """A new password changes no result. One that went unrecognised must still be too slow to find by guessing."""
+    """Digest a file's bytes, less any passwords. The digest of a file that may hold one is slow to guess."""
     for secret in sorted(secrets_of(content), key=len, reverse=True) if is_private else ():
         content = content.replace(secret.encode(), MASK.encode())
     hashed = hashlib.sha256(content).hexdigest()
@@ -204,7 +210,7 @@ def _bytes(content: bytes, is_private: bool) -> str:
 
 @lru_cache(maxsize=4096)
 def _syntax(source: bytes, without_launch: bool = False) -> str:
-    """Docstrings count. Comments and layout do not."""
+    """Digest a module's syntax tree. Docstrings count; comments and layout do not."""
     try:
         tree = ast.parse(source)
         for node in filter(is_launch_block, tree.body if without_launch else ()):

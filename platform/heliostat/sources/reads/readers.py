@@ -18,7 +18,7 @@ _READERS = {
 
 
 def announce_paths() -> None:
-    """Call it before they are imported, since other modules take their functions by name."""
+    """Wrap the readers as they are imported. Call this first, since other modules take them by name."""
     for module, name in _READERS.items():
         register_post_import_hook(partial(_wrap, name), module)
 

@@ -32,12 +32,12 @@ class Seen:
 
     @property
     def read(self) -> list[str]:
-        """A file that is mapped into memory is only opened."""
+        """The files that were read, or only opened, as one that is mapped into memory is."""
         return [path for path, events in self.events.items() if events & _READING or not events & _WRITING]
 
 
 class Watch:
-    """One serves all attempts of a supervisor, since the kernel takes longer to close it than an attempt to start."""
+    """An inotify instance. One serves all of a supervisor's attempts, since closing it is slow."""
 
     def __init__(self, project: str, too_broad: list[str], never: tuple[str, ...]) -> None:
         self._project, self._too_broad, self._never = project, too_broad, never
@@ -100,7 +100,7 @@ class Watch:
                 self.take_whole(*crowd)
 
     def _is_new(self, folder: str, name: str, events: int) -> bool:
-        """An editor saves by making a file anew, or by moving one into its place."""
+        """Whether a file that appeared is new, and not an old one that an editor has saved by replacing it."""
         return name not in self._names[folder] if folder in self._names else bool(events & flags.CREATE)
 
     def _is_in_project(self, path: str) -> bool:
@@ -126,7 +126,7 @@ class Watch:
         return True
 
     def _add(self, path: str, events: int) -> int | None:
-        """None if the kernel has no room. What is gone or closed to this user cannot be read either."""
+        """Watch a path and return its descriptor: None if the kernel has no room, -1 if it cannot be read."""
         try:
             descriptor = self._kernel.add_watch(path, events | flags.MASK_ADD) if self._kernel else None
         except (FileNotFoundError, PermissionError):

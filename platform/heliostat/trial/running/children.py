@@ -18,7 +18,7 @@ _LET_OWNER_REAP_S = 0.2  # of two threads that ask for an exit status at once, o
 
 
 def watch(channel: Channel) -> Callable[[], None]:
-    """Returns a function that reports the crashes which no watcher has got to yet."""
+    """Report each child's crash as it happens. Return a function that reports those not yet noticed."""
     start, kill = BaseProcess.start, BaseProcess.kill
     running: dict[int | None, tuple[str, Any]] = {}
     os.register_at_fork(after_in_child=running.clear)
@@ -56,7 +56,7 @@ def watch(channel: Channel) -> Callable[[], None]:
 
 
 def _watch_commands(channel: Channel) -> None:
-    """A command's failure is often an answer, as when a library looks for `nvidia-smi`. A script's is not."""
+    """Report a command that crashes, or a Python script that fails. Other failures are often just answers."""
     wait = subprocess.Popen.wait
 
     def wait_watched(command: Any, timeout: float | None = None) -> int:

@@ -132,7 +132,7 @@ class _Server:
 
 
 def _end_descendants(grace_s: float) -> None:
-    """During the grace, `multiprocessing`'s tracker frees the shared memory that the attempt left."""
+    """End all descendants: SIGTERM for `grace_s`, so that shared memory is freed, and then SIGKILL."""
     deadline = time.monotonic() + grace_s
     with suppress(ChildProcessError):  # none is left
         while True:

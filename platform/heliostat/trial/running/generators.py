@@ -12,7 +12,7 @@ States = dict[str, Any]  # JSON data
 
 
 def seed(number: int) -> None:
-    """A library that the job has yet to import is seeded when it does."""
+    """Seed Python's generator now, and NumPy's and torch's when they are imported."""
     random.seed(number)
     register_post_import_hook(lambda module: module.seed(number), "numpy.random")
     register_post_import_hook(lambda torch: torch.manual_seed(number), "torch")
@@ -40,7 +40,7 @@ def restore(states: States) -> None:
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
-    """For the platform's own work inside an attempt, which must not shift what the job draws."""
+    """Restore the generators afterwards, so that the platform's own work does not shift the job's draws."""
     states = capture()
     try:
         yield
@@ -58,7 +58,7 @@ def _restore_torch(torch: Any, states: States) -> None:
 
 
 def _gpus(torch: Any) -> list[int]:
-    """The current one first, since a rank may find itself on another index when it resumes."""
+    """List the GPUs from the current one on, since a rank may have another index when it resumes."""
     count = torch.cuda.device_count()
     return [(torch.cuda.current_device() + offset) % count for offset in range(count)]
 

@@ -8,7 +8,7 @@ _voters: list[Any] = []
 
 
 def join_group(rank: int, world_size: int, gpu_index: int | None) -> None:
-    """What `torchrun` and a script's first lines would set up."""
+    """Choose this rank's GPU and join the process group, as a script under `torchrun` would."""
     import torch
     import torch.distributed as dist
 

@@ -79,7 +79,7 @@ class Trial:
             self._sample_gpu(now)
 
     def steps(self, steps: int | range, /, *, checkpoint_every: int | None = None, **state: Any) -> Iterator[int]:
-        """A training loop's steps, from wherever the trial has got to: `for step in trial.steps(100, model=model)`.
+        """Yield a loop's steps from wherever the trial has got to: `for step in trial.steps(100, model=model)`.
 
         Just before the first step, `state` and the global generators are restored from the last checkpoint. They are
         saved about once a minute, at a scheduler's rungs, on SIGTERM and at the end. Of those checkpoints, the newest
@@ -98,7 +98,7 @@ class Trial:
 
     @contextmanager
     def checkpoint(self, step: float) -> Iterator[Path]:
-        """An empty folder to save state in. It counts once the block ends.
+        """Yield an empty folder to save state in. It becomes a checkpoint when the block ends.
 
         It carries all that was logged so far, the global generators and the working folder. In a distributed job every
         rank must enter. A scheduler may pause the trial as the block ends.
@@ -146,7 +146,7 @@ class Trial:
             (self.artifacts / name / MODEL_FILE).write_text(json.dumps({"loader": loader, "params": params or {}}))
 
     def connect_ray(self) -> None:
-        """Call before starting tasks or actors. They use the trial's CPUs; under `--debug` this starts a Ray."""
+        """Connect to Ray, for tasks and actors that use the trial's CPUs. Under `--debug` this starts a Ray."""
         import ray
 
         if not ray.is_initialized():

@@ -64,7 +64,7 @@ def on_reaching(loop: Loop | None, act: Callable[[], None]) -> Callable[[], None
 
 
 def _job_frames() -> Iterator[FrameType]:
-    """From the innermost outwards. A child process's stack has no end of the job in it."""
+    """Yield the stack's frames up to the job's function, innermost first, without the platform's."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_name != JOB_CALLER:
         if not frame.f_globals.get("__name__", "").startswith("heliostat.trial."):

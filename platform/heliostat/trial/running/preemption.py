@@ -13,7 +13,7 @@ announced = threading.Event()
 
 
 def watch(channel: Channel) -> None:
-    """Tell the supervisor before the job's own handler runs, since that may well exit with status 0."""
+    """Report SIGTERM to the supervisor before the job's own handler runs, which may exit with status 0."""
     install, own_pid = signal.signal, os.getpid()
 
     def install_watched(number: int, handler: Any) -> Any:

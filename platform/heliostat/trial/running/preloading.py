@@ -30,7 +30,7 @@ _GENERATOR_LIBRARIES = ("numpy.random", "torch")
 
 @dataclass
 class Habits:
-    """What a job's attempts have shown of themselves."""
+    """What a job's attempts have imported and which variables they have set."""
 
     libraries: list[str] = field(default_factory=list)  # in the order of import
     kept_out: set[str] = field(default_factory=set)  # the job's own modules, and those it imports after a variable
@@ -64,7 +64,7 @@ class Observer:
         os.putenv, os.unsetenv = putenv, unsetenv  # `os.environ` calls them
 
     def habits(self, known: frozenset[str]) -> tuple[list[str], set[str], set[str]]:
-        """The fields of `Habits`, for the modules that were not `known` when the attempt began."""
+        """Return the fields of `Habits`, for the modules that were not `known` when the attempt began."""
         files = {name: _file_of(module) for name, module in modules_since(known).items()}
         own = {name.partition(".")[0] for name, file in files.items() if file and not is_library(file)}
         own -= {"heliostat", "heliostat_base"}
@@ -74,7 +74,7 @@ class Observer:
 
 
 def modules_since(known: frozenset[str]) -> dict[str, Any]:
-    """New modules stand last. Merely looking at all the others would copy their pages from the server."""
+    """Return the modules imported since `known`. Only the last are touched, to keep the server's pages shared."""
     names = list(islice(reversed(sys.modules), max(len(sys.modules) - len(known), 0)))[::-1]
     if known.intersection(names):  # the job has removed or reloaded some
         names = [name for name in list(sys.modules) if name not in known]
@@ -82,7 +82,7 @@ def modules_since(known: frozenset[str]) -> dict[str, Any]:
 
 
 def loaded_libraries() -> list[tuple[str, ...]]:
-    """What a fork server has imported, as the news that an attempt would have sent on importing it."""
+    """Return what this fork server has imported, as the news that an attempt would send on importing it."""
     files = {name: _file_of(module) for name, module in list(sys.modules.items())}
     installed = {name.partition(".")[0] for name, file in files.items() if "-packages/" in file}
     platform = [file for file in files.values() if file.startswith(_PLATFORM)]
@@ -117,7 +117,7 @@ def _is_a_librarys_own_affair() -> bool:
 
 
 def hide_draws_of_imports() -> None:
-    """Some libraries draw from `random` as they are imported. That must not depend on who imports them."""
+    """Undo what libraries draw from `random` as they are imported, so that preloading changes no result."""
     machinery: Any = importlib._bootstrap
     load = machinery._find_and_load
 
@@ -174,7 +174,7 @@ def _has_threads() -> bool:
 
 
 def _has_opened_gpu() -> bool:
-    """CUDA and ROCm cannot be used in a process that was forked after they started."""
+    """Whether CUDA or ROCm has started, after which a forked process cannot use it."""
     for descriptor in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
             if str(descriptor.readlink()).startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")):

@@ -39,7 +39,7 @@ _INHERITED_BY_RAY_TASKS = (VARIABLE, *mlflow_calls.VARIABLES)
 def run(
     start: Start, known_modules: frozenset[str], libraries: list[tuple[str, ...]], expected_variables: set[str] | None
 ) -> NoReturn:
-    """`expected_variables` are those that the job may set, if libraries have been imported ahead of it."""
+    """Run the attempt and exit. After preloading, the job may set only `expected_variables`, or starts over."""
     own_pid = os.getpid()
     _become_script(start)
     channel = Channel(start.scratch)
@@ -80,7 +80,7 @@ def _become_script(start: Start) -> None:
 
 
 def _outcome(start: Start, channel: Channel) -> dict[str, Any]:
-    """Fields of an `AttemptEnd`."""
+    """Run the job, and return how it ended as fields of an `AttemptEnd`."""
     course = start.course
     try:
         generators.seed(course.seed)

@@ -65,7 +65,7 @@ def _start_private(init: Callable[..., Any], setup: dict[str, Any]) -> Any:
 
 
 def _entering(folder: Path, import_path: list[str], variables: dict[str, str]) -> Callable[[], None]:
-    """What each of the attempt's Ray workers runs first. It is sent by value, so they need not import Heliostat."""
+    """Return the set-up for the attempt's Ray workers. It travels by value, so they need no Heliostat."""
     hooks = str(Path(startup.__path__[0], "_heliostat_reads.py"))
 
     def enter() -> None:
@@ -79,7 +79,8 @@ def _entering(folder: Path, import_path: list[str], variables: dict[str, str]) -
             os.environ.update(variables)
             sys.path[:0] = import_path
             spec: Any = importlib.util.spec_from_file_location("_heliostat_reads", hooks)
-            spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
             module.install()
         else:  # another node, on which all trials share Ray's copy of the source
             copy = shutil.copytree(Path.cwd(), tempfile.mkdtemp(prefix="heliostat-task-"), dirs_exist_ok=True)

@@ -24,7 +24,7 @@ class _WithoutLaunch(ast.NodeTransformer):
 
 
 def run_as_main(folder: Path, script: str, origin: Path | None) -> ModuleType:
-    """Being `__main__` is what lets `spawn`, joblib and Ray take the file's functions and classes to other processes.
+    """Run the script as `__main__`, which lets `spawn`, joblib and Ray send its functions to other processes.
 
     With an `origin`, code goes by the names of the files there, so that an editor's breakpoints hold.
     """

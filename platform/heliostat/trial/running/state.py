@@ -19,7 +19,7 @@ class _Access(NamedTuple):
 
 
 class TrainingState:
-    """Each object has a file of its name. Ranks after the first have a folder of their own."""
+    """The objects to save, each in a file of its name. Ranks after the first have a folder of their own."""
 
     def __init__(self, objects: Mapping[str, Any], rank: int, world_size: int) -> None:
         self._engines = {name: each for name, each in objects.items() if hasattr(each, "trained_weights")}
@@ -38,7 +38,7 @@ class TrainingState:
         _write(own, _POSITION, {"step": step, "settings": self._settings})
 
     def load(self, folder: Path) -> int | None:
-        """Returns the last step that was done, or None if the checkpoint is from before the loop."""
+        """Restore the objects and return the last step done, or None if the checkpoint is from before the loop."""
         own = self._own_folder(folder) if self.is_sharded else folder
         if not any(own.glob(f"{_POSITION}.*")):
             return None
@@ -88,8 +88,9 @@ def _write(folder: Path, name: str, state: Any) -> None:
 
 
 def _read(folder: Path, name: str) -> Any:
-    """The trial's own checkpoint, so unpickling it runs nothing that the job did not write."""
-    if (file := folder / f"{name}.pickle").exists():
+    """Read one object's state. It is the trial's own, so unpickling runs nothing that the job did not write."""
+    file = folder / f"{name}.pickle"
+    if file.exists():
         return pickle.loads(file.read_bytes())
     import torch
 
@@ -100,7 +101,7 @@ def _read(folder: Path, name: str) -> Any:
 
 
 def _groups_of(target: Any) -> list[dict[str, Any]]:
-    """Where an optimizer or a learning-rate scheduler keeps its settings."""
+    """Return the dicts in which an optimizer or a learning-rate scheduler keeps its settings."""
     if hasattr(target, "param_groups"):
         return target.param_groups
     if hasattr(target, "optimizer") and hasattr(target, "last_epoch"):
@@ -116,7 +117,7 @@ def _settings_of(target: Any) -> list[dict[str, Any]]:
 
 
 def _apply_changes(loaded: dict[str, Any], then: dict[str, Any], now: dict[str, Any]) -> None:
-    """Loading an optimizer brings back the rate that it was saved with, which would undo what PBT has changed.
+    """Put PBT's new settings into a loaded optimizer, which has come back with those it was saved with.
 
     `then` and `now` are the settings before the first step, under the old config and under the present one.
     """

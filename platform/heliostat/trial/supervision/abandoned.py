@@ -6,7 +6,7 @@ from heliostat.trial.folder import put_away
 
 
 def put_away_abandoned(home: Home) -> None:
-    """Their files go to their trials. A folder's name starts with its launch's id."""
+    """Move the files in dead launches' working folders to their trials. A folder's name starts with its launch."""
     work = home.root / "work"
     for name in work.names() if work.local else ():
         if work.local and "." not in name and not is_alive(home, name.partition("-")[0]):

@@ -1,4 +1,4 @@
-"""What a supervisor does on hearing from its attempt: the methods here are the channel's news and requests."""
+"""Handle the news and the requests that an attempt sends over its channel. Each has a method of its name."""
 
 import re
 import threading
@@ -136,7 +136,8 @@ class Desk:
         self.crashes += 1
         if len(self.notices) < _MOST_NOTICES:
             cause = self.last_error() if status not in (-9, -15) else None
-            self.notices.append(f"Its child process {name} {describe_status(status)}." + f"\n{cause}" * bool(cause))
+            notice = f"Its child process {name} {describe_status(status)}."
+            self.notices.append(f"{notice}\n{cause}" if cause else notice)
 
     def _on_habits(self, *fields: Any) -> None:
         self.habits = Habits(*fields)
@@ -151,7 +152,7 @@ class Desk:
         return self._scrubber.tree(tree)
 
     def start_over(self, variable: str) -> bool:
-        """Whether the attempt should make way for one whose libraries see that variable as they are imported."""
+        """Return whether the attempt should restart, so that its libraries see `variable` as they are imported."""
         self.surprising_variable = None if self.has_begun else variable
         return not self.has_begun
 
@@ -159,7 +160,7 @@ class Desk:
         return str(self._workspace.artifacts)
 
     def fetch_checkpoint(self) -> tuple[str, dict[str, Any] | None]:
-        """Its folder, and this rank's generators. A rank that is new since then has none."""
+        """Return the checkpoint's local folder and this rank's generators. A rank that is new has none."""
         assert self._attempt.resume_from
         generators = self.resumed[self._rank].generators if self._rank < len(self.resumed) else None
         return str(self._workspace.fetch_checkpoint(self._attempt.resume_from)), generators
@@ -176,14 +177,15 @@ class Desk:
         self._workspace.store_checkpoint(number)
         self._workspace.store_artifacts()
         with self._reading:
-            reads, folder = self.reads(), self._keeper and self._keeper.store(number)
+            reads = self.reads()
+            folder = self._keeper and self._keeper.store(number)
             if self.evidence:
                 self.evidence.ledger.poll(with_listings=False)  # the keeper's own
         state = RankState(generators=generators, node=self._node, folder=folder, reads=reads)
         self._folder.save(f"checkpoints/{number}.rank-{self._rank}.json", state)
 
     def commit_checkpoint(self, number: int, details: dict[str, Any]) -> bool:
-        """Returns whether the trial has reached its rung."""
+        """Write the checkpoint's marker, and return whether the trial has reached its rung."""
         marker = Checkpoint(
             trial=self._trial.id,
             attempt=self._attempt.number,

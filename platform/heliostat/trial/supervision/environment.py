@@ -18,7 +18,7 @@ _NOT_INHERITED = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_ADDRESS", "PL_DISABLE_FORK
 
 
 def import_path(folder: Path, roots: Sequence[str]) -> list[str]:
-    """The platform that supervises the attempt, its own copy of the project, and what PYTHONPATH adds."""
+    """Return an attempt's import path: this platform, its own copy of the project, and what PYTHONPATH adds."""
     platform = [] if str(PLATFORM_ROOT) in installed_folders() else [PLATFORM_ROOT]
     plugin = mlflow_calls.write_plugin(machine_folder("plugins"), f"{plugins.__name__}:open_mlflow_store")
     path = [*platform, *(folder / root for root in roots), *inherited_path(folder), plugin]
@@ -39,6 +39,6 @@ def attempt_variables(folder: Path, scratch: Path, path: Sequence[str], cpus: fl
 
 
 def interpreter_variables(start: Start) -> dict[str, str]:
-    """For a fork server, which must not be able to import the project."""
+    """Return a fork server's environment, from which it cannot import the project."""
     path = [each for each in start.import_path if not Path(each).is_relative_to(start.folder)]
     return start.variables | {"PYTHONPATH": os.pathsep.join(path)}

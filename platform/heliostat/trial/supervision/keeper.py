@@ -39,8 +39,9 @@ class Keeper:
         folder = self._folder
         for state in states:
             for name in sorted(state.removed, reverse=True):
+                remove = shutil.rmtree if (folder / name).is_dir() else os.unlink
                 with suppress(OSError):
-                    shutil.rmtree(folder / name) if (folder / name).is_dir() else (folder / name).unlink()
+                    remove(folder / name)
             for name in state.folders:
                 (folder / name).mkdir(parents=True, exist_ok=True)
             for name, target in state.links.items():
@@ -58,7 +59,8 @@ class Keeper:
 
     def store(self, checkpoint: int) -> FolderState:
         self._drop_superseded()
-        changes, place = self._folder.changes(), saved_place(self._attempt, self._node, checkpoint)
+        changes = self._folder.changes()
+        place = saved_place(self._attempt, self._node, checkpoint)
         for name, stat in self._unstored(changes).items():
             try:
                 self._trial.folder.upload(f"{place}/{name}", self._folder / name)
@@ -78,7 +80,8 @@ class Keeper:
     def finish(self, changes: Listing, holds_secret: Callable[[bytes], bool]) -> None:
         """Keep the folder as the attempt left it."""
         self._drop_superseded()
-        place, unstored = files_place(self._attempt, self._node), self._unstored(changes)
+        place = files_place(self._attempt, self._node)
+        unstored = self._unstored(changes)
         shown, files = self._showable(changes, holds_secret), {}
         for name, stat in changes.files.items():
             source, kept = self._folder / name, _kept(place, stat)
@@ -110,7 +113,7 @@ class Keeper:
         return False
 
     def _drop_superseded(self) -> None:
-        """Only an attempt's newest checkpoint is resumed from, so a script that deletes its old files frees them."""
+        """Delete stored files that the newest checkpoint no longer has, since only that one is resumed from."""
         needed = {f"{kept.place}/{name}" for name, (_, kept) in self._stored.items()}
         superseded = self._own - needed
         if superseded and self._trial.attempt_folder(self._attempt).has(f"checkpoints/{self._newest}.json"):
@@ -128,7 +131,7 @@ class Keeper:
         return os.path.relpath(target, (self._folder / name).parent) if is_inside else target
 
     def _showable(self, changes: Listing, holds_secret: Callable[[bytes], bool]) -> set[str]:
-        """The small texts and pictures, which MLflow gets a copy of. Scripts often save their whole config."""
+        """Choose the small texts and pictures that MLflow gets a copy of, less any that holds a secret."""
         small = [name for name, stat in changes.files.items() if stat.st_size <= MAX_SHOWN_BYTES]
         shown = set()
         for name in sorted(small, key=lambda name: (name.count("/"), name))[:MAX_SHOWN_FILES]:
@@ -143,7 +146,7 @@ def _kept(place: str, stat: os.stat_result) -> KeptFile:
 
 
 def _outwait_clock(changes: Listing) -> None:
-    """File times advance in ticks. A write in the same tick as the last one would go unnoticed."""
+    """Wait for the next tick of the files' clock, so that any later write changes a file's time."""
     if newest_ns := max((stat.st_mtime_ns for stat in changes.files.values()), default=0):
         tick_s = 0.011 if newest_ns % 10**9 else 1.0
         time.sleep(min(max(newest_ns / 1e9 + tick_s - time.time(), 0), tick_s))

@@ -25,12 +25,12 @@ class Launcher:
         self._unfit: list[str] = []  # modules and packages that spoil a server
 
     def fileno(self) -> int:
-        """Readable once the attempt has ended."""
+        """Return a descriptor that is readable once the attempt has ended."""
         assert self._server
         return self._server.fileno()
 
     def start(self, start: Start, streams: Sequence[int]) -> int:
-        """`streams` become its input, output and errors. Returns its process id."""
+        """Start an attempt with `streams` as its input, output and errors, and return its process id."""
         server = self._prepared(start)
         server.send(("run", start, self._habits.variables if self._preloaded else None))
         with socket.fromfd(server.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as connection:
@@ -38,7 +38,7 @@ class Launcher:
         return server.recv()
 
     def exit_status(self) -> int | None:
-        """Negative for a signal. None if the server itself was killed, which takes the attempt with it."""
+        """Return the attempt's exit status: negative for a signal, and None if the server was killed too."""
         assert self._server
         try:
             return self._server.recv()
@@ -53,13 +53,13 @@ class Launcher:
         self._habits.variables |= seen.variables
 
     def unlearn(self, variable: str) -> None:
-        """An attempt set a variable that the libraries, being imported already, may have been meant to see."""
+        """Stop preloading, because an attempt set a variable that the libraries may have been meant to see."""
         self._habits.libraries = []
         self._habits.variables.add(variable)
         self._replace_server()
 
     def close(self) -> None:
-        """The server ends any attempt that still runs, and clears its folder away."""
+        """Stop the server, which ends any attempt that still runs and clears its folder away."""
         if self._server:
             with socket.fromfd(self._server.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as connection:
                 connection.shutdown(socket.SHUT_WR)
@@ -95,7 +95,7 @@ class Launcher:
             self._replace_server()
 
     def _wanted(self) -> list[str]:
-        """Each spoiler costs a new server. After a few, nothing is tried that came after the latest."""
+        """Return the libraries to preload: none that spoilt a server and, after a few did, none that came later."""
         unfit = tuple(f"{name}." for name in self._unfit)
         libraries: Iterable[str] = self._habits.libraries
         if len(unfit) > _MOST_SPOILERS:

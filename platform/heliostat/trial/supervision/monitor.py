@@ -17,7 +17,7 @@ _SYSTEM_INTERVAL_S = 10.0
 
 
 class Monitor:
-    """`folder` is the attempt's in the home. Only the leading rank's monitor has a `recorder`, and shows progress."""
+    """Watches one attempt, whose `folder` is in the home. Only rank 0's has a `recorder` and shows progress."""
 
     def __init__(
         self,
@@ -46,7 +46,8 @@ class Monitor:
         flushed_at = sampled_at = self._started_at
         tick_s = 0.1  # a very short trial ends before the first tick and pays for none
         while not self._ended.wait(tick_s):
-            now, process = time.time(), self._process()
+            now = time.time()
+            process = self._process()
             # Short runs show their values promptly, and long ones do not litter the home with segments.
             flush_interval_s = min(max((now - self._started_at) / 20, 1.0), 30.0)
             tick_s = min(flush_interval_s, longest_tick_s(self._stall_timeout_s))

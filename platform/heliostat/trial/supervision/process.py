@@ -26,7 +26,7 @@ def memory_kills() -> int:
 
 
 def describe_status(status: int) -> str:
-    """`status` is negative for a signal."""
+    """Say how a process ended. `status` is negative for a signal."""
     if status >= 0:
         return f"exited with status {status}"
     name = signal.Signals(-status).name if -status in signal.Signals.__members__.values() else f"signal {-status}"
@@ -46,11 +46,12 @@ class AttemptProcess:
             os.kill(self.pid, number)
 
     def sample(self) -> dict[str, float]:
-        """Its use of the machine since the last call."""
+        """Return the process's use of CPU and memory since the last call."""
         self._memory_kills = [self._memory_kills[1], memory_kills()]
         try:
             self._process = self._process or psutil.Process(self.pid)
-            cpu, resident = self._process.cpu_percent(), self._process.memory_info().rss
+            cpu = self._process.cpu_percent()
+            resident = self._process.memory_info().rss
         except psutil.Error:
             return {}
         self.peak_bytes = max(self.peak_bytes, resident)
@@ -61,7 +62,7 @@ class AttemptProcess:
         }
 
     def stack(self) -> str | None:
-        """The innermost frames of its main thread, which it writes even while a C call blocks it."""
+        """Return the innermost frames of the main thread, even while a C call blocks it."""
         if not self._stack_file.exists():  # the signal would kill it
             return None
         self._stack_file.write_bytes(b"")
@@ -72,10 +73,12 @@ class AttemptProcess:
         return "".join(f"{line}\n" for line in reversed(frames)).replace(f'"{self._folder}/', '"') or None
 
     def is_stuck_on_children(self, crashes: int) -> bool:
-        """After a child's crash, a pool or a queue waits for ever: in silence, or starting child after child."""
+        """Whether a pool or queue waits for a crashed child for ever: idle, or starting child after child."""
         with suppress(psutil.Error):
-            family = [process := psutil.Process(self.pid), *process.children(recursive=True)]
-            now, seconds = time.monotonic(), sum(sum(each.cpu_times()[:4]) for each in family)
+            process = psutil.Process(self.pid)
+            family = [process, *process.children(recursive=True)]
+            now = time.monotonic()
+            seconds = sum(sum(each.cpu_times()[:4]) for each in family)
             if abs(seconds - self._cpu_seconds) > _IDLE_CPU_SHARE * IDLE_LIMIT_S:
                 self._busy_at, self._cpu_seconds = now, seconds
             if now - self._busy_at > IDLE_LIMIT_S:
@@ -88,7 +91,7 @@ class AttemptProcess:
         if status is None:
             return "Its process was killed, along with the server that started it."
         if status == -signal.SIGKILL and memory_kills() > self._memory_kills[0]:
-            size = f" It held at least {self.peak_bytes / 1e9:.1f} GB." * (self.peak_bytes > 1e8)
+            size = f" It held at least {self.peak_bytes / 1e9:.1f} GB." if self.peak_bytes > 1e8 else ""
             return f"It ran out of memory, and the kernel killed it.{size}"
         if status == -signal.SIGKILL:
             return "Its process was killed by SIGKILL: from outside, or by a limit on its memory."

@@ -16,7 +16,7 @@ from heliostat.trial.supervision.supervisor import Seat, Supervisor, pass_on_sig
 
 
 class RankFailed(Exception):
-    """Makes Train stop the other ranks."""
+    """Raised by a rank's supervisor, so that Train stops the other ranks."""
 
 
 def _seat() -> Seat:
@@ -57,7 +57,7 @@ def _run_rank(context: Context, attempt: Attempt) -> str:
     is_noted = False
 
     def note(end: AttemptEnd) -> None:
-        """At once, since the others fail for the loss of their peer, and Train then stops this rank too."""
+        """Store a rank's failure at once. The others will fail too, and Train will then stop this rank."""
         nonlocal is_noted
         if (end.notices or end.status not in ("finished", "paused")) and not is_noted:
             is_noted = True
@@ -65,7 +65,8 @@ def _run_rank(context: Context, attempt: Attempt) -> str:
                 records.save(f"rank-{seat.rank}-end.json", end, durable=False)
 
     with closing(Supervisor(context, seat)) as supervisor:
-        note(end := supervisor.run(attempt, note))
+        end = supervisor.run(attempt, note)
+        note(end)
     if end.reads and seat.rank:  # Train returns only the first rank's end
         records.save(f"rank-{seat.rank}-reads.json", end.reads)
     if end.status not in ("finished", "paused"):
@@ -130,7 +131,7 @@ def run_on_ranks(context: Context, attempt: Attempt) -> AttemptEnd:
 
 
 def lost_worker(who: str, details: str | None) -> AttemptEnd:
-    """`details` is what Ray says of it."""
+    """Return the end of an attempt whose worker died. `details` is what Ray says of it."""
     is_for_memory = any(sign in (details or "") for sign in ("OutOfMemoryError", "running low on memory"))
     error = f"{who} was killed by Ray because its node ran out of memory." if is_for_memory else f"{who} died."
     return AttemptEnd(status="lost", ended_at=time.time(), error=error, traceback=details)

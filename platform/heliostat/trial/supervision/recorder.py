@@ -38,7 +38,7 @@ class Recorder:
         self._buffer.extend([(name, step, value, time_ms) for name, value in self._own.add(step, metrics).items()])
 
     def log_adapted(self, step: int, logged_at: float, name: str, value: float) -> None:
-        """A value that the job gave to another tool, where a later one may replace it."""
+        """Record a value that the job gave to another tool. A later one at the same step replaces it."""
         self.active_at = logged_at
         if name in self._own.series:
             return
@@ -47,7 +47,7 @@ class Recorder:
         self._buffer.append((f"{ADAPTED_PREFIX}{name}", step, value, int(logged_at * 1000)))
 
     def log_system(self, metrics: Mapping[str, float]) -> None:
-        """The step is the trial's age in seconds."""
+        """Record the machine's metrics, with the trial's age in seconds as the step."""
         now = time.time()
         step = int(now - self._trial.spec.created_at)
         self._buffer.extend([(f"{SYSTEM_PREFIX}{name}", step, each, int(now * 1000)) for name, each in metrics.items()])
@@ -79,7 +79,7 @@ class Recorder:
             return self._segments
 
     def _drop_adapted(self, name: str) -> None:
-        """The job logs this name itself too. Rows that are stored already are passed over by whoever reads them."""
+        """Forget another tool's metric once the job logs that name itself. Readers skip the rows already stored."""
         del self._adapted[name]
         with self._flushing:
             self._buffer = deque(row for row in self._buffer.copy() if row[0] != f"{ADAPTED_PREFIX}{name}")

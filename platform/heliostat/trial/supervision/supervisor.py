@@ -46,7 +46,7 @@ _running: list[AttemptProcess] = []
 
 
 def pass_on_sigterm() -> None:
-    """A worker that is told to end gives its attempt the chance to save. Call it on the main thread."""
+    """Pass this worker's SIGTERM to its attempt, so that it can save. Call this on the main thread."""
 
     def handle(number: int, _: object) -> None:
         if not _running:
@@ -87,7 +87,7 @@ class Supervisor:
         self._folder = self._observation = None
 
     def run(self, attempt: Attempt, on_exit: Callable[[AttemptEnd], None] = lambda _: None) -> AttemptEnd:
-        """`on_exit` hears how the process ended, before its files are stored."""
+        """Run an attempt and return its end. `on_exit` hears that too, before the attempt's files are stored."""
         context, started_at = self._context, time.time()
         step, metrics, notices = None, dict[str, float](), list[str]()
         try:
@@ -100,7 +100,8 @@ class Supervisor:
                 (step, metrics), notices = desk.recorder.last_values(), desk.notices
         except Exception as error:
             self.close()
-            scrub, is_bad_input = Scrubber(context.secrets.values()), isinstance(error, UsageError)
+            scrub = Scrubber(context.secrets.values())
+            is_bad_input = isinstance(error, UsageError)
             end = AttemptEnd(
                 status="failed",
                 ended_at=time.time(),
@@ -159,7 +160,7 @@ class Supervisor:
         return end, desk
 
     def _work_folder(self) -> WorkFolder:
-        """On a disk it lies in the home, so that keeping a file takes no copy."""
+        """Return the working folder, made on first use. On a disk it is in the home, so files move for free."""
         if self._folder is None:
             context, seat = self._context, self._seat
             parent = (context.home.root / "work").local or machine_folder("work")
@@ -180,7 +181,7 @@ class Supervisor:
             claim(self._folder.root, scratch, keeper.destination)
 
     def _observe(self, attempt: Attempt, start: Start, desk: Desk, in_place: list[InPlace]) -> None:
-        """A debugger would step through the hooks, and its results are never reused."""
+        """Start recording the attempt's reads, except under --debug, whose results are never reused."""
         context, folder = self._context, self._work_folder()
         if context.debug:
             return
@@ -272,7 +273,7 @@ class Supervisor:
         return AttemptEnd(**fields | {"error": fields["error"] and fields["error"][:_LONGEST_ERROR]})
 
     def _serve(self, process: AttemptProcess, desk: Desk) -> str | None:
-        """Returns the job's stack if it had to be killed because it waited for a crashed child."""
+        """Serve the attempt until it ends. Return its stack if it was killed while waiting for a crashed child."""
         waiting = select.poll()
         for source in self._launcher, desk.inbox:
             waiting.register(source, select.POLLIN)
@@ -290,7 +291,7 @@ class Supervisor:
 
 
 def _with_reads(end: AttemptEnd, desk: Desk) -> AttemptEnd:
-    """A preempted worker has little time, and only its checkpoints count."""
+    """Add the record of reads to an attempt's end. A lost attempt gets none: only its checkpoints count."""
     reads = None if end.status == "lost" else desk.reads(is_final=True)
     if desk.evidence and desk.evidence.edited_input and end.status in ("finished", "paused"):
         error = f"{desk.evidence.edited_input} has changed since the launch, while the trial ran."

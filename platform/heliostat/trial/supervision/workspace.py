@@ -16,7 +16,7 @@ def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
 
 
 class Workspace:
-    """On a disk the job works in the home itself. For a bucket it works in `scratch`."""
+    """Gives an attempt its folders: in the home itself on a disk, and in `scratch` for a bucket."""
 
     def __init__(self, home: Home, trial_id: str, attempt: int, scratch: Path) -> None:
         self._home, self._trial, self._attempt, self._scratch = home, home.trial(trial_id), attempt, scratch
@@ -53,11 +53,12 @@ class Workspace:
         return number, folder
 
     def drop_checkpoint(self, number: int) -> None:
-        """On a full disk this makes room for the error's record."""
+        """Delete a checkpoint that was not completed. On a full disk this makes room for the error's record."""
         shutil.rmtree(self._checkpoint_folder(number), ignore_errors=True)
 
     def store_checkpoint(self, number: int) -> None:
-        stored, folder = self._trial.checkpoint_folder(self._attempt, number), self._checkpoint_folder(number)
+        stored = self._trial.checkpoint_folder(self._attempt, number)
+        folder = self._checkpoint_folder(number)
         if stored.local:
             sync_to_disk(folder)
             return

@@ -62,7 +62,7 @@ class Crowds:
 
 
 def stamp(path: str) -> tuple[int, int, int, int] | None:
-    """Changes whenever a file does. None if nothing is there."""
+    """Return numbers that change whenever the file does, or None if nothing is there."""
     try:
         found = _stat(path)
     except (OSError, ValueError):
@@ -78,7 +78,7 @@ def kind_of(path: str) -> str:
 
 
 def install() -> None:
-    """Does nothing outside an attempt, or in one whose reads are not observed."""
+    """Install the hooks, if this process belongs to an attempt whose reads are observed."""
     global _is_installed
     scratch = os.environ.get("HELIOSTAT_ATTEMPT")
     if scratch and not _is_installed and os.path.exists(f"{scratch}/{SETTINGS_FILE}"):
@@ -120,7 +120,7 @@ class _Finder:
 
 
 class _Reporter:
-    """No read under `never` or `declared` counts. One under `systems` does only if the job's own code asks for it."""
+    """The hooks. They skip `never` and `declared`, and `systems` too unless the job's own code asks."""
 
     def __init__(
         self,
@@ -192,7 +192,7 @@ class _Reporter:
         self._watch_variables()
 
     def _tell(self, *message: Any) -> None:
-        """In the form of `Channel.tell`. The file is opened anew, since a job may close what it inherits."""
+        """Send news as `Channel.tell` does. The file is opened anew, since a job may close what it inherits."""
         content = marshal.dumps(("read", *message), 4)
         self._opened.add(self._news)
         try:
@@ -210,7 +210,7 @@ class _Reporter:
             self._tell(*message)
 
     def _callers(self) -> tuple[str, list[FrameType]]:
-        """Whose code asks (the `job`, a `library` or the `platform`), and the standard library's frames between."""
+        """Return whose code asks (`job`, `library` or `platform`), and the standard library's frames between."""
         frame: FrameType | None = sys._getframe(1)
         between: list[FrameType] = []
         while frame:
@@ -236,7 +236,7 @@ class _Reporter:
         return not frame or name.partition(".")[0].replace("_external", "").replace("_metadata", "") in modules
 
     def _counted(self, given: Any) -> str | None:
-        """The absolute path, unless it is none of the job's business."""
+        """Return the absolute path, or nothing if reads of it do not count."""
         if not isinstance(given, (str, bytes, os.PathLike)):
             return None
         path = os.path.abspath(os.fsdecode(given))
@@ -264,7 +264,8 @@ class _Reporter:
             self._on_write(given)
             return
         given = os.fsdecode(given)
-        spelt_folder, path = given[: given.rfind("/") + 1], os.path.abspath(given)
+        spelt_folder = given[: given.rfind("/") + 1]
+        path = os.path.abspath(given)
         if path.endswith(".pyc") and "/__pycache__/" in path:
             folder, name = path.rsplit("/__pycache__/", 1)
             path = f"{folder}/{name.partition('.')[0]}.py"
@@ -287,10 +288,13 @@ class _Reporter:
         else:
             self._opened.add(given)
             found = stamp(path)
-            self._tell("file", path, found) if found or not flags & os.O_CREAT else self._on_write(path)
+            if found or not flags & os.O_CREAT:
+                self._tell("file", path, found)
+            else:
+                self._on_write(path)
 
     def _settle(self, folder: str, trees: tuple[str, ...]) -> None:
-        """Nothing more needs telling of this folder, as the job spells it. One of the `trees` may hold it."""
+        """Stop reporting reads in `folder`, as the job spells it, or in the one of `trees` that holds it."""
         self._settled.add(folder)
         tree = next((each for each in trees if folder.startswith(each)), None)
         if not (os.path.abspath(folder) + "/").startswith(self._project):  # whose modules must still be told
@@ -358,7 +362,7 @@ class _Reporter:
                     self._tell_once("probe", place, kind_of(place))
 
     def _watch_probes(self) -> None:
-        """These raise no audit event. Libraries expand a path just before they hand it to C, as pyarrow does."""
+        """Wrap the functions that test or expand a path, which raise no audit event."""
         expanduser, access, settled = os.path.expanduser, os.access, self._settled
 
         def probing(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -402,7 +406,7 @@ class _Reporter:
             self._tell("probe", path, kind)
 
     def _watch_variables(self) -> None:
-        """A copy of the whole environment, as for a child, reads no variable: its names are those that were listed."""
+        """Report each variable that is looked up. Copying the whole environment, as for a child, reads none."""
         environment: Any = type(os.environ)
         get, iterate, listed = environment.__getitem__, environment.__iter__, self._listed_variables
 
