@@ -1,4 +1,4 @@
-"""Documents: the lines of a text file, or one column of a table."""
+"""Read documents: the lines of a text file, or one column of a table."""
 
 import unicodedata
 from collections.abc import Collection, Iterator
@@ -20,12 +20,12 @@ TEXT_COLUMNS = ("text", "messages", "conversations", "content", "document", "bod
 
 
 def read_text(source: Source, column: str | None = None) -> list[str]:
-    """Every document that is not blank. `column` is needed only if none has a usual name, such as `text`."""
+    """Read every document that is not blank. `column` is needed only if none has a usual name, such as `text`."""
     return load(source, data_files(source), partial(documents_of, column=column), len)
 
 
 def stream_text(source: Source, column: str | None = None, shard: int = 0, shards: int = 1) -> Iterator[str]:
-    """`read_text(source, column)[shard::shards]`, in bounded memory.
+    """Yield `read_text(source, column)[shard::shards]`, in bounded memory.
 
     If this process is connected to Ray, a large source is fetched and parsed ahead by Ray Data tasks.
     """
@@ -34,7 +34,7 @@ def stream_text(source: Source, column: str | None = None, shard: int = 0, shard
     files = data_files(source)
     documents: Iterator[str]
     if is_worth_reading_ahead(files):
-        from heliostat.data.streaming import read_ahead
+        from heliostat.data.streaming import read_ahead  # loads Ray Data, which is slow
 
         blocks = read_ahead(files, partial(_blocks, column=column))
         documents = chain.from_iterable(block["text"].to_pylist() for block in blocks)
@@ -55,6 +55,7 @@ def _blocks(file: SourceFile, column: str | None) -> Iterator[pa.Table]:
 
 
 def documents_of(file: SourceFile, column: str | None) -> Iterator[str]:
+    """Yield the file's documents that are not blank, with accents composed and trailing white space cut."""
     for value, place in _values(file, column):
         if text := _as_text(value, place).rstrip():
             # JSON can spell half a surrogate pair, which no tokenizer accepts.
@@ -62,7 +63,7 @@ def documents_of(file: SourceFile, column: str | None) -> Iterator[str]:
 
 
 def _values(file: SourceFile, column: str | None) -> Iterator[tuple[Any, str]]:
-    """What the file has for each document, with its place for messages."""
+    """Yield each document's raw value, with its place for messages."""
 
     def choose(names: list[str]) -> list[str]:
         return [_text_column(names, column, file.path)]
@@ -75,15 +76,18 @@ def _values(file: SourceFile, column: str | None) -> Iterator[tuple[Any, str]]:
                 column = column or _text_column(fields, None, place)
                 yield fields[find_column(column, fields, place)], place
         case kind:
-            for batch in read_csv(file) if kind == "csv" else read_parquet(file, choose):
+            batches = read_csv(file) if kind == "csv" else read_parquet(file, choose)
+            for batch in batches:
                 (name,) = choose(batch.column_names)
                 place = f"{file.path}, column {name!r}"
                 yield from ((value, place) for value in batch[name].to_pylist())
 
 
 def _text_column(names: Collection[str], wanted: str | None, place: str) -> str:
+    """Return the column that is wanted, or else one with a usual name, or else the only one."""
     folded = {name.strip().casefold() for name in names}
-    if wanted := wanted or next((name for name in TEXT_COLUMNS if name in folded), None):
+    wanted = wanted or next((name for name in TEXT_COLUMNS if name in folded), None)
+    if wanted:
         return find_column(wanted, names, place)
     if len(names) == 1:
         return next(iter(names))
@@ -99,8 +103,9 @@ def _as_text(value: Any, place: str) -> str:
 
 
 def _as_turn(message: dict[str, Any], place: str) -> str:
-    """One chat message, in OpenAI's or ShareGPT's keys. Parts that are not text are left out."""
-    role, content = message.get("role") or message.get("from"), message.get("content") or message.get("value")
+    """Format a message in OpenAI's or ShareGPT's keys as `role: content`. Parts that are not text are left out."""
+    role = message.get("role") or message.get("from")
+    content = message.get("content") or message.get("value")
     if isinstance(content, list):
         parts = (part.get("text") if isinstance(part, dict) else part for part in content)
         content = "\n".join(part for part in parts if isinstance(part, str))

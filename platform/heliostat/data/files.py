@@ -1,4 +1,4 @@
-"""Which of a source's files hold data, in what format, and how their bytes become lines."""
+"""Pick a source's data files, tell their format, and open them as text."""
 
 import codecs
 import io
@@ -41,11 +41,12 @@ _SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test)(?:id|idation)?(?![a-z])")
 
 
 def data_files(source: Source) -> list[SourceFile]:
-    """The files of `source` that are read, which all have one format."""
+    """Return the files of `source` that hold data, and check that they have one format."""
     files = list_files(source)
     if len(files) > 1:
         files = [file for file in files if not _NOT_DATA.search(file.name)]
-        if not has_wildcard(location := split_settings(os.fspath(source))[0]):
+        location, _ = split_settings(os.fspath(source))
+        if not has_wildcard(location):
             files = [file for file in files if suffix_of(file) in _FORMATS] or files
             _refuse_mixed_splits(location, files)
     examples = {format_of(file): file.name for file in files}
@@ -61,7 +62,7 @@ def data_files(source: Source) -> list[SourceFile]:
 
 
 def format_of(file: SourceFile) -> Format:
-    """The format by the file's name. Corpora have all sorts of endings, so an unknown one means text."""
+    """Tell the format from the file's name. Corpora have all sorts of endings, so an unknown one means text."""
     suffix = suffix_of(file)
     if suffix in _BINARY:
         raise UsageError(f"{file.path}: {suffix} files are not read. Use text, JSON lines, CSV or Parquet.")
@@ -70,6 +71,7 @@ def format_of(file: SourceFile) -> Format:
 
 
 def suffix_of(file: SourceFile) -> str:
+    """Return the file's ending in lower case, without that of its compression."""
     name = PurePosixPath(file.name.lower())
     return (name.with_suffix("") if compression_of(file) else name).suffix
 
@@ -79,7 +81,7 @@ def compression_of(file: SourceFile) -> str | None:
 
 
 def _refuse_mixed_splits(source: Source, files: Sequence[SourceFile]) -> None:
-    """Reading a whole data set by its name would quietly train on its test split."""
+    """Refuse `train` files beside those of another split, so that no job trains on its test data."""
     splits = [(set(_SPLIT.findall(file.name.lower())), file.name) for file in files]
     examples = {names.pop(): name for names, name in splits if len(names) == 1}
     if "train" in examples and len(examples) > 1:
@@ -91,7 +93,7 @@ def _refuse_mixed_splits(source: Source, files: Sequence[SourceFile]) -> None:
 
 @contextmanager
 def reading(file: SourceFile) -> Iterator[None]:
-    """Names the file in whatever goes wrong while its bytes are read."""
+    """Add the file's path to any error that is raised while its bytes are read."""
     try:
         yield
     except (OSError, pa.ArrowException) as error:
@@ -102,7 +104,7 @@ def reading(file: SourceFile) -> Iterator[None]:
 
 @contextmanager
 def open_utf8(file: SourceFile, encoding: str = "utf-8") -> Iterator[BinaryIO]:
-    """The file's text as UTF-8, which the caller checks as it decodes. Its settings win over `encoding`."""
+    """Open the file as UTF-8 bytes, which the caller checks as it decodes. Its `#encoding=` wins over `encoding`."""
     encoding = codecs.lookup(file.settings.encoding or encoding).name.removesuffix("-sig")
     with reading(file), file.filesystem.open_input_stream(file.path, compression_of(file)) as stream:
         try:
@@ -115,7 +117,7 @@ def open_utf8(file: SourceFile, encoding: str = "utf-8") -> Iterator[BinaryIO]:
 
 
 def read_lines(file: SourceFile, encoding: str = "utf-8") -> Iterator[str]:
-    """The file's lines, each with a plain newline whatever the file uses."""
+    """Yield the file's lines, each with a plain newline whatever the file uses."""
     with open_utf8(file, encoding) as stream:
         text = io.TextIOWrapper(stream, encoding="utf-8-sig")
         while line := text.readline(MAX_LINE_CHARACTERS + 1):
@@ -125,13 +127,14 @@ def read_lines(file: SourceFile, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def is_worth_reading_ahead(files: Sequence[SourceFile]) -> bool:
+    """Whether this process has a Ray cluster, and the files are large enough to read in its tasks."""
     ray = sys.modules.get("ray")
     has_cluster = "RAY_RAYLET_PID" in os.environ or bool(ray and ray.is_initialized())  # a trial connects on first use
     return has_cluster and sum(file.size for file in files) >= RAY_DATA_FROM_BYTES
 
 
 def batched(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """`items` in lists of about `BATCH_BYTES`."""
+    """Yield `items` in lists of about `BATCH_BYTES`."""
     batch: list[T] = []
     size = 0
     for item in items:
@@ -150,7 +153,7 @@ def load(
     read: Callable[[SourceFile], Iterable[T]],
     size_of: Callable[[T], int],
 ) -> list[T]:
-    """All that `read` yields for `files`, unless it is too much on disk or, later, once unpacked."""
+    """Collect what `read` yields for `files`. Refuse a source that is empty, or too large on disk or unpacked."""
     too_large = UsageError(
         f"{source} holds more than {MAX_BYTES_IN_MEMORY / 2**30:g} GiB, the most that is read into memory "
         "at once. Name a part of it, or read it with stream_text or stream_table."

@@ -1,4 +1,4 @@
-"""JSON lines, or one JSON array, as records."""
+"""Read JSON lines, or one JSON array, as records."""
 
 import json
 import unicodedata
@@ -20,7 +20,7 @@ class Record(NamedTuple):
 
 
 def read_json(file: SourceFile) -> Iterator[Record]:
-    """The content decides between lines and an array, since `.json` is a common name for both."""
+    """Yield the records. The content tells lines from an array, since `.json` is a common name for both."""
     lines = enumerate(read_lines(file), 1)
     first, line = next(((number, line) for number, line in lines if not line.isspace()), (0, ""))
     if line.lstrip().startswith("["):

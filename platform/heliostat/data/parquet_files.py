@@ -1,4 +1,4 @@
-"""Parquet, a batch at a time."""
+"""Read Parquet, a batch at a time."""
 
 from collections.abc import Callable, Iterator
 
@@ -11,7 +11,7 @@ from heliostat_base.errors import UsageError
 
 
 def read_parquet(file: SourceFile, choose: Callable[[list[str]], list[str]]) -> Iterator[pa.Table]:
-    """Only the columns that `choose` picks from the file's are fetched."""
+    """Yield the file's batches, fetching only the columns that `choose` picks from its names."""
     with reading(file), _open(file) as stream:
         parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         # Ray Data registers an Arrow type that unpickles its values as they are read.
@@ -20,7 +20,8 @@ def read_parquet(file: SourceFile, choose: Callable[[list[str]], list[str]]) -> 
         columns = choose(parquet.schema_arrow.names)
         metadata = parquet.metadata
         unpacked = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
-        rows = max(1, min(65_536, BATCH_BYTES * metadata.num_rows // max(1, unpacked)))
+        rows_that_fit = BATCH_BYTES * metadata.num_rows // max(1, unpacked)
+        rows = max(1, min(65_536, rows_that_fit))
         for batch in parquet.iter_batches(rows, columns=columns):
             yield pa.Table.from_batches([batch]).replace_schema_metadata()
 

@@ -1,4 +1,4 @@
-"""Which files a source names: a file, a folder, a glob, a bucket URI or a Hugging Face data set."""
+"""List the files that a source names: a file, a folder, a glob, a bucket URI or a Hugging Face data set."""
 
 import os
 import re
@@ -29,6 +29,8 @@ _HUB_URI = re.compile(
 
 @dataclass(frozen=True)
 class SourceFile:
+    """One file of a source, with the settings to read it by."""
+
     filesystem: fs.FileSystem
     path: str  # within the filesystem
     name: str  # relative to the folder, or to the part of a glob before its first wildcard
@@ -41,7 +43,7 @@ class SourceFile:
 
 
 def list_files(source: Source, *, hidden: bool = False) -> list[SourceFile]:
-    """The files that `source` names, sorted by name. Hidden ones count if spelt out, or with `hidden`."""
+    """Return the files that `source` names, sorted by name. Hidden ones count if spelt out, or with `hidden`."""
     settings = settings_of(os.fspath(source))
     source, _ = split_settings(os.fspath(source))
     if not source.strip():
@@ -81,7 +83,7 @@ def has_wildcard(text: str) -> bool:
 
 
 def _locate(source: str) -> tuple[fs.FileSystem, str, str | None]:
-    """The filesystem, the path within it and, on the hub, the commit."""
+    """Return the filesystem, the path within it and, on the hub, the commit."""
     if source.startswith("hf://"):
         return _locate_on_hub(source)
     if source.startswith(("http://", "https://")):
@@ -113,7 +115,7 @@ def _locate_on_hub(source: str) -> tuple[fs.FileSystem, str, str | None]:
 
 
 def _split_glob(filesystem: fs.FileSystem, path: str) -> tuple[fs.FileInfo, list[str]]:
-    """The literal start of `path` and the parts after it. A name that exists, such as `a [1]`, is literal."""
+    """Split `path` into its literal start and the parts after it. A name that exists, such as `a [1]`, is literal."""
     parts = path.split("/")
 
     def is_literal(count: int) -> bool:
@@ -128,7 +130,7 @@ def _split_glob(filesystem: fs.FileSystem, path: str) -> tuple[fs.FileInfo, list
 def _matches(
     filesystem: fs.FileSystem, start: fs.FileInfo, pattern: Sequence[str], hidden: bool
 ) -> Iterator[fs.FileInfo]:
-    """The files under `start` that `pattern` selects. A selected folder stands for all that it holds."""
+    """Yield the files under `start` that `pattern` selects. A selected folder stands for all that it holds."""
     if start.is_file and not pattern:
         yield start
     if start.type != fs.FileType.Directory:
@@ -139,9 +141,8 @@ def _matches(
         if not rest:
             return
     for child in _children(filesystem, start.path):
-        if child.base_name.startswith(".") and not (
-            part.startswith(".") or (hidden and not pattern and child.base_name not in NOT_DATA)
-        ):
+        is_asked_for = part.startswith(".") or (hidden and not pattern and child.base_name not in NOT_DATA)
+        if child.base_name.startswith(".") and not is_asked_for:
             continue
         if part == "**":
             yield from _matches(filesystem, child, pattern, hidden)

@@ -1,4 +1,4 @@
-"""Our readers as Ray Data tasks, so that a stream parses a file exactly as a plain read does."""
+"""Run the readers as Ray Data tasks, so that a stream parses a file exactly as a plain read does."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -32,7 +32,7 @@ class _Files(ray.data.Datasource):
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ray.data.ReadTask]:
-        """Neighbouring files share a task, which keeps their order."""
+        """Split the files into runs of neighbours, one for each task, which keeps their order."""
         count = min(parallelism, len(self._files))
         bounds = [len(self._files) * task // count for task in range(count + 1)]
         return [
@@ -51,7 +51,7 @@ def _read_all(read: Read, files: Sequence[SourceFile]) -> Iterator[pa.Table]:
 
 
 def dataset_of(files: Sequence[SourceFile], read: Read, tasks: int) -> ray.data.Dataset:
-    """The tables that `read` yields for each file, in order.
+    """Return a lazy data set of the tables that `read` yields for each file, in order.
 
     The tasks ask for no CPU, since trials may hold them all. Their number is capped instead.
     """
@@ -64,7 +64,7 @@ def dataset_of(files: Sequence[SourceFile], read: Read, tasks: int) -> ray.data.
 
 
 def read_ahead(files: Sequence[SourceFile], read: Read) -> Iterator[pa.Table]:
-    """The same for one consumer, with a cap on the data that waits for it."""
+    """Yield the tables that `read` gives for each file, while Ray Data tasks read a bounded amount ahead."""
     dataset = dataset_of(files, read, _READ_AHEAD_TASKS)
     context = dataset.context
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
