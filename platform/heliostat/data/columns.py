@@ -27,7 +27,7 @@ _match = pc.match_substring_regex
 
 
 def infer(cells: pa.ChunkedArray, place: str, decimal: str) -> pa.ChunkedArray:
-    """A CSV column as integers, floats or booleans if every cell is one, and otherwise as text."""
+    """Type a CSV column as integers, floats or booleans if every cell is one, and otherwise keep it as text."""
     if cells.null_count == len(cells):
         return pa.chunked_array([pa.nulls(len(cells))])
     for to in (pa.int64(), pa.float64(), pa.bool_()):
@@ -61,7 +61,7 @@ def _has_codes(cells: pa.ChunkedArray, typed: pa.ChunkedArray) -> bool:
 
 
 def convert(cells: pa.ChunkedArray, to: pa.DataType, place: str, decimal: str = "") -> pa.ChunkedArray:
-    """`cells` as the type `to`, or an error that shows the first cell that is not of it."""
+    """Convert `cells` to the type `to`, or raise an error that shows the first cell that does not fit."""
     if (converted := _cast(cells, to, decimal)) is not None:
         return converted
     values = cells
@@ -76,7 +76,7 @@ def convert(cells: pa.ChunkedArray, to: pa.DataType, place: str, decimal: str = 
 
 
 def _cast(cells: pa.ChunkedArray, to: pa.DataType, decimal: str) -> pa.ChunkedArray | None:
-    """None if a cell does not fit. The first cells are tried alone, as a cast that fails goes on to the end."""
+    """Cast the cells, or return None. The first are tried alone, since a cast that fails goes on to the end."""
     is_parsed = cells.type in _TEXT and to in _KINDS
     with suppress(pa.ArrowException):
         if not is_parsed or decimal != "comma":

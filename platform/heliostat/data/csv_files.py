@@ -33,7 +33,7 @@ _Block = tuple[bytes, int]  # with its first line
 
 
 def read_csv(file: SourceFile) -> Iterator[pa.Table]:
-    """Batches of text columns. Their schema's metadata says how they write numbers."""
+    """Yield batches of text columns. Their schema's metadata says how they write numbers."""
     tables = filter(len, _tables(file))
     if (last := next(tables, None)) is None:
         return
@@ -42,14 +42,16 @@ def read_csv(file: SourceFile) -> Iterator[pa.Table]:
         last = following
     label = next(filter(None, last[-1:].to_pylist()[0].values()))
     if not file.settings.totals and re.fullmatch(r"(?i)(grand )?totals?:?", label):
-        own, whole = sums_of(last[-1:]), sum(map(sums_of, _tables(file)))
+        own = sums_of(last[-1:])
+        whole = sum(map(sums_of, _tables(file)))
         if np.isclose(own, whole - own, rtol=0.01)[own != 0].any():  # cells may be rounded
             raise UsageError(f"{file.path}: the last row holds totals. Add #totals=drop or #totals=keep to its name.")
     yield last[:-1] if file.settings.totals == "drop" else last
 
 
 def _tables(file: SourceFile) -> Iterator[pa.Table]:
-    with files.open_utf8(file) as stream, ThreadPoolExecutor(threads := min(pa.cpu_count(), 8)) as pool:
+    threads = min(pa.cpu_count(), 8)
+    with files.open_utf8(file) as stream, ThreadPoolExecutor(threads) as pool:
         reads = iter(lambda: stream.read(files.BATCH_BYTES) + stream.readline(MAX_ROW_BYTES), b"")
         chunks = (data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data for data in reads)
         head = re.sub(rb"(?i)(\xef\xbb\xbf)?(sep=.(?=\n))?", b"", next(chunks, b""), count=1)  # Excel's BOM and hint
@@ -64,7 +66,7 @@ def _tables(file: SourceFile) -> Iterator[pa.Table]:
 
 
 def _dialect(file: SourceFile, head: bytes) -> tuple[str, bool, _Rows]:
-    """The separator that fits the first rows, whether cells may be quoted, and those rows from the header on."""
+    """Find the separator that fits. Return it, whether cells may be quoted, and the first rows from the header on."""
     settings, usual = file.settings, "\t" if files.suffix_of(file) == ".tsv" else ","
     above = settings.header - 1 if isinstance(settings.header, int) else 0
     readings = []
@@ -86,7 +88,8 @@ def _dialect(file: SourceFile, head: bytes) -> tuple[str, bool, _Rows]:
 
 def _first_rows(head: bytes, above: int, separator: str, quotes: bool | None) -> tuple[_Rows, bool]:
     csv.field_size_limit(2**31 - 1)
-    lines, quote = map(bytes.decode, islice(io.BytesIO(head), above, None)), None if quotes is False else '"'
+    lines = map(bytes.decode, islice(io.BytesIO(head), above, None))
+    quote = None if quotes is False else '"'
     is_tried = separator == "\t" and quotes is None  # many such corpora use no quoting, yet hold quotation marks
     reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=is_tried)
     try:
@@ -102,7 +105,7 @@ def _width(cells: list[str]) -> int:
 
 
 def _is_title(top: _Rows, table: _Rows, is_usual: bool) -> bool:
-    """Whether an empty row follows, or these are lone cells above what cannot be one column of texts."""
+    """Whether the rows `top` are a title: an empty row follows, or they are lone cells above a clear table."""
     header, *body = (cells for _, cells in table)
     has_numbers = any(2 * len([*filter(_is_number, cells)]) > len(body) for cells in zip(*body, strict=False))
     is_table = has_numbers or (len(header) > 2 and (is_usual or len(top[0][1]) > 1))
@@ -129,7 +132,7 @@ def _header(file: SourceFile, rows: _Rows) -> tuple[list[str], int]:
         logging.getLogger("heliostat").warning(doubt)
     if len(names) > 1 and not names[0] and all(names[1:]):
         names[0] = "index"  # pandas and R leave the column of row labels unnamed
-    for name in (name for name, count in Counter(names).items() if name and count > 1):
+    if name := next((name for name, count in Counter(names).items() if name and count > 1), None):
         raise UsageError(f"{file.path}, line {line}: several columns are named {name!r}. {_LAYOUT_ADVICE}")
     return names, line
 
@@ -140,8 +143,10 @@ def _cell(separator: str, quoted: bool) -> str:
 
 
 def _blocks(file: SourceFile, separator: str, quoted: bool, parts: Iterable[bytes], line: int) -> Iterator[_Block]:
-    """Whole rows with sound quotes. pyarrow would let a stray quote swallow the rows up to the next."""
-    rest, cell, mark = b"", _cell(separator, quoted), re.escape(separator)
+    """Yield blocks of whole rows, and refuse a stray quote. pyarrow would let it swallow the rows up to the next."""
+    rest = b""
+    cell = _cell(separator, quoted)
+    mark = re.escape(separator)
     for part in parts:
         block, rest = rest + part, b""
         content = np.frombuffer(block, np.uint8)
@@ -174,7 +179,9 @@ def _parse(file: SourceFile, separator: str, quoted: bool, names: list[str], blo
     try:
         table = arrow_csv.read_csv(pa.BufferReader(block or b"\n"), read, parse, as_text)
     except pa.ArrowInvalid:  # once more, without empty rows and empty cells beyond the last column
-        cell, mark, ragged = _cell(separator, quoted), re.escape(separator), []
+        cell = _cell(separator, quoted)
+        mark = re.escape(separator)
+        ragged = []
         full, blank = f"{cell}(?:{mark}{cell}){{{len(names) - 1}}}", rf'(?:"\s*"|[^\S\n{mark}]*)'
         text = re.sub(f"(?m)^(?:({full})|{blank})(?:{mark}{blank})*$", r"\1", block.decode())
         parse.invalid_row_handler = lambda row: ragged.append(row) or "skip"  # type: ignore[func-returns-value]
@@ -184,8 +191,9 @@ def _parse(file: SourceFile, separator: str, quoted: bool, names: list[str], blo
             fault = f"the row has {row.actual_columns} cells, but the header names {len(names)}"
             raise UsageError(f"{file.path}, line {line}: {fault} (split at {separator!r}). {_LAYOUT_ADVICE}") from None
     columns = list(zip(names, map(_trimmed, table.columns), strict=True))
-    for number in (n for n, (name, cells) in enumerate(columns, 1) if not name and cells.null_count < len(cells)):
-        raise UsageError(f"{file.path}: column {number} has a value but no name. {_LAYOUT_ADVICE}")
+    for number, (name, cells) in enumerate(columns, 1):
+        if not name and cells.null_count < len(cells):
+            raise UsageError(f"{file.path}: column {number} has a value but no name. {_LAYOUT_ADVICE}")
     decimal = file.settings.decimal or ("either" if separator == ";" else "")
     table = pa.table({name: cells for name, cells in columns if name}, metadata={"decimal": decimal})
     has_empty_rows = len(table) and all(cells.null_count for cells in table.columns)

@@ -18,7 +18,7 @@ def _known_encoding(name: str) -> str:
 
 
 class Settings(BaseModel):
-    """None leaves a choice to the reader. Each description says what the setting takes."""
+    """The `#name=value` settings of a source. None leaves the choice to the reader."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -45,7 +45,7 @@ def split_settings(source: str) -> tuple[str, str]:
 
 
 def refuse_settings(source: str | None, *, but: Collection[str] = ()) -> None:
-    """For a reader that honours no setting, or only some."""
+    """Refuse any setting of `source` that its reader does not honour, which is all `but` those named."""
     location, settings = split_settings(source or "")
     if unused := [name for name in re.findall(r"#(\w+)=", settings) if name not in but]:
         taken = " and ".join(f"#{name}=" for name in but)

@@ -83,7 +83,8 @@ def stream_table(source: Source, columns: Columns | None = None, *, tasks: int =
 
 def stream_batches(source: Source) -> Iterator[pa.Table]:
     """The source's rows in order and in bounded memory, for one consumer. CSV cells stay text."""
-    files, read = data_files(source), partial(_batches, columns=None)
+    files = data_files(source)
+    read = partial(_batches, columns=None)
     if is_worth_reading_ahead(files):
         from heliostat.data.streaming import read_ahead
 
