@@ -24,6 +24,7 @@ sys.path[:0] = [str(ROOT / "platform"), str(ROOT / "algorithms")]
 
 import elmo_gpu  # noqa: E402
 import torch  # noqa: E402
+from skipgpt_timing import Speed, markdown, time_decoding, time_prefill  # noqa: E402
 from transformers import AutoModelForCausalLM, LlamaConfig  # noqa: E402
 
 from heliostat_algorithms.skipgpt.base_model import Base  # noqa: E402
@@ -35,7 +36,6 @@ from heliostat_algorithms.skipgpt.families import FAMILIES  # noqa: E402
 from heliostat_algorithms.skipgpt.gates import DENSE, Argmax  # noqa: E402
 from heliostat_algorithms.skipgpt.model import SkipModel  # noqa: E402
 from heliostat_algorithms.skipgpt.text import make_windows, reference_text  # noqa: E402
-from heliostat_algorithms.skipgpt.timing import Speed, markdown, time_decoding, time_prefill  # noqa: E402
 
 Check = tuple[str, float, float]  # what, the error, the largest error allowed
 

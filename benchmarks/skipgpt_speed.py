@@ -10,13 +10,13 @@ import sys
 from pathlib import Path
 
 import torch
+from skipgpt_timing import Speed, markdown, time_decoding, time_prefill
 
 from heliostat_algorithms.skipgpt.base_model import Base
 from heliostat_algorithms.skipgpt.comparison import Comparison
 from heliostat_algorithms.skipgpt.config import SkipGPTConfig, TextConfig
 from heliostat_algorithms.skipgpt.saving import Tuned
 from heliostat_algorithms.skipgpt.text import make_windows, reference_text
-from heliostat_algorithms.skipgpt.timing import Speed, markdown, time_decoding, time_prefill
 
 PREFILL_TARGET = 0.8
 

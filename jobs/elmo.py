@@ -106,10 +106,10 @@ def elmo(config: Config, trial: heliostat.Trial) -> None:
 
 
 def train(config: Config, trial: heliostat.Trial) -> None:
+    from heliostat_algorithms.common.training import Workers
     from heliostat_algorithms.elmo import results
     from heliostat_algorithms.elmo.head import Diverged
     from heliostat_algorithms.elmo.training import Training
-    from heliostat_algorithms.elmo.workers import Workers
 
     training = Training(
         config,
@@ -133,13 +133,13 @@ def train(config: Config, trial: heliostat.Trial) -> None:
 
 
 def apply(config: Config, trial: heliostat.Trial, folder: Path) -> None:
+    from heliostat_algorithms.common.training import Workers
     from heliostat_algorithms.elmo import results
     from heliostat_algorithms.elmo.evaluation import evaluate, read_test
     from heliostat_algorithms.elmo.tagger import Description, Tagger
-    from heliostat_algorithms.elmo.workers import Workers
 
     workers = Workers(trial.rank, trial.world_size)
-    trial.log(0, Description.load(folder).validation)
+    trial.log(0, Description.read_from(folder).validation)
     if config.test_data:
         tagger = Tagger.load(folder, trial.device, workers)
         test = read_test(tagger, reader(config), config.test_data, config.test_labels, config.test_filter)

@@ -13,6 +13,7 @@ from pydantic import Field
 import heliostat
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
 from heliostat_base.errors import UsageError
+from heliostat_base.tables import as_words
 
 if TYPE_CHECKING:
     from heliostat_algorithms.gflownet.sampler import Sampler
@@ -153,7 +154,7 @@ def read_graph(config: Config) -> dict[str, Any]:
 def column_names(source: str) -> set[str]:
     from heliostat.data import stream_batches
 
-    return {"_".join(name.casefold().split()) for batch in stream_batches(source) for name in batch.column_names}
+    return {as_words(name) for batch in stream_batches(source) for name in batch.column_names}
 
 
 def read_walks(source: str, space: "Space") -> "Walks":

@@ -60,7 +60,7 @@ def check(config: Config) -> None:
     check=check,
 )
 def infocons(config: Config, trial: heliostat.Trial) -> None:
-    from heliostat_algorithms.common.weights import save_weights
+    from heliostat_algorithms.common.saving import save_weights
     from heliostat_algorithms.infocons import report
     from heliostat_algorithms.infocons.experiment import Experiment
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.agent_config import AgentConfig
+from heliostat_algorithms.common.errors import refusing
+from heliostat_algorithms.common.settings import AgentConfig
 from heliostat_algorithms.linear_q.config import LinearQSettings
-from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from heliostat_algorithms.linear_q.mdp import FiniteMdp
@@ -93,10 +93,8 @@ def finite_mdp(config: Config) -> "FiniteMdp | None":
     if config.mdp:
         refuse_settings(config.mdp)
         return FiniteMdp.read(Path(config.mdp))
-    try:
+    with refusing("env_args", TypeError):
         return BUILT_IN[config.env](**config.env_args) if config.env in FINITE else None
-    except TypeError as error:
-        raise UsageError(f"env_args: {error}") from None
 
 
 @heliostat.job(objective="evaluation/return", mode="max", presets=PRESETS, check=check, conclude=conclude)

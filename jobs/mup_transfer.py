@@ -62,7 +62,7 @@ def load_task(config: Config, seed: int) -> "Task":
     from pydoc_data.topics import topics
 
     from heliostat.data import read_examples, read_text
-    from heliostat_algorithms.common.user_code import resolve
+    from heliostat_algorithms.common.settings import resolve
     from heliostat_algorithms.mup_transfer import tasks
 
     if config.loaders:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.agent_config import AgentConfig
+from heliostat_algorithms.common.settings import AgentConfig
 from heliostat_algorithms.ppo_scaling.config import PPOSettings
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def ppo_scaling(config: Config, trial: heliostat.Trial) -> None:
     from ray.rllib.core.rl_module import RLModuleSpec
 
     from heliostat.rllib import Agent
-    from heliostat_algorithms.common.user_code import resolve
+    from heliostat_algorithms.common.settings import resolve
     from heliostat_algorithms.ppo_scaling.rllib import PPOScalingConfig
 
     rllib = (

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 import heliostat
-from heliostat_algorithms.common.agent_config import AgentConfig
+from heliostat_algorithms.common.settings import AgentConfig
 from heliostat_algorithms.random_horizon.config import RandomHorizonSettings
 
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """A whole fit: the exact margin, the descent with its guarantee, and the baselines."""
 
-import json
 import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
@@ -15,7 +14,7 @@ from heliostat_algorithms.adaptive_gd.losses import Loss, make_loss
 from heliostat_algorithms.adaptive_gd.margin import Margin, is_affordable, solve_margin
 from heliostat_algorithms.adaptive_gd.model import Model
 from heliostat_algorithms.adaptive_gd.sums import Rows, Score, Shard
-from heliostat_algorithms.common.journal import Journal
+from heliostat_algorithms.common.journal import Journal, Recorder
 from heliostat_base.errors import UsageError
 
 _CURVE_POINTS = 400
@@ -55,17 +54,17 @@ def fit(
         exact.refuse_if_none()
     known = config.margin or (exact.lower if exact and exact.lower > 0 else None)
 
+    recorder = Recorder(journal)
     with _rows(config, data, model, loss, device) as rows:
         run = _Run(config, rows, Descent(rows, loss, model.start(data.inputs.shape[1], seed), config.eta), known)
-        run.descend(journal)
+        run.descend(recorder)
     progress = run.progress
     bound = min(progress.margin_bound, exact.upper if exact else 1.0)
     if config.margin and config.margin > bound * (1 + 1e-9):
         raise UsageError(f"margin={config.margin:g} cannot be right: the scaled rows have none above {bound:.6g}.")
     baselines = [run_baseline(name, data, config.eta, progress.step, run.every, device) for name in config.baselines]
     outcome = Outcome(run.answer, run.score, progress, exact, known, baselines)
-    if journal:
-        journal.log(progress.step, _final_metrics(outcome))
+    recorder.log(progress.step, _final_metrics(outcome))
     return outcome
 
 
@@ -88,16 +87,18 @@ class _Run:
         self.every = math.ceil(config.steps / _CURVE_POINTS)
         self.progress, self.answer, self.score = Progress(), descent.weights, descent.pull.score
 
-    def descend(self, journal: Journal | None) -> None:
-        if not (journal and self._restore(journal)):
-            self._record(journal)
+    def descend(self, recorder: Recorder) -> None:
+        if recorder.resumed:
+            self._restore(recorder)
+        else:
+            self._record(recorder)
         progress, checkpoint_every = self.progress, math.ceil(self._config.steps / 5)
         while not progress.done:
             self._step()
             if progress.step % self.every == 0 or progress.done:
-                self._record(journal)
-            if journal and (progress.step % checkpoint_every == 0 or progress.done):
-                self._save(journal)
+                self._record(recorder)
+            if progress.step % checkpoint_every == 0 or progress.done:
+                self._save(recorder)
 
     def _step(self) -> None:
         config, descent, progress = self._config, self._descent, self.progress
@@ -131,7 +132,7 @@ class _Run:
     def _guarantee(self) -> float | None:
         return guarantee(self._model, self._config.eta, self._margin, self.progress.step) if self._margin else None
 
-    def _record(self, journal: Journal | None) -> None:
+    def _record(self, recorder: Recorder) -> None:
         found = {
             "log_risk": self.score.log_risk,
             "log_logistic_risk": self.score.log_logistic_risk,
@@ -144,28 +145,22 @@ class _Run:
         metrics = {name: float(value) for name, value in found.items() if value is not None}
         for name, value in {"step": self.progress.step, **metrics}.items():
             self.progress.history.setdefault(name, []).append(value)
-        if journal:
-            journal.log(self.progress.step, metrics)
+        recorder.log(self.progress.step, metrics)
 
-    def _save(self, journal: Journal) -> None:
+    def _save(self, recorder: Recorder) -> None:
         descent = self._descent
-        with journal.checkpoint(descent.step) as folder:
-            points = {"weights": descent.weights, "average": descent.average, "answer": self.answer}
-            np.savez(folder / "points.npz", allow_pickle=False, mass=descent.mass, **points)
-            (folder / "progress.json").write_text(json.dumps(asdict(self.progress)))
+        points = {"weights": descent.weights, "average": descent.average, "answer": self.answer, "mass": descent.mass}
+        recorder.save(descent.step, {"points.npz": points, "progress.json": asdict(self.progress)})
 
-    def _restore(self, journal: Journal) -> bool:
-        if not (saved := journal.last_checkpoint()):
-            return False
-        self.progress, descent = Progress(**json.loads((saved.path / "progress.json").read_text())), self._descent
-        with np.load(saved.path / "points.npz") as points:
-            descent.move_to(points["weights"])
-            descent.step, descent.average, descent.mass = self.progress.step, points["average"], float(points["mass"])
-            self.answer, self.score = points["answer"], self._rows.score(points["answer"])
-        return True
+    def _restore(self, recorder: Recorder) -> None:
+        descent, points = self._descent, recorder.load("points.npz")
+        self.progress = Progress(**recorder.load("progress.json"))
+        descent.move_to(points["weights"])
+        descent.step, descent.average, descent.mass = self.progress.step, points["average"], float(points["mass"])
+        self.answer, self.score = points["answer"], self._rows.score(points["answer"])
 
 
-def _final_metrics(outcome: Outcome) -> dict[str, float]:
+def _final_metrics(outcome: Outcome) -> dict[str, float | None]:
     progress, exact = outcome.progress, outcome.exact
     metrics = {
         "separated": not outcome.score.mistakes,
@@ -178,4 +173,4 @@ def _final_metrics(outcome: Outcome) -> dict[str, float]:
         metrics[f"{each.name}/log_logistic_risk"] = each.log_logistic_risks[-1]
         metrics[f"{each.name}/first_separating"] = each.first_separating
         metrics[f"{each.name}/margin"] = each.margin
-    return {name: float(value) for name, value in metrics.items() if value is not None}
+    return metrics

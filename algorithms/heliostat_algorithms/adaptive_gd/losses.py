@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import resolve
 from heliostat_base.errors import UsageError
 
 _TAIL = 36.0  # beyond it, 1 + exp(-m) rounds to 1

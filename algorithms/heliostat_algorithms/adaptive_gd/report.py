@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from heliostat_algorithms.adaptive_gd.config import AdaptiveGDConfig
 from heliostat_algorithms.adaptive_gd.fitting import Outcome
 from heliostat_algorithms.adaptive_gd.margin import NO_MARGIN
+from heliostat_algorithms.common.figures import save_figure
 
 
 def verdict(config: AdaptiveGDConfig, outcome: Outcome) -> str:
@@ -61,9 +62,8 @@ def draw(config: AdaptiveGDConfig, outcome: Outcome, path: Path) -> None:
     _draw_margins(margins, outcome, answer)
     for axes in figure.axes:
         axes.set_xlabel("passes over the rows")
-        axes.spines[["top", "right"]].set_visible(False)
         axes.legend(fontsize="small", framealpha=0.8, edgecolor="none")
-    figure.savefig(path, dpi=90)
+    save_figure(figure, path, dpi=90)
 
 
 def _draw_margins(axes: Axes, outcome: Outcome, answer: str) -> None:

@@ -2,25 +2,21 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from pydantic import Field
 
 from heliostat_algorithms.adaptive_gd.datasets import Dataset
 from heliostat_algorithms.adaptive_gd.model import Model
 from heliostat_algorithms.common.classifiers import Label, as_trained
-from heliostat_base.errors import UsageError
+from heliostat_algorithms.common.errors import refusing
+from heliostat_algorithms.common.saving import ModelCard
 
-_CARD, _WEIGHTS = "adaptive_gd.json", "weights.safetensors"
 
-
-class Card(BaseModel):
-    """The contents of adaptive_gd.json."""
-
-    format: Literal[1] = 1
+class Card(ModelCard):
+    FILE = "adaptive_gd.json"
+    KIND = "a model that adaptive_gd saved"
     slope: float
     log_risk: float
     classes: list[Label] = Field(min_length=1, max_length=2)  # as in `Dataset`
@@ -39,17 +35,14 @@ class Separator:
         return cls(card, *data.in_user_units(weights))
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_file({"weight": self.weight, "bias": self.bias}, folder / _WEIGHTS)
-        (folder / _CARD).write_text(self.card.model_dump_json(indent=2))
+        self.card.write_to(folder, weights={"weight": self.weight, "bias": self.bias})
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        try:
-            card, arrays = Card.model_validate_json(Path(folder, _CARD).read_bytes()), load_file(Path(folder, _WEIGHTS))
+        card = Card.read_from(folder)
+        arrays = card.read_weights(folder, "weights", "numpy")
+        with refusing(f"{folder} is not {card.KIND}", KeyError):
             return cls(card, arrays["weight"], arrays["bias"])
-        except (OSError, KeyError, ValidationError, SafetensorError) as error:
-            raise UsageError(f"{folder} is not a model that adaptive_gd saved: {error}") from None
 
     def scores(self, features: np.ndarray, columns: list[str] | None = None) -> np.ndarray:
         """Above 0 for the positive class. They grow with η and the steps, so they are not log-odds."""

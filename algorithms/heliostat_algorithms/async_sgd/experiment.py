@@ -1,6 +1,5 @@
 """A whole run: one method on live actors, a virtual clock or a trace, and then its baselines on the same delays."""
 
-import json
 import math
 import re
 from contextlib import AbstractContextManager, nullcontext
@@ -19,7 +18,7 @@ from heliostat_algorithms.async_sgd.replay import Replay
 from heliostat_algorithms.async_sgd.scenario import Scenario
 from heliostat_algorithms.async_sgd.theory import Constant, Constants
 from heliostat_algorithms.async_sgd.traces import Trace
-from heliostat_algorithms.common.journal import Journal
+from heliostat_algorithms.common.journal import Journal, Recorder
 
 if TYPE_CHECKING:
     from heliostat_algorithms.async_sgd.actors import Live
@@ -53,7 +52,7 @@ class Experiment:
         device: str = "cpu",
         journal: Journal | None = None,
     ) -> None:
-        self._config, self._seed, self._journal = config, seed, journal
+        self._config, self._seed, self._recorder = config, seed, Recorder(journal)
         self._given = trace.first(config.steps) if trace is not None else None
         self.is_live = trace is None and config.driver == "live"
         self._make_problem = partial(make_problem, config, data, seed, device)
@@ -112,7 +111,7 @@ class Experiment:
                 self._evaluate()
                 if driver.round % checkpoint_every == 0 and driver.round < steps:
                     self._checkpoint(driver.round)
-        self._log(steps, self._final_metrics())
+        self._recorder.log(steps, self._final_metrics())
         self._checkpoint(steps)
 
     def _evaluate(self) -> None:
@@ -125,7 +124,7 @@ class Experiment:
         if (ends := self.driver.trace.ends) is not None:
             self._curve.seconds.append(float(ends[round - 1]))
             metrics["seconds"] = ends[round - 1]
-        self._log(round, metrics)
+        self._recorder.log(round, metrics)
 
     def _final_metrics(self) -> dict[str, float]:
         driver, trace = self.driver, self.driver.trace
@@ -161,26 +160,18 @@ class Experiment:
                 **standing.setting,
             }
             prefix = re.sub(r"\W", "_", name)
-            self._log(steps, {f"{prefix}/{key}": value for key, value in metrics.items() if value is not None})
+            self._recorder.log(steps, {f"{prefix}/{key}": value for key, value in metrics.items()})
             for repeat, error in enumerate(standing.errors):
-                self._log(repeat, {f"{prefix}/error_by_repeat": error})
+                self._recorder.log(repeat, {f"{prefix}/error_by_repeat": error})
             self._checkpoint(steps + len(self._standings))
 
-    def _log(self, step: int, metrics: dict[str, Any]) -> None:
-        if self._journal:
-            self._journal.log(step, {name: float(value) for name, value in metrics.items()})
-
     def _checkpoint(self, step: int) -> None:
-        if self._journal:
-            with self._journal.checkpoint(step) as folder:
-                np.savez(folder / "driver.npz", allow_pickle=False, **self.driver.state())
-                progress = {"curve": asdict(self._curve), "standings": list(map(asdict, self._standings))}
-                (folder / "progress.json").write_text(json.dumps(progress))
+        progress = {"curve": asdict(self._curve), "standings": list(map(asdict, self._standings))}
+        self._recorder.save(step, {"driver.npz": self.driver.state(), "progress.json": progress})
 
     def _restore(self) -> None:
-        if self._journal and (saved := self._journal.last_checkpoint()):
-            with np.load(saved.path / "driver.npz") as state:
-                self.driver.restore(dict(state))
-            progress = json.loads((saved.path / "progress.json").read_text())
+        if self._recorder.resumed:
+            self.driver.restore(self._recorder.load("driver.npz"))
+            progress = self._recorder.load("progress.json")
             self._curve = Curve(**progress["curve"])
             self._standings = [Standing(**each | {"curve": Curve(**each["curve"])}) for each in progress["standings"]]

@@ -11,7 +11,7 @@ from heliostat_algorithms.async_sgd.optimizers import SGD, Accelerated, Optimize
 from heliostat_algorithms.async_sgd.problems import Problem
 from heliostat_algorithms.async_sgd.scenario import Scenario
 from heliostat_algorithms.async_sgd.theory import Constant, Constants, Schedule, quantile_plan
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import resolve
 from heliostat_base.errors import UsageError
 
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from heliostat_algorithms.async_sgd.comparison import Curve
 from heliostat_algorithms.async_sgd.experiment import QUANTILES, Outcome
 from heliostat_algorithms.async_sgd.traces import Trace
+from heliostat_algorithms.common.figures import new_figure, save_figure
 
 
 def draw_run(outcome: Outcome, label: str, path: Path) -> None:
-    figure = Figure(figsize=(13, 4.8), layout="constrained")
+    figure = new_figure(13, 4.8)
     delays, by_arrivals, by_time = figure.subplots(1, 3)
     _draw_delays(delays, outcome.trace)
     _draw_errors(by_arrivals, outcome, label, "rounds")
@@ -25,9 +25,7 @@ def draw_run(outcome: Outcome, label: str, path: Path) -> None:
         by_time.set_axis_off()
         by_time.text(0.5, 0.5, "The trace has no times.", ha="center")
     figure.legend(*by_arrivals.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=90)
+    save_figure(figure, path, dpi=90)
 
 
 def _draw_delays(axes: Axes, trace: Trace) -> None:

@@ -13,7 +13,7 @@ from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
 from heliostat_algorithms.async_sgd.datasets import Dataset
 from heliostat_algorithms.async_sgd.problems import Problem
 from heliostat_algorithms.async_sgd.theory import Constant
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import resolve
 from heliostat_base.errors import UsageError
 
 SCORED_ROWS = 8192

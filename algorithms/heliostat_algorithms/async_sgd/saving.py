@@ -2,29 +2,24 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
 
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
 from heliostat_algorithms.async_sgd.datasets import Dataset
 from heliostat_algorithms.async_sgd.problems import Problem
 from heliostat_algorithms.common.classifiers import Label, as_trained
+from heliostat_algorithms.common.saving import ModelCard
 from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from torch import nn
 
-_CARD, _WEIGHTS, _SCALING = "async_sgd.json", "weights.safetensors", "scaling.safetensors"
 
-
-class Card(BaseModel, ser_json_inf_nan="constants"):
-    """The contents of async_sgd.json. `model` is never imported from here: a file does not choose what code runs."""
-
-    format: Literal[1] = 1
+class Card(ModelCard):
+    FILE = "async_sgd.json"
+    KIND = "a model that async_sgd saved"
     model: str
     error: float
     classes: list[Label] | None = None
@@ -47,18 +42,12 @@ class Trained:
         return cls(card, problem.tensors(point), {"mean": data.mean, "scale": data.scale})
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_file(self.weights, folder / _WEIGHTS)
-        save_file(self.scaling, folder / _SCALING)
-        (folder / _CARD).write_text(self.card.model_dump_json(indent=2))
+        self.card.write_to(folder, weights=self.weights, scaling=self.scaling)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        try:
-            card = Card.model_validate_json(Path(folder, _CARD).read_bytes())
-            return cls(card, load_file(Path(folder, _WEIGHTS)), load_file(Path(folder, _SCALING)))
-        except (OSError, ValidationError, SafetensorError) as error:
-            raise UsageError(f"{folder} is not a model that async_sgd saved: {error}") from None
+        card = Card.read_from(folder)
+        return cls(card, card.read_weights(folder, "weights", "numpy"), card.read_weights(folder, "scaling", "numpy"))
 
     def predict(
         self, features: np.ndarray, columns: list[str] | None = None, module: "nn.Module | None" = None

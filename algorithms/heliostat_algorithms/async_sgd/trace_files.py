@@ -10,6 +10,7 @@ from pyarrow import csv
 
 from heliostat_algorithms.async_sgd.traces import Trace
 from heliostat_base.errors import UsageError
+from heliostat_base.tables import as_words
 
 RECORD_FORMAT = 1
 Columns = dict[str, pa.ChunkedArray]
@@ -32,7 +33,7 @@ def write_record(trace: Trace, accepted: np.ndarray, path: Path) -> None:
 
 def trace_of(table: pa.Table) -> Trace:
     """A table with `delay` or `source_round` lists rounds. Any other is a job log of `worker`, `start` and `end`."""
-    columns = {name.strip().casefold().replace(" ", "_"): table[name] for name in table.column_names}
+    columns = {as_words(name): table[name] for name in table.column_names}
     if not len(table):
         raise UsageError("The trace has no rows.")
     if "record_format" in columns and (_counts(columns, "record_format") != RECORD_FORMAT).any():

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.nn import functional
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
 from heliostat_algorithms.chip_placement.config import Size
-from heliostat_algorithms.common.cards import read_card
-from heliostat_algorithms.common.weights import load_weights, save_weights
+from heliostat_algorithms.common.saving import ModelCard, load_weights
 
 SIZES = {"small": (64, 2), "medium": (128, 2), "large": (256, 3)}
 _HEADS, _FREQUENCIES, _TIME_WIDTH, _EDGE_FEATURES = 4, 16, 32, 6
@@ -121,8 +119,9 @@ def _waves(values: Tensor, count: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], 1)
 
 
-class Card(BaseModel):
-    format: Literal[1] = 1
+class Card(ModelCard):
+    FILE = "denoiser.json"
+    KIND = "a model that chip_placement saved"
     size: Size
 
 
@@ -162,12 +161,10 @@ class Denoiser(nn.Module):
         return self.out(hidden)
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_weights(self, folder / "denoiser.safetensors")
-        (folder / "denoiser.json").write_text(Card(size=self.size).model_dump_json())
+        Card(size=self.size).write_to(folder, denoiser=self)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        denoiser = cls(read_card(Card, Path(folder, "denoiser.json"), "a model that chip_placement saved").size)
+        denoiser = cls(Card.read_from(folder).size)
         load_weights(denoiser, Path(folder, "denoiser.safetensors"))
         return denoiser

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.collections import LineCollection, PatchCollection
-from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
+from heliostat_algorithms.common.figures import new_figure, save_figure
 
 _MOST_NAMES, _MOST_WIRES = 60, 5000
 
 
 def draw_placement(circuit: Circuit, path: Path) -> None:
-    figure = Figure(figsize=(6.5, 6.5), layout="constrained")
+    figure = new_figure(6.5, 6.5)
     axes = figure.subplots()
     axes.add_patch(Rectangle(circuit.die[0], *np.ptp(circuit.die, axis=0), fill=False))
     for chosen, colour in (circuit.movable, "#a6c8e8"), (circuit.obstacles, "0.65"):
@@ -36,14 +36,14 @@ def draw_placement(circuit: Circuit, path: Path) -> None:
     axes.set(aspect="equal", title=f"{circuit.movable.sum():,} objects, HPWL {circuit.hpwl():,.6g}")
     axes.autoscale_view()
     axes.spines[:].set_visible(False)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)
 
 
 def draw_transfer(excess: Mapping[tuple[int, float], float], path: Path) -> None:
     """By the generator's candidates and scale: the share by which the wires are longer than the best model's."""
     counts, scales = (sorted(set(each)) for each in zip(*excess, strict=True))
     table = 100 * np.array([[excess.get((count, scale), np.nan) for scale in scales] for count in counts])
-    figure = Figure(figsize=(2.5 + len(scales), 1.6 + 0.6 * len(counts)), layout="constrained")
+    figure = new_figure(2.5 + len(scales), 1.6 + 0.6 * len(counts))
     axes = figure.subplots()
     axes.imshow(table, cmap="Oranges", vmin=0, vmax=1.6 * np.nanmax(table) or 1, aspect="auto", origin="lower")
     for (row, column), value in np.ndenumerate(table):
@@ -51,4 +51,4 @@ def draw_transfer(excess: Mapping[tuple[int, float], float], path: Path) -> None
     axes.set_xticks(range(len(scales)), [f"{each:g}" for each in scales])
     axes.set_yticks(range(len(counts)), list(map(str, counts)))
     axes.set(xlabel="generator.scale", ylabel="generator.candidates", title="Legal HPWL above the best")
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from heliostat_algorithms.chip_placement.circuit import ORIENTATIONS, Circuit
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.named_files import NamedFile
 from heliostat_base.errors import UsageError
 
@@ -28,11 +29,9 @@ def unpacked_path(file: NamedFile) -> PurePosixPath:
 
 
 def text_of(file: NamedFile) -> str:
-    try:
+    with refusing(f"{file.path} cannot be read", OSError, EOFError, zlib.error):
         stream = io.BytesIO(file.read())
         content = (gzip.GzipFile(fileobj=stream) if file.suffix == ".gz" else stream).read(MAX_TEXT_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"{file.path} cannot be read: {error}") from None
     if len(content) > MAX_TEXT_BYTES:
         raise UsageError(f"{file.path} has more than {MAX_TEXT_BYTES >> 30} GiB of text, the most that is read.")
     return file.decoded(content, "surrogateescape")  # whatever its comments hold is written back as it was

@@ -16,6 +16,7 @@ from heliostat_algorithms.chip_placement.files import Design, number, orientatio
 from heliostat_algorithms.chip_placement.obstacles import with_separate_obstacles
 from heliostat_algorithms.chip_placement.reduction import places_cells
 from heliostat_algorithms.chip_placement.rows import Row, on_sites
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.named_files import NamedFile
 from heliostat_base.errors import UsageError
 
@@ -52,10 +53,8 @@ class _Library:
         self.sites: dict[str, _Macro] = {}
         self.grid = 0.0
         for file in files:
-            try:
+            with refusing(f"{file.path} is cut short, or is no LEF file", ValueError, IndexError):
                 self._read([word for word in _TOKEN.findall(text_of(file)) if word[0] != "#"])
-            except (ValueError, IndexError) as error:
-                raise UsageError(f"{file.path} is cut short, or is no LEF file: {error}") from None
 
     def _read(self, words: list[str]) -> None:
         """Most statements end with a semicolon. Those that open or close a block do not."""

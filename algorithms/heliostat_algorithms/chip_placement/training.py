@@ -9,7 +9,8 @@ from heliostat_algorithms.chip_placement.config import PlacementConfig
 from heliostat_algorithms.chip_placement.denoiser import Denoiser, Graph
 from heliostat_algorithms.chip_placement.generator import TRAINING, generate
 from heliostat_algorithms.common.diffusion import noised
-from heliostat_algorithms.common.stages import Stages, cosine
+from heliostat_algorithms.common.stages import Stages
+from heliostat_algorithms.common.training import cosine
 
 _WARM_UP = 100
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from heliostat_base.errors import UsageError
+from heliostat_base.tables import as_words
 
 Label = bool | int | float | str
 
@@ -35,10 +36,11 @@ def as_trained(
 ) -> np.ndarray:
     """New rows with the features in the order that a model knows. Named columns are found in any letter case."""
     if columns and trained_columns and list(columns) != list(trained_columns):
-        places = {name.casefold(): place for place, name in enumerate(columns)}
-        if missing := [name for name in trained_columns if name.casefold() not in places]:
+        exact = {name: place for place, name in enumerate(columns)}
+        loose = {as_words(name): place for name, place in exact.items()}
+        if missing := [name for name in trained_columns if as_words(name) not in loose]:
             raise UsageError(f"The data lacks columns that the model was fitted on: {', '.join(missing[:10])}.")
-        features = features[:, [places[name.casefold()] for name in trained_columns]]
+        features = features[:, [exact.get(name, loose[as_words(name)]) for name in trained_columns]]
     if features[0].size != width:
         raise UsageError(f"The model was fitted on {width:,} features, and the data has {features[0].size:,}.")
     return features

@@ -9,8 +9,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.extras import require
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import resolve
 from heliostat_base.errors import UsageError
 
 _CODE_NAME = re.compile(r"[\w.]+:[\w.]+")  # Gymnasium's own `module:Name-v0` has a hyphen
@@ -20,11 +21,9 @@ def make_vector_env(name: str, count: int, options: Mapping[str, Any], seed: int
     """`name` is a Gymnasium id, `envpool/ID` or a factory as `module:attribute`. Only envpool takes its seed here."""
     if _CODE_NAME.fullmatch(name):
         factory = resolve("env", name)
-        try:
+        with refusing(f"env={name} cannot be called with {dict(options)}", TypeError):
             arguments = {"num_envs": count} if "num_envs" in inspect.signature(factory).parameters else {}
             inspect.signature(factory).bind(**arguments, **options)
-        except TypeError as error:
-            raise UsageError(f"env={name} cannot be called with {dict(options)}: {error}") from None
         return factory(**arguments, **options) if arguments else in_lockstep(partial(factory, **options), count)
     if name.startswith("envpool/"):
         pool = require("envpool", extra="envpool")

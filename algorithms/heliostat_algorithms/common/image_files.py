@@ -18,9 +18,10 @@ from PIL import Image, ImageOps
 from pyarrow import parquet
 
 from heliostat_algorithms.common.images import Images, as_floats
-from heliostat_algorithms.common.named_files import MAX_BYTES, NamedFile
-from heliostat_algorithms.common.parquet_files import refuse_pickled_columns
+from heliostat_algorithms.common.named_files import NamedFile, refuse_beyond_limit
 from heliostat_base.errors import UsageError
+from heliostat_base.images import grey_or_rgb
+from heliostat_base.tables import as_words, first_column, refuse_pickled_columns
 
 _PICTURES = (
     ".png",
@@ -90,9 +91,7 @@ def _batches(file: NamedFile, files: Sequence[NamedFile], size: int | None, allo
         rows, labels = _cifar_binary(file) if file.suffix else _cifar_pickle(file, allow_pickle)
         yield Images.of(rows.reshape(-1, 3, 32, 32), labels, is_test, size, place)
     elif file.suffix == ".npz":
-        content = file.read()
-        _refuse_beyond_limit(place, sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(content)).infolist()))
-        arrays = {key.lower(): value for key, value in np.load(io.BytesIO(content), allow_pickle=False).items()}
+        arrays = {as_words(key): value for key, value in file.arrays().items()}
         halves = {"_train": False, "_test": True} if "x_train" in arrays else {"": is_test}
         for end, tests in halves.items():
             pixels = next((arrays[key + end] for key in ("x", "images", "data") if key + end in arrays), None)
@@ -114,18 +113,14 @@ def _named(images: Images, ids: Any, place: str) -> Images:
     return images if ids is None else replace(images, names=list(map(str, ids)))
 
 
-def _refuse_beyond_limit(place: str, size: int) -> None:
-    if size > MAX_BYTES:
-        raise UsageError(f"{place} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
-
-
 def _idx(file: NamedFile) -> np.ndarray:
     stream: Any = gzip.open(io.BytesIO(file.read())) if file.suffix == ".gz" else io.BytesIO(file.read())  # noqa: SIM115
     magic = stream.read(4)
     if magic not in (b"\0\0\x08\x01", b"\0\0\x08\x03"):
         raise UsageError(f"{file.path} is not an IDX file of bytes.")
     shape = np.frombuffer(stream.read(4 * magic[3]), ">u4").tolist()
-    _refuse_beyond_limit(str(file.path), size := int(np.prod(shape, dtype=float)))
+    size = int(np.prod(shape, dtype=float))
+    refuse_beyond_limit(file.path, size)
     return np.frombuffer(stream.read(size), np.uint8).reshape(shape)
 
 
@@ -154,11 +149,9 @@ def _cifar_pickle(file: NamedFile, allowed: bool) -> tuple[np.ndarray, Any]:
 def _parquet(file: NamedFile, is_test: bool, size: int | None) -> Images:
     source = parquet.ParquetFile(io.BytesIO(file.read()))
     refuse_pickled_columns(source.schema_arrow, file.path)
-    names = {name.lower(): name for name in source.schema_arrow.names}
-    image, label = (next((names[each] for each in usual if each in names), None) for usual in _PARQUET_COLUMNS)
+    image, label, key = (first_column(usual, source.schema_arrow.names) for usual in (*_PARQUET_COLUMNS, _IDS))
     if not image:
         raise UsageError(f"{file.path} needs a column of encoded images called {' or '.join(_PARQUET_COLUMNS[0])}.")
-    key = next((names[each] for each in _IDS if each in names), None)
     table = source.read([name for name in (image, label, key) if name])
     cells = [cell["bytes"] if isinstance(cell, dict) else cell for cell in table[image].to_pylist()]
     if (label and table[label].null_count) or not all(isinstance(cell, bytes) for cell in cells):
@@ -177,18 +170,16 @@ def _decode(encoded: Sequence[tuple[str, bytes]], size: int | None) -> np.ndarra
             picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
             if picture.mode.startswith("I"):
                 peaks.append(np.asarray(picture).max())
-            if picture.mode.startswith(("I", "F")):  # which `convert` would clip
-                picture = Image.fromarray(_as_bytes(np.asarray(picture)))
-            if picture.has_transparency_data:
+            elif picture.has_transparency_data:
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-            picture = picture.convert("L" if picture.mode in ("1", "L") else "RGB")
+            picture = grey_or_rgb(picture)
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             raise UsageError(f"{place} is not an image that can be read: {error}") from error
         picture = picture.resize((size, size), Image.Resampling.BOX) if size else picture
         arrays.append(np.atleast_3d(np.asarray(picture)))
         if arrays[-1].shape[:2] != arrays[0].shape[:2]:
             raise UsageError(f"{place} is not of the size of the images before it. Pass size=N to resize them all.")
-        _refuse_beyond_limit(place, arrays[-1].size * len(encoded))
+        refuse_beyond_limit(place, arrays[-1].size * len(encoded))
     if not arrays:
         raise UsageError("The data holds no images: no pictures, and no IDX, CIFAR, .npz or Parquet files.")
     if peaks and max(peaks) < 1 << 12:
@@ -198,16 +189,6 @@ def _decode(encoded: Sequence[tuple[str, bytes]], size: int | None) -> np.ndarra
         )
     shape = (*arrays[0].shape[:2], max(each.shape[2] for each in arrays))
     return np.stack([np.broadcast_to(each, shape) for each in arrays]).transpose(0, 3, 1, 2)
-
-
-def _as_bytes(pixels: np.ndarray) -> np.ndarray:
-    """From whole numbers of 16 bits, or from floats in [0, 1] or [0, 255]."""
-    lowest, highest, is_float = pixels.min(), pixels.max(), pixels.dtype.kind == "f"
-    if not (lowest >= 0 and highest <= (255 if is_float else 65_535)):
-        raise ValueError(f"its pixels go from {lowest:g} to {highest:g}. Give 8 or 16 bits, or floats in [0, 1].")
-    if not is_float:
-        return (pixels >> 8).astype(np.uint8)
-    return ((255 * pixels).round() if highest <= 1 else pixels).astype(np.uint8)
 
 
 def _folders(files: Sequence[NamedFile], size: int | None, by_folder: bool) -> Images:

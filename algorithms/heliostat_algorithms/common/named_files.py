@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
+
 from heliostat_base.errors import UsageError
 
 MAX_BYTES = 4 << 30
@@ -36,6 +38,12 @@ class NamedFile:
                 "as in #encoding=cp1252 or #encoding=utf-16."
             ) from None
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The arrays of an .npz file, by name. Nothing is unpickled."""
+        content = self.read()
+        refuse_beyond_limit(self.path, sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(content)).infolist()))
+        return dict(np.load(io.BytesIO(content), allow_pickle=False))
+
     @property
     def suffix(self) -> str:
         return self.path.suffix.lower()
@@ -57,6 +65,11 @@ class NamedFile:
         """The innermost folder that names neither a split nor the kind of file."""
         folders = reversed(self.path.parts[:-1])
         return next((name for name in folders if not _SPLIT.fullmatch(name.lower()) and name != "images"), None)
+
+
+def refuse_beyond_limit(place: object, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UsageError(f"{place} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
 
 
 def named_files(sources: Iterable[Any]) -> list[NamedFile]:
@@ -87,8 +100,8 @@ def _members(file: NamedFile) -> Iterator[NamedFile]:
 
     def counted(name: str, size: int, read: Callable[[], bytes]) -> NamedFile:
         nonlocal total
-        if (total := total + size) > MAX_BYTES:
-            raise UsageError(f"{file.path} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
+        total += size
+        refuse_beyond_limit(file.path, total)
         return NamedFile(PurePosixPath(name), partial(bytes, read()), file.encoding)
 
     if file.suffix == ".zip":

@@ -7,8 +7,7 @@ from itertools import takewhile
 from string import ascii_uppercase
 from typing import Any
 
-from heliostat_algorithms.common.llm.records import Columns, Record, as_text, as_word, without_empty
-from heliostat_algorithms.common.printed_lists import unprinted
+from heliostat_algorithms.common.records import Columns, Record, as_text, as_word, unprinted, without_empty
 from heliostat_base.errors import UsageError
 
 ANSWER_COLUMNS = ("target", "answer", "label", "output", "answerKey", "gold", "correct", "answer_index")

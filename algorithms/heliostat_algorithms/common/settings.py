@@ -1,8 +1,11 @@
-"""The base of every method's config, and the sections that several have."""
+"""The base of every method's config, the sections that several have, and the code that a config names."""
 
+import pkgutil
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from heliostat_base.errors import UsageError
 
 
 class Settings(BaseModel):
@@ -18,3 +21,22 @@ class AugmentConfig(Settings):
     flip: bool = Field(False, description="Mirror half of the training images.")
     shift: int = Field(0, ge=0, description="Move each by up to this many pixels.")
     cutout: int = Field(0, ge=0, description="Blank a square of this side in each.")
+
+
+class AgentConfig(Settings):
+    """The fields that reinforcement-learning jobs share."""
+
+    env: str = Field("CartPole-v1", description="A Gymnasium id, envpool/ID, or your factory as module:attribute.")
+    env_args: dict[str, Any] = Field({}, description="Its keywords.")
+    runners: int = Field(0, ge=0, description="Remote env runners. With 0, the trial's own process samples.")
+    evaluation_episodes: int = Field(16, ge=1, description="Episodes in each evaluation.")
+    evaluations: int = Field(5, ge=1, description="Evenly spaced evaluations, each with a checkpoint.")
+    max_episode_steps: int = Field(10_000, ge=1, description="Where whole episodes are collected, cut them here.")
+
+
+def resolve(field: str, name: str) -> Any:
+    """Import the function or class that a config's field names as `module:attribute`."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"{field}: cannot load {name}: {error}") from error

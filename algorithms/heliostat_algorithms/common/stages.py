@@ -5,11 +5,11 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from heliostat_algorithms.common.journal import Journal
+from heliostat_algorithms.common.journal import Journal, Recorder
+from heliostat_algorithms.common.training import seed_from
 
 _LOGS, _CHECKPOINTS = 50, 4  # in each stage that trains
 
@@ -22,17 +22,12 @@ class Stages:
     """
 
     def __init__(self, journal: Journal | None, seed: int) -> None:
-        self._journal, self._seed = journal, seed
-        saved = journal.last_checkpoint() if journal else None
-        self.step = saved.step if saved else 0  # over all stages
-        self._state: dict[str, Any] = {}
-        if saved:
-            self._state = torch.load(saved.path / "stages.pt", map_location="cpu", weights_only=True)
+        self._recorder, self._seed = Recorder(journal), seed
+        self.step = self._recorder.resumed.step if self._recorder.resumed else 0  # over all stages
+        self._state: dict[str, Any] = self._recorder.load("stages.pt", {})
 
     def seed(self, name: str, step: int = 0) -> None:
-        torch.manual_seed(
-            int(np.random.SeedSequence([self._seed, zlib.crc32(name.encode()), step]).generate_state(1)[0])
-        )
+        torch.manual_seed(seed_from(self._seed, zlib.crc32(name.encode()), step))
 
     def train(
         self,
@@ -52,8 +47,8 @@ class Stages:
             self.seed(name, done)
             metrics = take_step(done - 1)
             self.step += 1
-            if self._journal and (done % math.ceil(steps / _LOGS) == 0 or done == steps):
-                self._journal.log(done, {f"{name}/{key}": value.item() for key, value in metrics.items()})
+            if done % math.ceil(steps / _LOGS) == 0 or done == steps:
+                self._recorder.log(done, {f"{name}/{key}": value.item() for key, value in metrics.items()})
             if done % math.ceil(steps / _CHECKPOINTS) == 0 or done == steps:
                 weights = {key: value.to("cpu", copy=True) for key, value in module.state_dict().items()}
                 states = [optimizer.state_dict() for optimizer in optimizers if done < steps]
@@ -65,25 +60,10 @@ class Stages:
             self.seed(name)
             figures = {key: float(value) for key, value in compute().items()}
             self.step += 1
-            if self._journal:
-                self._journal.log(self.step, {f"{name}/{key}": value for key, value in figures.items()})
+            self._recorder.log(self.step, {f"{name}/{key}": value for key, value in figures.items()})
             self._save(name, figures)
         return self._state[name]
 
     def _save(self, name: str, state: dict[str, Any]) -> None:
         self._state[name] = state
-        if self._journal:
-            with self._journal.checkpoint(self.step) as folder:
-                torch.save(self._state, folder / "stages.pt")
-
-
-def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor, lr: float | None = None) -> None:
-    for group in optimizer.param_groups:
-        group["lr"] = group["lr"] if lr is None else lr
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-
-
-def cosine(lr: float, step: int, steps: int) -> float:
-    return lr * (1 + math.cos(math.pi * step / steps)) / 2
+        self._recorder.save(self.step, {"stages.pt": self._state})

@@ -2,24 +2,21 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 
-from heliostat_algorithms.common.cards import read_card
-from heliostat_algorithms.common.weights import load_weights, save_weights
+from heliostat_algorithms.common.saving import ModelCard, load_weights
 from heliostat_algorithms.comrl.config import CertainSettings
 from heliostat_algorithms.comrl.logs import Layout, as_rows
 from heliostat_algorithms.comrl.network import Network
 from heliostat_base.errors import UsageError
 
 
-class Card(BaseModel, ser_json_inf_nan="constants"):
-    """The contents of agent.json."""
-
-    format: Literal[1] = 1
+class Card(ModelCard):
+    FILE = "agent.json"
+    KIND = "an agent that comrl saved"
     settings: CertainSettings
     layout: Layout
     validation_score: float
@@ -34,13 +31,11 @@ class AdaptiveAgent:
     network: Network
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_weights(self.network, folder / "agent.safetensors")
-        (folder / "agent.json").write_text(self.card.model_dump_json(indent=2))
+        self.card.write_to(folder, agent=self.network)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        card = read_card(Card, Path(folder, "agent.json"), "an agent that comrl saved")
+        card = Card.read_from(folder)
         bounds = np.zeros(card.layout.actions)  # the weights hold the real ones
         network = Network(card.layout, bounds, bounds, card.settings)
         load_weights(network, Path(folder, "agent.safetensors"))

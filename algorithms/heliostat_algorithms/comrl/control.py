@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from heliostat_algorithms.common.stages import descend
+from heliostat_algorithms.common.training import descend
 from heliostat_algorithms.comrl.network import Network
 
 Optimizers = Mapping[str, torch.optim.Optimizer]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from heliostat_algorithms.common.extras import require
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.comrl.logs import Layout
 from heliostat_base.errors import UsageError
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm
-from matplotlib.figure import Figure
 
+from heliostat_algorithms.common.figures import new_figure, save_figure
 from heliostat_algorithms.comrl.episodes import Played
 from heliostat_algorithms.comrl.logs import Logs
 from heliostat_algorithms.comrl.network import Network
@@ -28,7 +28,7 @@ def draw_map(
         np.eye(layout.observations, 2) if is_flat else np.linalg.svd(seen - seen.mean(0), full_matrices=False)[2][:2].T
     )
     titles = ["Logs of the training tasks", *(["First episodes (z = 0)", "Second episodes"] if episodes else [])]
-    figure = Figure(figsize=(3.6 * len(titles) + 1.2, 3.3), layout="constrained")
+    figure = new_figure(3.6 * len(titles) + 1.2, 3.3)
     (panels,) = figure.subplots(1, len(titles), sharex=True, sharey=True, squeeze=False)
     if network.settings.has_variance:
         variances = network.embed(torch.from_numpy(rows))[1].numpy()
@@ -47,6 +47,5 @@ def draw_map(
                 axes.plot(*goals[number], "*", color=colour, markersize=10)
     for axes, title in zip(panels, titles, strict=True):
         axes.set(title=title, xlabel="obs[0]" if is_flat else "first component")
-        axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("obs[1]" if is_flat else "second component")
-    figure.savefig(path, dpi=100)
+    save_figure(figure, path, dpi=100)

@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.extras import require
 from heliostat_algorithms.common.named_files import NamedFile
 from heliostat_algorithms.comrl.logs import COLUMNS, Layout, Logs, as_rows
@@ -97,7 +98,5 @@ def _unversioned(folder: Path) -> str:
 
 @contextmanager
 def _reading_minari(folder: Path) -> Iterator[None]:
-    try:
+    with refusing(f"{folder} is not a Minari data set that can be read", OSError, ValueError, KeyError, AssertionError):
         yield
-    except (OSError, ValueError, KeyError, AssertionError) as error:
-        raise UsageError(f"{folder} is not a Minari data set that can be read: {error}") from None

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from heliostat_algorithms.common.printed_lists import unprinted
+from heliostat_algorithms.common.records import unprinted
 from heliostat_algorithms.comrl.config import SPLITS, CertainSettings
 from heliostat_base.errors import UsageError
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from pyarrow import dataset as arrow_dataset
 
-from heliostat_algorithms.common.parquet_files import refuse_pickled_columns
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.ray_data import in_order, spread
 from heliostat_algorithms.comrl.logs import COLUMNS, Logs
-from heliostat_base.errors import UsageError
+from heliostat_base.tables import refuse_pickled_columns
 
 if TYPE_CHECKING:
     import ray.data
@@ -22,10 +22,8 @@ def read_dataset(dataset: "ray.data.Dataset", place: str = "data") -> Logs:
 
 def read_parquet(path: str | list[str]) -> Logs:
     """A task for each file. Ray's own reader first samples the files on CPUs, and waits if Tune's trials hold them."""
-    try:
+    with refusing(f"{path} is not Parquet that can be read", OSError, pa.ArrowException):
         files = list(arrow_dataset.dataset(path, format="parquet").get_fragments())
-    except (OSError, pa.ArrowException) as error:
-        raise UsageError(f"{path} is not Parquet that can be read: {error}") from None
 
     def read(number: int) -> pa.Table:
         schema = files[number].physical_schema

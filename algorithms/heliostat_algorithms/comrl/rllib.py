@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
-from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.metrics import LEARNER_RESULTS
 from torch import Tensor
@@ -18,7 +17,7 @@ from torch import Tensor
 from heliostat_algorithms.common.environments import in_lockstep
 from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner, as_tensor
-from heliostat_algorithms.common.stages import descend
+from heliostat_algorithms.common.training import descend
 from heliostat_algorithms.comrl.config import CertainSettings
 from heliostat_algorithms.comrl.control import make_batch, make_optimizers, update_policy
 from heliostat_algorithms.comrl.envs import bounds_of, checked, make_env
@@ -118,6 +117,9 @@ class CertainLearner(ArrayLearner):
 
 class CertainConfig(ArrayConfig):
     settings_class = CertainSettings
+    default_module = CertainModule
+    default_learner = CertainLearner
+    why_one_learner = "The encoder's losses compare all tasks of a batch, so num_learners is 0 or 1."
 
     def __init__(self, algo_class: Any = None) -> None:
         super().__init__(algo_class or Certain)
@@ -130,17 +132,6 @@ class CertainConfig(ArrayConfig):
         super().offline_data(**options)
         return self
 
-    def validate(self) -> None:
-        super().validate()
-        if self.num_learners > 1:
-            raise ValueError("The encoder's losses compare all tasks of a batch, so num_learners is 0 or 1.")
-
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(module_class=CertainModule)
-
-    def get_default_learner_class(self) -> type[CertainLearner]:
-        return CertainLearner
-
 
 def _returns(
     contexts: Mapping[str, np.ndarray | None], episodes: int, baselines: bool, runner: TaskRunner
@@ -150,9 +141,7 @@ def _returns(
 
 
 class Certain(ArrayAlgorithm):
-    @classmethod
-    def get_default_config(cls) -> CertainConfig:
-        return CertainConfig()
+    config_class = CertainConfig
 
     @cached_property
     def logs(self) -> Logs:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 from scipy.sparse import csr_array
 
-from heliostat_algorithms.common.printed_lists import QUOTED
+from heliostat_algorithms.common.records import QUOTED
 from heliostat_algorithms.elmo.labels import Tags
 from heliostat_algorithms.elmo.matrices import RowBuilder
 from heliostat_base.errors import UsageError

@@ -6,6 +6,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_base.errors import UsageError
 
 BLOCK_BYTES = 8 << 20
@@ -24,14 +25,12 @@ def read_rows(folder: Path, rows: Tensor, first: int) -> None:
     """Fill `rows` with the matrix's rows from `first` on."""
     position, end = first, first + len(rows)
     for file in sorted(folder.glob("*-*.safetensors")):
-        try:
+        with refusing(f"{file} is damaged", SafetensorError, ValueError):
             start, stop = map(int, file.stem.split("-"))
             if not start <= position < min(stop, end):
                 continue
             with safe_open(file, "pt") as opened:
                 block = opened.get_tensor("rows")
-        except (SafetensorError, ValueError) as error:
-            raise UsageError(f"{file} is damaged: {error}") from None
         if (block.dtype, block.shape) != (rows.dtype, (stop - start, rows.shape[1])):
             raise UsageError(f"{file} belongs to another model: it holds {block.dtype} of shape {list(block.shape)}.")
         stop = min(stop, end)

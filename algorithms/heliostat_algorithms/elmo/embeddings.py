@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from heliostat_algorithms.common.training import Workers
 from heliostat_algorithms.elmo.encoder import Encoder
-from heliostat_algorithms.elmo.workers import Workers
 
 
 def embed_once(encoder: Encoder, texts: np.ndarray, workers: Workers, cache: Path | None) -> np.ndarray:

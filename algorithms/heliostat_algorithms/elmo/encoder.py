@@ -12,9 +12,11 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertTokenizer
 
+from heliostat_algorithms.common.errors import refusing
+from heliostat_algorithms.common.saving import hub_arguments
+from heliostat_algorithms.common.training import ALONE, Workers
 from heliostat_algorithms.elmo.config import EncoderConfig
 from heliostat_algorithms.elmo.linears import set_linears
-from heliostat_algorithms.elmo.workers import ALONE, Workers
 from heliostat_base.errors import UsageError
 
 Texts = Sequence[str] | np.ndarray
@@ -44,9 +46,8 @@ class Encoder(nn.Module):
     def load(cls, name: str, settings: EncoderConfig, device: str = "cpu") -> "Encoder":
         """`name` is a folder, `owner/name[@revision]` or `builtin:tiny`. The device `meta` reads no weights."""
         dtype = torch.float32 if settings.precision == "fp32" else torch.bfloat16
-        place, _, revision = (name, "", "") if Path(name).exists() else name.partition("@")
-        source: dict[str, Any] = {"pretrained_model_name_or_path": place, "revision": revision or None}
-        try:
+        source = hub_arguments(name)
+        with refusing(f"Cannot use {name} as the encoder", OSError, ValueError, SafetensorError):
             config, tokenizer = _tiny() if name == TINY else _described(source)
             if name == TINY or device == "meta":
                 with torch.random.fork_rng(devices=[]), torch.device("meta" if device == "meta" else "cpu"):
@@ -54,8 +55,6 @@ class Encoder(nn.Module):
                     transformer = AutoModel.from_config(config, dtype=dtype)
             else:
                 transformer = AutoModel.from_pretrained(**source, dtype=dtype, use_safetensors=True)
-        except (OSError, ValueError, SafetensorError) as error:
-            raise UsageError(f"Cannot use {name} as the encoder: {error}") from None
         return cls(transformer.to(device), tokenizer, settings.max_tokens)
 
     def save(self, folder: Path) -> None:
@@ -116,10 +115,10 @@ def passes_of(lengths: Sequence[int], device_type: str) -> list[np.ndarray]:
 
 
 def _described(source: dict[str, Any]) -> tuple[Any, Any]:
-    config = AutoConfig.from_pretrained(**source, trust_remote_code=False)
+    config = AutoConfig.from_pretrained(**source)
     if config.is_encoder_decoder:
         raise ValueError(f"{config.model_type} also has a decoder. Use an encoder such as BERT or MiniLM.")
-    return config, AutoTokenizer.from_pretrained(**source, trust_remote_code=False)
+    return config, AutoTokenizer.from_pretrained(**source)
 
 
 def _tiny() -> tuple[Any, Any]:

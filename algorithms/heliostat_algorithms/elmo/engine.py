@@ -1,22 +1,12 @@
-"""What trains the encoder. DeepSpeed's engine meets this protocol; the plain one is for use as a library."""
+"""Trains the encoder in plain torch, for use as a library. The job uses DeepSpeed's engine."""
 
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.elmo.workers import ALONE, Workers
-
-
-class Engine(Protocol):
-    def __call__(self, *inputs: Any) -> Any: ...
-    def descend(self, loss: Tensor) -> None:
-        """One step along the mean of the workers' gradients."""
-
-    def save(self, folder: Path) -> None: ...
-    def load(self, folder: Path) -> None: ...
-    def close(self) -> None: ...
+from heliostat_algorithms.common.training import ALONE, Workers
 
 
 class TorchEngine:

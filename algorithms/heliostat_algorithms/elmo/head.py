@@ -13,12 +13,12 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from heliostat_algorithms.common.training import ALONE, Workers
 from heliostat_algorithms.elmo.blocks import read_rows, write_rows
 from heliostat_algorithms.elmo.config import HeadConfig
 from heliostat_algorithms.elmo.noise import Noise, unit_interval
 from heliostat_algorithms.elmo.ranking import NO_KEY, Ranking, from_keys, to_keys
 from heliostat_algorithms.elmo.rounding import DTYPES, FP8, nearest_fp8, round_into, widen
-from heliostat_algorithms.elmo.workers import ALONE, Workers
 
 LOSS_ROWS = 8  # the update never needs the loss, so it is taken from this many rows of a batch
 

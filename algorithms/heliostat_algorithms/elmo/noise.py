@@ -7,10 +7,6 @@ from torch import Tensor
 _LOW_32 = 0xFFFFFFFF
 
 
-def seed_of(*numbers: int) -> int:
-    return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0])
-
-
 class Noise:
     """One step's draws: key[label] * multiplier[column] + offset[column], modulo 2^32.
 

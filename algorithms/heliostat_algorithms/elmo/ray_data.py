@@ -13,11 +13,11 @@ import torch
 from ray.exceptions import RayTaskError
 from scipy.sparse import csr_array
 
+from heliostat_algorithms.common.training import Workers
 from heliostat_algorithms.elmo.dataset import fitted
 from heliostat_algorithms.elmo.evaluation import prediction_columns
 from heliostat_algorithms.elmo.reading import Reader, are_texts
 from heliostat_algorithms.elmo.tagger import Description, Tagger, read_labels
-from heliostat_algorithms.elmo.workers import Workers
 from heliostat_base.errors import UsageError
 
 _BLOCK_ROWS = 1024
@@ -111,7 +111,7 @@ def _write(dataset: ray.data.Dataset, file: Path) -> int:
 
 
 def _blocks(reader: Reader, source: str, tagger: Path) -> Iterator[pa.Table]:
-    description, first = Description.load(tagger), 0
+    description, first = Description.read_from(tagger), 0
     label_names = () if description.encoder else read_labels(tagger, description).vocabulary.names
     for block in reader.blocks(source, label_names):
         inputs = fitted(block.inputs, description.input_width, source)

@@ -17,6 +17,7 @@ from heliostat_algorithms.elmo.config import Layout
 from heliostat_algorithms.elmo.labels import Splitter, Tags
 from heliostat_algorithms.elmo.sources import PACKED, refuse_unused
 from heliostat_base.errors import UsageError
+from heliostat_base.tables import first_column
 
 Inputs: TypeAlias = np.ndarray | csr_array  # texts as a vector of objects, or else [rows, features] in fp32
 
@@ -64,7 +65,7 @@ class Reader:
         suffix, file = self._identify(source)
         if suffix in _TABLES:
             for table in self.storage.tables(source):
-                ids = _column(table, ID_COLUMNS)
+                ids = first_column(ID_COLUMNS, table.column_names)
                 yield Block(self._texts(table, source), _strings(table, ids, source) if ids else None, table=table)
         elif suffix in (".npy", ".npz"):
             yield Block(matrices.matrix_of(self.storage.arrays(file), source))
@@ -115,7 +116,7 @@ class Reader:
         elif suffix in _TABLES:
             names = []
             for table in self.storage.tables(source):
-                if not (column := _column(table, NAME_COLUMNS)):
+                if not (column := first_column(NAME_COLUMNS, table.column_names)):
                     raise _no_column(table, source, NAME_COLUMNS, "Rename the column of label names.")
                 names += _strings(table, column, source)
         else:
@@ -167,7 +168,7 @@ class Reader:
 
     def _texts(self, table: pa.Table, source: str) -> np.ndarray:
         wanted = self._layout.text_columns
-        columns = [_column(table, [name]) for name in wanted or TEXT_COLUMNS]
+        columns = [first_column([name], table.column_names) for name in wanted or TEXT_COLUMNS]
         if not (all(columns) if wanted else any(columns)):
             raise _no_column(table, source, wanted or TEXT_COLUMNS, "Name the text's as layout.text_columns=[a,b].")
         rows = zip(*(_strings(table, column, source) for column in columns if column), strict=True)
@@ -175,7 +176,7 @@ class Reader:
 
     def _label_column(self, table: pa.Table, source: str) -> str:
         wanted = [self._layout.label_column] if self._layout.label_column else LABEL_COLUMNS
-        if column := _column(table, wanted):
+        if column := first_column(wanted, table.column_names):
             return column
         raise _no_column(table, source, wanted, "Name the labels' as layout.label_column.")
 
@@ -207,12 +208,6 @@ def _aligned(inputs: Inputs, tags: Tags, source: str) -> tuple[Inputs, Tags]:
     if has_more_inputs or tags.matrix[rows:].nnz:
         raise UsageError(f"{source} has {inputs.shape[0]:,} rows, but {tags.place} has {tags.matrix.shape[0]:,}.")
     return inputs[:rows], Tags(tags.matrix[:rows], tags.place, tags.names)
-
-
-def _column(table: pa.Table, candidates: Sequence[str]) -> str | None:
-    """The first that exists, in any letter case."""
-    names = table.column_names
-    return next((name for each in candidates for name in names if name.strip().casefold() == each.casefold()), None)
 
 
 def _no_column(table: pa.Table, source: str, wanted: Sequence[str], advice: str) -> UsageError:

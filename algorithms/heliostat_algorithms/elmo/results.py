@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from heliostat_algorithms.common.figures import new_figure, save_figure
 from heliostat_algorithms.elmo.evaluation import COMMONEST, DEPTH, Scored, prediction_columns
 from heliostat_algorithms.elmo.metrics import hits_of
 from heliostat_algorithms.elmo.reading import are_texts
@@ -48,7 +48,7 @@ def _predictions(tagger: Tagger, scored: Scored) -> pa.Table:
 
 
 def _draw(heads: dict[str, Scored], split: str, path: Path) -> None:
-    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    figure = new_figure(11, 4.2)
     overall, by_frequency = figure.subplots(1, 2)
     first, width = next(iter(heads.values())), 0.8 / len(heads)
     for number, (name, scored) in enumerate(heads.items()):
@@ -64,6 +64,5 @@ def _draw(heads: dict[str, Scored], split: str, path: Path) -> None:
     by_frequency.set(title=f"True labels found in the top {DEPTH}", xlabel="training rows of the label (true pairs)")
     for axes in overall, by_frequency:
         axes.yaxis.set_major_formatter(PercentFormatter(1.0))
-        axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=min(len(heads), 5), frameon=False)
-    figure.savefig(path, dpi=100)
+    save_figure(figure, path, dpi=100)

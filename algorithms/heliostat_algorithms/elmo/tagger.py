@@ -4,46 +4,44 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from pydantic import BaseModel
+from pydantic import Field
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from heliostat_algorithms.common.cards import read_card
+from heliostat_algorithms.common.errors import refusing
+from heliostat_algorithms.common.saving import ModelCard
+from heliostat_algorithms.common.training import ALONE, Workers, best_device
 from heliostat_algorithms.elmo.config import EncoderConfig, HeadConfig
 from heliostat_algorithms.elmo.dataset import LabelSet, fitted
 from heliostat_algorithms.elmo.head import Diverged, Head, Pairs
 from heliostat_algorithms.elmo.labels import Vocabulary
 from heliostat_algorithms.elmo.matrices import checked, read_sparse_text
 from heliostat_algorithms.elmo.reading import Inputs, are_texts, as_texts
-from heliostat_algorithms.elmo.workers import ALONE, Workers
 from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from heliostat_algorithms.elmo.encoder import Encoder
 
-_DESCRIPTION, _LABELS, _ENCODER = "elmo.json", "labels.parquet", "encoder"
+_LABELS, _ENCODER = "labels.parquet", "encoder"
 _TEXTS_AT_ONCE = 4096  # enough for texts of like length to share a pass
 
 
-class Description(BaseModel):
-    format: Literal[1] = 1
+class Description(ModelCard):
+    FILE = "elmo.json"
+    KIND = "a saved tagger"
     head: HeadConfig  # with the chunk size that training chose
     encoder: EncoderConfig | None
     features: int  # without the bias
     batch_size: int
     train_rows: int
     labels_are_listed: bool
-    validation: dict[str, float] = {}
-
-    @classmethod
-    def load(cls, folder: Path) -> "Description":
-        return read_card(cls, folder / _DESCRIPTION, "a saved tagger")
+    validation: dict[str, float] = Field({})
 
     @property
     def input_width(self) -> int | None:
@@ -51,10 +49,8 @@ class Description(BaseModel):
 
 
 def read_labels(folder: Path, description: Description) -> LabelSet:
-    try:
+    with refusing(f"Cannot read the labels of {folder}", OSError, pa.ArrowException):
         table = pq.read_table(folder / _LABELS, columns=["name", "train_rows", "has_weights"])
-    except (OSError, pa.ArrowException) as error:
-        raise UsageError(f"Cannot read the labels of {folder}: {error}") from None
     vocabulary = Vocabulary(table["name"].to_pylist(), description.labels_are_listed)
     kept = np.flatnonzero(table["has_weights"].to_numpy())
     return LabelSet(vocabulary, table["train_rows"].to_numpy(), description.train_rows, kept)
@@ -80,7 +76,7 @@ class Tagger:
     @classmethod
     def load(cls, folder: Path | str, device: str = "cpu", workers: Workers = ALONE) -> "Tagger":
         folder = Path(folder)
-        description, encoder = Description.load(folder), None
+        description, encoder = Description.read_from(folder), None
         labels, stored = read_labels(folder, description), description.head
         width, chunk = description.features + stored.bias, stored.chunk_labels or 1
         head = Head(stored, len(labels.kept), width, chunk_labels=chunk, workers=workers, device=device)
@@ -101,7 +97,7 @@ class Tagger:
         pq.write_table(table, folder / _LABELS)
         if self.encoder:
             self.encoder.save(folder / _ENCODER)
-        (folder / _DESCRIPTION).write_text(self.description.model_dump_json(indent=2))
+        self.description.write_to(folder)
 
     def predict(self, inputs: Sequence[str] | Inputs, k: int = 5) -> list[list[tuple[str, float]]]:
         """Each row's best `k` label names with their probabilities, best first."""
@@ -142,7 +138,7 @@ class Tagger:
 
 def load_text_tagger(folder: Path) -> Callable[..., list[str]]:
     """For MLflow: each answer is a JSON list. A tagger of numeric features takes rows such as `5:0.2 9:1.1`."""
-    tagger = Tagger.load(folder, "cuda" if torch.cuda.is_available() else "cpu")
+    tagger = Tagger.load(folder, best_device())
 
     def predict(texts: list[str], top_k: int = 5) -> list[str]:
         inputs = texts if tagger.encoder else read_sparse_text([f"0 {row}" for row in texts], "The input")[0]

@@ -13,18 +13,17 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.journal import Journal
+from heliostat_algorithms.common.journal import Journal, Recorder
+from heliostat_algorithms.common.training import ALONE, Engine, Workers, seed_of
 from heliostat_algorithms.elmo.config import OBJECTIVE, ElmoConfig, HeadConfig
 from heliostat_algorithms.elmo.dataset import Dataset
-from heliostat_algorithms.elmo.engine import Engine, TorchEngine
+from heliostat_algorithms.elmo.engine import TorchEngine
 from heliostat_algorithms.elmo.evaluation import COMMONEST, Scored, evaluate, evaluate_commonest
 from heliostat_algorithms.elmo.head import Diverged, Pairs
 from heliostat_algorithms.elmo.kahan import KahanAdamW
 from heliostat_algorithms.elmo.memory import GIB, plan_memory
-from heliostat_algorithms.elmo.noise import seed_of
 from heliostat_algorithms.elmo.renee import ReneeHead, head_class
 from heliostat_algorithms.elmo.tagger import Description, Tagger, dense_features, with_bias
-from heliostat_algorithms.elmo.workers import ALONE, Workers
 from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ class Training:
         cache: Path | None = None,
     ) -> None:
         self.config, self.data, self.encoder, self.seed, self.workers = config, data, encoder, seed, workers
-        self._device, self._journal, self._cache = torch.device(device), journal, cache
+        self._device, self._recorder, self._cache = torch.device(device), Recorder(journal), cache
         self._frozen_steps = config.frozen_steps if encoder else config.steps
         if self._frozen_steps < config.steps:
             config.check_tuning(workers.count)
@@ -103,12 +102,12 @@ class Training:
                 engine = self._started_engine() if tunes else None
                 with self.encoder.in_training(config.encoder) if self.encoder and tunes else nullcontext():
                     for step in range(step + 1, stop + 1):  # noqa: B020
-                        self._log(step, self._step(step, engine))
+                        self._recorder.log(step, self._step(step, engine))
                 validation = self._score("validation")
                 self._log_scores(step, validation, "validation")
-                self._checkpoint(step)
+                self._recorder.save(step, {}, self._write_state)
         except Diverged:
-            self._log(step, {OBJECTIVE: math.nan})
+            self._recorder.log(step, {OBJECTIVE: math.nan})
             raise
         if self._engine:
             self._engine.close()
@@ -216,16 +215,14 @@ class Training:
             self._engine = self._make_engine(self.encoder, self._optimizer)
         return self._engine
 
-    def _checkpoint(self, step: int) -> None:
-        if self._journal:
-            with self._journal.checkpoint(step) as folder:
-                for prefix, tagger in self.taggers.items():
-                    tagger.head.save(folder / f"{prefix}head")
-                if self._engine:
-                    self._engine.save(folder)
+    def _write_state(self, folder: Path) -> None:
+        for prefix, tagger in self.taggers.items():
+            tagger.head.save(folder / f"{prefix}head")
+        if self._engine:
+            self._engine.save(folder)
 
     def _resume(self) -> int:
-        saved = self._journal.last_checkpoint() if self._journal else None
+        saved = self._recorder.resumed
         if saved is None:
             return 0
         for prefix, tagger in self.taggers.items():
@@ -236,8 +233,4 @@ class Training:
 
     def _log_scores(self, step: int, scores: dict[str, Scored], split: str) -> None:
         for prefix, scored in scores.items():
-            self._log(step, scored.named(f"{prefix}{split}/"))
-
-    def _log(self, step: int, metrics: dict[str, float]) -> None:
-        if self._journal:
-            self._journal.log(step, metrics)
+            self._recorder.log(step, scored.named(f"{prefix}{split}/"))

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 
 from heliostat_algorithms.common.llm.calls import CHARACTERS_PER_TOKEN
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.exemplar_selection.bandit import Array, Features
 from heliostat_algorithms.exemplar_selection.embeddings import Similarity
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from heliostat_algorithms.common.llm.local import hub_arguments
+from heliostat_algorithms.common.saving import hub_arguments
 from heliostat_algorithms.exemplar_selection.bandit import Array
 from heliostat_algorithms.exemplar_selection.examples import Example
 from heliostat_base.errors import UsageError

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
+from heliostat_algorithms.common.figures import new_figure, save_figure
 from heliostat_algorithms.exemplar_selection.bandit import Rule
 from heliostat_algorithms.exemplar_selection.selection import LABELS, Selected, interval
 
@@ -12,7 +11,7 @@ RULE_LABELS = {"case": "CASE", "lingape": "m-LinGapE", "uniform": "Uniform pulls
 
 
 def draw_selection(selected: Selected, path: Path) -> None:
-    figure = Figure(figsize=(11, 4), layout="constrained")
+    figure = new_figure(11, 4)
     held_out, fit = figure.subplots(1, 2, width_ratios=[4, 3])
     figure.suptitle(selected.name, parse_math=False)
     for place, (name, row) in enumerate(selected.rows.items()):
@@ -28,17 +27,14 @@ def draw_selection(selected: Selected, path: Path) -> None:
         fit.axline((surrogate.rewards.mean(),) * 2, slope=1, color="0.6", linewidth=1)
     fit.set(title=selected.route, xlabel="a set's reward, predicted from the other sets")
     fit.set(ylabel=f"its reward on {surrogate.items} validation items")
-    for axes in held_out, fit:
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)
 
 
 def draw_rules(results: Mapping[Rule, Mapping[str, float]], path: Path) -> None:
-    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    figure = new_figure(9, 2.8)
     figure.suptitle("A synthetic linear bandit")
     for axes, name in zip(figure.subplots(1, 2, sharey=True), ("pulls", "gap_indices"), strict=True):
         bars = axes.barh([RULE_LABELS[rule] for rule in results], [each[name] for each in results.values()])
         axes.bar_label(bars, fmt="{:,.0f}", padding=3)
         axes.set(xlabel=name.replace("_", " "), xticks=[], xmargin=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)

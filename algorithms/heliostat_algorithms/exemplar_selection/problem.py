@@ -8,7 +8,7 @@ import numpy as np
 
 from heliostat_algorithms.common.llm.calls import Model, Reply
 from heliostat_algorithms.common.llm.client import Client
-from heliostat_algorithms.common.llm.records import Record
+from heliostat_algorithms.common.records import Record
 from heliostat_algorithms.exemplar_selection.arms import Arms, DrawnArms, cluster_groups, label_groups
 from heliostat_algorithms.exemplar_selection.bandit import Array
 from heliostat_algorithms.exemplar_selection.config import SelectionConfig

@@ -7,8 +7,8 @@ from typing import Self
 from heliostat_algorithms.common.llm.calls import Estimate, Prices
 from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.common.llm.config import ModelSpec, portable
-from heliostat_algorithms.common.llm.records import write_json_lines
 from heliostat_algorithms.common.llm.saving import Saved
+from heliostat_algorithms.common.records import write_json_lines
 from heliostat_algorithms.exemplar_selection.config import PerQuery, SelectionConfig
 from heliostat_algorithms.exemplar_selection.embeddings import TFIDF, Embeddings, choose_sets
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from string import ascii_uppercase
 
 from heliostat_algorithms.common.labelled_lines import split_labels
-from heliostat_algorithms.common.llm.records import Columns, Record, as_text
 from heliostat_algorithms.common.questions import (
     ANSWER_COLUMNS,
     LIST_COLUMNS,
@@ -15,6 +14,7 @@ from heliostat_algorithms.common.questions import (
     right_places,
     split_cue,
 )
+from heliostat_algorithms.common.records import Columns, Record, as_text
 from heliostat_algorithms.exemplar_selection.config import ExampleColumns
 from heliostat_algorithms.exemplar_selection.examples import Example
 from heliostat_base.errors import UsageError

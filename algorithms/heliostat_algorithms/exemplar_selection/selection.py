@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from heliostat_algorithms.common.llm.calls import Estimate, Prices
 from heliostat_algorithms.common.llm.progress import Progress
@@ -21,6 +20,7 @@ from heliostat_algorithms.exemplar_selection.problem import Problem
 from heliostat_algorithms.exemplar_selection.searches import Searched, search
 from heliostat_algorithms.exemplar_selection.task import Task
 from heliostat_base.errors import UsageError
+from heliostat_base.statistics import mean_interval
 
 LABELS = {
     "selected": "Selected",
@@ -44,10 +44,10 @@ class Row(NamedTuple):
 def interval(scores: Array) -> tuple[float, float, float]:
     """The mean over the items that did not fail, with Student's 95% interval."""
     scores = scores[~np.isnan(scores)]
-    if len(scores) < 2:
+    found = mean_interval(scores) if len(scores) else None
+    if found is None or found.low is None or found.high is None:
         return math.nan, math.nan, math.nan
-    margin = stdtrit(len(scores) - 1, 0.975) * scores.std(ddof=1) / math.sqrt(len(scores))
-    return float(scores.mean()), float(scores.mean() - margin), float(scores.mean() + margin)
+    return found.mean, found.low, found.high
 
 
 @dataclass(frozen=True)

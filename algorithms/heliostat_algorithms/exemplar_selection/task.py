@@ -10,8 +10,7 @@ from typing import Self
 
 from heliostat_algorithms.common.llm.calls import Reply, Request
 from heliostat_algorithms.common.questions import split_cue
-from heliostat_algorithms.common.settings import Settings
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import Settings, resolve
 from heliostat_algorithms.exemplar_selection.config import Scoring, SelectionConfig, Template
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars
 from heliostat_base.errors import UsageError

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from heliostat_algorithms.common.figures import new_figure, save_figure
 from heliostat_algorithms.gflownet.evaluation import Evaluation
 from heliostat_algorithms.gflownet.spaces import Hypergrid
 
 
 def draw_law(evaluation: Evaluation, law: np.ndarray, path: Path) -> None:
-    figure = Figure(figsize=(7.5, 3.4), layout="constrained")
+    figure = new_figure(7.5, 3.4)
     space, target = evaluation.problem.space, evaluation.target
     assert target is not None
     if isinstance(space, Hypergrid) and space.dimensions > 1:
@@ -22,7 +22,6 @@ def draw_law(evaluation: Evaluation, law: np.ndarray, path: Path) -> None:
         figure.colorbar(image, ax=pair, label="probability")
     else:
         axes = figure.subplots()
-        axes.spines[["top", "right"]].set_visible(False)
         if (wanted := evaluation.statistic_target) is not None:
             axes.bar(np.arange(len(wanted)) - 0.2, wanted, 0.4, color="0.6", label="R / Z")
             axes.bar(np.arange(len(wanted)) + 0.2, evaluation.law_of_statistic(law), 0.4, label="the sampler")
@@ -33,12 +32,12 @@ def draw_law(evaluation: Evaluation, law: np.ndarray, path: Path) -> None:
             axes.scatter(target[target > 0], law[target > 0], s=12, label="a state", zorder=2)
             axes.set(xlabel="R / Z", ylabel="the sampler's probability")
         axes.legend(frameon=False)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)
 
 
 def draw_front(points: Mapping[str, tuple[float, float]], front: list[str], shortest: float, path: Path) -> None:
     """`points` are each config's length and error."""
-    figure = Figure(figsize=(6.5, 4), layout="constrained")
+    figure = new_figure(6.5, 4)
     axes = figure.subplots()
     axes.loglog(*zip(*sorted(points[name] for name in front), strict=True), "o-", label="the front")
     if beaten := [point for name, point in points.items() if name not in front]:
@@ -52,6 +51,5 @@ def draw_front(points: Mapping[str, tuple[float, float]], front: list[str], shor
     axes.xaxis.set_major_formatter("{x:g}")
     if np.ptp(np.log10(axes.get_xlim())) < 1:
         axes.xaxis.set_minor_formatter("{x:g}")
-    axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
-from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from heliostat_algorithms.common.environments import in_lockstep
 from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner, as_tensor
+from heliostat_algorithms.common.training import descend
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
 from heliostat_algorithms.gflownet.losses import Flows, balance_loss
 from heliostat_algorithms.gflownet.network import MASKED, FlowNetwork
@@ -78,33 +78,24 @@ class GFlowNetLearner(ArrayLearner):
             group["lr"] = lr * left
         batch = {name: as_tensor(column, self.device) for name, column in rows.items()}
         loss = balance_loss(Flows.of(network(batch["features"]), batch, settings), network.log_start_flow, settings)
-        if is_finite := math.isfinite(value := loss.item()):
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-        return {"loss": value, "diverged": not is_finite}
+        value = loss.item()
+        if math.isfinite(value):
+            descend(optimizer, loss)
+        return {"loss": value, "diverged": not math.isfinite(value)}
 
 
 class GFlowNetConfig(ArrayConfig):
     """The env is `hypergrid`, `permutations`, `graph`, or a `Space` by its class, registered name or module:name."""
 
     settings_class = GFlowNetSettings
+    default_module = GFlowNetModule
+    default_learner = GFlowNetLearner
+    why_one_learner = "A walk's rows cannot be split among learners, so num_learners is 0 or 1."
 
     def __init__(self, algo_class: Any = None) -> None:
         super().__init__(algo_class or GFlowNet)
         self.env_runner_cls, self.batch_mode, self.max_episode_steps = WalkRunner, "complete_episodes", 1000
         self.logged_walks: Walks | None = None
-
-    def validate(self) -> None:
-        super().validate()
-        if self.num_learners > 1:
-            raise ValueError("A walk's rows cannot be split among learners, so num_learners is 0 or 1.")
-
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(module_class=GFlowNetModule)
-
-    def get_default_learner_class(self) -> type[GFlowNetLearner]:
-        return GFlowNetLearner
 
 
 def _collect_walks(count: int, runner: WalkRunner) -> Walks | None:
@@ -113,9 +104,7 @@ def _collect_walks(count: int, runner: WalkRunner) -> Walks | None:
 
 
 class GFlowNet(ArrayAlgorithm):
-    @classmethod
-    def get_default_config(cls) -> GFlowNetConfig:
-        return GFlowNetConfig()
+    config_class = GFlowNetConfig
 
     @cached_property
     def problem(self) -> Problem:

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel
 
-from heliostat_algorithms.common.cards import read_card
-from heliostat_algorithms.common.weights import load_weights, save_weights
+from heliostat_algorithms.common.saving import ModelCard, load_weights
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
 from heliostat_algorithms.gflownet.network import FlowNetwork
 from heliostat_algorithms.gflownet.problem import Problem
@@ -19,10 +17,9 @@ from heliostat_base.errors import UsageError
 _WALKS_AT_ONCE = 4096
 
 
-class Card(BaseModel):
-    """The contents of sampler.json."""
-
-    format: Literal[1] = 1
+class Card(ModelCard):
+    FILE = "sampler.json"
+    KIND = "a sampler that gflownet saved"
     env: str
     env_args: dict[str, Any]
     settings: GFlowNetSettings
@@ -36,18 +33,17 @@ class Sampler:
     network: FlowNetwork
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_weights(self.network, folder / "sampler.safetensors")
-        (folder / "sampler.json").write_text(self.card.model_dump_json())
+        self.card.write_to(folder, sampler=self.network)
 
     @classmethod
     def load(cls, folder: str | Path, space: Space | None = None) -> Self:
         """Pass the `space` if it, or its reward, is your code: a file does not choose what is imported."""
-        card = read_card(Card, Path(folder, "sampler.json"), "a sampler that gflownet saved")
+        card = Card.read_from(folder)
         if space is None and (":" in card.env or card.env_args.get("log_reward")):
             raise UsageError(f"This sampler needs your code. Pass its space: {card.env} with {card.env_args}.")
         problem = Problem(space or make_space(card.env, card.env_args), card.settings)
-        load_weights(network := problem.new_network(), Path(folder, "sampler.safetensors"))
+        network = problem.new_network()
+        load_weights(network, Path(folder, "sampler.safetensors"))
         return cls(card, problem, network)
 
     def draw(self, count: int, seed: int | None = None) -> list[dict[str, Any]]:

@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from heliostat_algorithms.common.printed_lists import unprinted
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.records import unprinted
+from heliostat_algorithms.common.settings import resolve
 from heliostat_base.errors import UsageError
 
 MOST_LISTED = 500_000

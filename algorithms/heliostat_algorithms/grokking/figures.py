@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from heliostat_algorithms.common.figures import new_figure, save_figure
 from heliostat_algorithms.grokking.delay import Curves, Delay
 
 _SHOWN_RUNS = 4
@@ -16,7 +16,7 @@ _DECADES_AFTER_ARRIVAL = 3
 
 def draw_curves(runs: Mapping[str, tuple[Curves, Delay]], path: Path) -> None:
     shown = list(runs.items())[:_SHOWN_RUNS]
-    figure = Figure(figsize=(9, 3.2 * len(shown)), layout="constrained")
+    figure = new_figure(9, 3.2 * len(shown))
     for (losses, accuracy), (name, (curves, delay)) in zip(
         figure.subplots(len(shown), 2, squeeze=False), shown, strict=True
     ):
@@ -30,12 +30,11 @@ def draw_curves(runs: Mapping[str, tuple[Curves, Delay]], path: Path) -> None:
             if delay.fitted_at and delay.decades > 0:
                 axes.axvspan(delay.fitted_at, delay.generalised_at or delay.end, color="0.92", label="delay")
             axes.set_xlabel("time")
-            axes.spines[["top", "right"]].set_visible(False)
         losses.set_title(name, parse_math=False)
         losses.set_ylabel("loss")
         losses.legend(frameon=False)
         accuracy.set(title=f"Delay: {delay}", ylabel="test accuracy")
-    figure.savefig(path, dpi=100)
+    save_figure(figure, path, dpi=100)
 
 
 class Outcome(NamedTuple):
@@ -52,7 +51,7 @@ def draw_phases(outcomes: Iterable[Outcome], x_label: str, path: Path) -> None:
         cells[outcome.x, outcome.sigma].append(outcome)
     xs, sigmas = (sorted(set(axis)) for axis in zip(*cells, strict=True))
     medians = np.full((len(sigmas), len(xs)), np.nan)
-    figure = Figure(figsize=(2.5 + 0.9 * min(len(xs), 12), 1.6 + 0.65 * min(len(sigmas), 12)), layout="constrained")
+    figure = new_figure(2.5 + 0.9 * min(len(xs), 12), 1.6 + 0.65 * min(len(sigmas), 12))
     axes = figure.subplots()
     for (x, sigma), seeds in cells.items():
         row, column = sigmas.index(sigma), xs.index(x)
@@ -67,4 +66,4 @@ def draw_phases(outcomes: Iterable[Outcome], x_label: str, path: Path) -> None:
     axes.set_xticks(range(len(xs)), [f"{x:.3g}" for x in xs])
     axes.set_yticks(range(len(sigmas)), [f"{sigma:.3g}" for sigma in sigmas])
     figure.colorbar(image)
-    figure.savefig(path, dpi=100)
+    save_figure(figure, path, dpi=100)

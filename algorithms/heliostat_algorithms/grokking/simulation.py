@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from heliostat_algorithms.common.journal import Journal
+from heliostat_algorithms.common.journal import Journal, Recorder
 from heliostat_algorithms.grokking.config import GrokkingConfig
 from heliostat_algorithms.grokking.delay import Curves
 from heliostat_algorithms.grokking.dynamics import Dynamics, State
@@ -29,10 +28,10 @@ class Run:
 
 
 def simulate(sample: Sample, config: GrokkingConfig, journal: Journal | None = None, device: str = "cpu") -> Run:
-    dynamics = Dynamics(sample, config, device)
+    dynamics, recorder = Dynamics(sample, config, device), Recorder(journal)
     state, records = dynamics.start(), list[dict[str, float]]()
-    if journal and (saved := journal.last_checkpoint()):
-        stored = torch.load(saved.path / "state.pt", map_location=device, weights_only=True)
+    if recorder.resumed:
+        stored = recorder.load("state.pt", device=device)
         state, records = State(**stored["state"]), stored["records"]
 
     def has_ended() -> bool:
@@ -43,14 +42,11 @@ def simulate(sample: Sample, config: GrokkingConfig, journal: Journal | None = N
         is_recorded = not records or state.time >= _RECORD_GROWTH * records[-1]["time"] or has_ended()
         if is_recorded:
             records.append(_record(sample, dynamics, state))
-        if journal is None:
-            continue
         if is_recorded and (len(records) % _RECORDS_PER_LOG == 1 or has_ended()):
             metrics = records[-1].copy()
-            journal.log(state.step, {"log10_time": math.log10(metrics.pop("time")), **metrics})
+            recorder.log(state.step, {"log10_time": math.log10(metrics.pop("time")), **metrics})
         if (is_recorded and len(records) % _RECORDS_PER_CHECKPOINT == 0) or state.step % _STEPS_PER_CHECKPOINT == 0:
-            with journal.checkpoint(state.step) as folder:
-                torch.save({"state": vars(state), "records": records}, folder / "state.pt")
+            recorder.save(state.step, {"state.pt": {"state": vars(state), "records": records}})
 
     column = {name: np.array([record[name] for record in records]) for name in records[0]}
     curves = Curves(column["time"], column["train/loss"], column["test/loss"], column["test/accuracy"])

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from heliostat_algorithms.common.journal import Journal
-from heliostat_algorithms.common.stages import Stages, cosine, descend
-from heliostat_algorithms.common.weights import load_weights
+from heliostat_algorithms.common.saving import load_weights
+from heliostat_algorithms.common.stages import Stages
+from heliostat_algorithms.common.training import cosine, descend
 from heliostat_algorithms.infocons import scorers
 from heliostat_algorithms.infocons.augmentation import Pairs
 from heliostat_algorithms.infocons.bottleneck import FLOOR, Bottleneck, terms

@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from torch import nn
 
-from heliostat_algorithms.common.cards import read_card
-from heliostat_algorithms.common.weights import load_weights, save_weights
+from heliostat_algorithms.common.saving import ModelCard, load_weights
 from heliostat_algorithms.infocons.bottleneck import Bottleneck
 from heliostat_algorithms.infocons.classifier import Classifier
 from heliostat_algorithms.infocons.clouds import Cloud
@@ -25,10 +23,9 @@ from heliostat_base.errors import UsageError
 _POINTS_AT_ONCE = 8192
 
 
-class Card(BaseModel, ser_json_inf_nan="constants"):
-    """The contents of infocons.json. `model` is never imported from here: a file does not choose what code runs."""
-
-    format: Literal[1] = 1
+class Card(ModelCard):
+    FILE = "infocons.json"
+    KIND = "a model that infocons saved"
     model: str
     model_args: dict[str, Any]
     view: ViewConfig
@@ -77,15 +74,12 @@ class Explainer:
     bottleneck: Bottleneck
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_weights(self.classifier.module, folder / "classifier.safetensors")
-        save_weights(self.bottleneck, folder / "explainer.safetensors")
-        (folder / "infocons.json").write_text(self.card.model_dump_json(indent=2))
+        self.card.write_to(folder, classifier=self.classifier.module, explainer=self.bottleneck)
 
     @classmethod
     def load(cls, folder: str | Path, module: nn.Module | None = None, device: str = "cpu") -> Self:
         """For a classifier of your own, pass a `module` to load its weights into."""
-        card = read_card(Card, Path(folder, "infocons.json"), "a model that infocons saved")
+        card = Card.read_from(folder)
         if card.model in BUILT_IN_MODELS:
             module = build_classifier(InfoConsConfig(model=card.model, model_args=card.model_args), len(card.classes))
         elif module is None:

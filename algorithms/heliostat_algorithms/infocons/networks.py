@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.infocons.config import InfoConsConfig
 from heliostat_algorithms.infocons.geometry import farthest_points, gather, nearest
 from heliostat_base.errors import UsageError

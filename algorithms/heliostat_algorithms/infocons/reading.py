@@ -3,7 +3,6 @@
 import codecs
 import io
 import re
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from heliostat_algorithms.common.extras import require
-from heliostat_algorithms.common.named_files import MAX_BYTES, NamedFile
+from heliostat_algorithms.common.named_files import NamedFile, refuse_beyond_limit
 from heliostat_algorithms.infocons.clouds import Cloud
 from heliostat_algorithms.infocons.evaluation import TRUE_PART
 from heliostat_base.errors import UsageError
+from heliostat_base.tables import first_column
 
 _EXTRA = "point-clouds"
 _TEXTS = (".xyz", ".pts", ".txt", ".csv", ".off", ".obj")  # the other formats are binary, or ASCII by definition
@@ -44,10 +44,8 @@ def read_clouds(files: Sequence[NamedFile], mesh_points: int) -> list[Cloud]:
 
 
 def _from_arrays(file: NamedFile, arrays: Mapping[str, np.ndarray]) -> list[Cloud]:
-    arrays = {name.lower(): array for name, array in arrays.items()}
-
     def first(*names: str) -> Any:
-        return next((arrays[name] for name in names if name in arrays), None)
+        return arrays.get(first_column(names, arrays) or "")
 
     points = next(iter(arrays.values())) if len(arrays) == 1 else first("points", "data", "xyz", "x")
     if points is None or points.dtype.kind not in "iuf" or points.ndim not in (2, 3) or points.shape[-1] < 3:
@@ -115,10 +113,11 @@ def _tidied(file: NamedFile, sign_of_text: bytes = b"") -> bytes:
 
 
 def _coordinates(file: NamedFile, records: np.ndarray) -> np.ndarray:
-    fields = {name.lower(): name for name in records.dtype.names or ()}
-    if not fields.keys() >= set("xyz"):
-        raise UsageError(f"{file.path} needs the fields x, y and z. It has {', '.join(fields.values())}.")
-    return np.column_stack([records[fields[axis]] for axis in "xyz"])
+    fields = records.dtype.names or ()
+    axes = [first_column([axis], fields) for axis in "xyz"]
+    if not all(axes):
+        raise UsageError(f"{file.path} needs the fields x, y and z. It has {', '.join(fields)}.")
+    return np.column_stack([records[str(axis)] for axis in axes])
 
 
 def _las(file: NamedFile, _: int) -> np.ndarray:
@@ -155,18 +154,8 @@ def _points(lines: list[str], separator: str | None, columns: list[int]) -> np.n
     return np.loadtxt(lines, delimiter=separator, usecols=columns, ndmin=2, quotechar='"')
 
 
-def _refuse_beyond_limit(file: NamedFile, size: int) -> None:
-    if size > MAX_BYTES:
-        raise UsageError(f"{file.path} unpacks to more than {MAX_BYTES >> 30} GiB, the most that is read.")
-
-
 def _numpy(file: NamedFile, _: int) -> Any:
-    stream = io.BytesIO(file.read())
-    if file.suffix == ".npy":
-        return np.load(stream, allow_pickle=False)
-    _refuse_beyond_limit(file, sum(member.file_size for member in zipfile.ZipFile(stream).infolist()))
-    stream.seek(0)
-    return dict(np.load(stream, allow_pickle=False))
+    return np.load(io.BytesIO(file.read()), allow_pickle=False) if file.suffix == ".npy" else file.arrays()
 
 
 def _hdf5(file: NamedFile, _: int) -> dict[str, np.ndarray]:
@@ -174,7 +163,7 @@ def _hdf5(file: NamedFile, _: int) -> dict[str, np.ndarray]:
         wanted = {
             name: opened[name] for name in opened if name.lower() in ("data", "points", "label", "labels", "mask")
         }
-        _refuse_beyond_limit(file, sum(each.nbytes for each in wanted.values()))
+        refuse_beyond_limit(file.path, sum(each.nbytes for each in wanted.values()))
         return {name: each[()] for name, each in wanted.items()}
 
 

@@ -12,6 +12,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from pyarrow import parquet
 
+from heliostat_algorithms.common.figures import new_figure, save_figure
 from heliostat_algorithms.infocons.config import InfoConsConfig
 from heliostat_algorithms.infocons.evaluation import CURVE_STEPS
 from heliostat_algorithms.infocons.experiment import Outcome
@@ -84,11 +85,11 @@ def _draw_clouds(explanations: Sequence[Explanation], path: Path) -> None:
         above.set_title(f"{each.prediction[:24]} ({each.probability:.0%}){truth}", fontsize=10, parse_math=False)
     for height, text in ((0.66, "scores (yellow is high)"), (0.22, "top concepts (red first)")):
         figure.text(0.005, height, text, rotation=90, va="center", fontsize=9)
-    figure.savefig(path, dpi=85)
+    save_figure(figure, path, dpi=85)
 
 
 def draw_deletion(config: InfoConsConfig, outcome: Outcome, path: Path) -> None:
-    figure = Figure(figsize=(7, 4), layout="constrained")
+    figure = new_figure(7, 4)
     axes, shares = figure.subplots(), np.linspace(0, config.deletion.share, CURVE_STEPS + 1)
     for name, found in outcome.scorers.items():
         curve = [outcome.accuracy, *(found[f"deletion_part_{n}"] for n in range(1, CURVE_STEPS)), found["deletion"]]
@@ -97,6 +98,5 @@ def draw_deletion(config: InfoConsConfig, outcome: Outcome, path: Path) -> None:
     axes.set(
         title="Deletion test: lower is better", xlabel="share of points deleted", ylabel="accuracy", ylim=(0, 1.02)
     )
-    axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False)
-    figure.savefig(path, dpi=90)
+    save_figure(figure, path, dpi=90)

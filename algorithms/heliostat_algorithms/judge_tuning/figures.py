@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
+from heliostat_algorithms.common.figures import new_figure, save_figure
 from heliostat_algorithms.judge_tuning.tuning import BASELINE_LABELS, Tuned
 
 
 def draw_front(tuned: Tuned, path: Path) -> None:
-    figure = Figure(figsize=(11, 4.8), layout="constrained")
+    figure = new_figure(11, 4.8)
     search, held_out = figure.subplots(1, 2, sharex=True, sharey=True)
     figure.suptitle(f"{len(tuned.rungs[0].scores):,} {tuned.kind} judges")
     for depth, rung in enumerate(tuned.rungs, start=1):
@@ -39,6 +38,5 @@ def draw_front(tuned: Tuned, path: Path) -> None:
     for axes in search, held_out:
         axes.set_xlabel("dollars for 1,000 pairs")
         axes.title.set_fontsize(10)
-        axes.spines[["top", "right"]].set_visible(False)
         axes.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=4, frameon=False)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from heliostat_algorithms.common.llm.records import Columns, Record, as_text, as_word, is_message, without_empty
-from heliostat_algorithms.common.printed_lists import unprinted
+from heliostat_algorithms.common.records import Columns, Record, as_text, as_word, is_message, unprinted, without_empty
 from heliostat_algorithms.judge_tuning.config import PairColumns
 from heliostat_base.errors import UsageError
 

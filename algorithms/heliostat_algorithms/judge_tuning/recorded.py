@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from heliostat_algorithms.common.llm.calls import CHARACTERS_PER_TOKEN, Prices
-from heliostat_algorithms.common.llm.records import Columns, Record, as_number, as_text, as_word, without_empty
+from heliostat_algorithms.common.records import Columns, Record, as_number, as_text, as_word, without_empty
 from heliostat_algorithms.judge_tuning.config import Replay
 from heliostat_algorithms.judge_tuning.pairs import TIE, A, B, Pair
 from heliostat_algorithms.judge_tuning.verdicts import Array, Verdicts

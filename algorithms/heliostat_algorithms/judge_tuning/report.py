@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from heliostat_algorithms.common.llm.client import Client
-from heliostat_algorithms.common.llm.records import write_json_lines
+from heliostat_algorithms.common.records import write_json_lines
 from heliostat_algorithms.judge_tuning.figures import draw_front
 from heliostat_algorithms.judge_tuning.judge import Judge, LivePanel
 from heliostat_algorithms.judge_tuning.pairs import Pair

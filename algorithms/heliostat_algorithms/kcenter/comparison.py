@@ -1,13 +1,12 @@
 """A selection and its baselines, with a checkpoint after each."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from heliostat_algorithms.common.journal import Journal
+from heliostat_algorithms.common.journal import Journal, Recorder
 from heliostat_algorithms.kcenter.config import KCenterConfig
 from heliostat_algorithms.kcenter.figures import draw_selection
 from heliostat_algorithms.kcenter.points import Block, Points
@@ -32,14 +31,13 @@ class Comparison:
     device: str = "cpu"
 
     def run(self) -> list[Row]:
-        saved, config = self.journal.last_checkpoint(), self.config
-        rows: list[Row] = json.loads((saved.path / "rows.json").read_text()) if saved else []
+        recorder, config = Recorder(self.journal), self.config
+        rows: list[Row] = recorder.load("rows.json", [])
         k = config.picks(self.points.extent.rows)
         names = [config.method, *(name for name in config.baselines if name != config.method)]
         for name in names[len(rows) :]:
             rows.append(self._baseline(name, k) if rows else self._own(k))
-            with self.journal.checkpoint(k + len(rows)) as folder:
-                (folder / "rows.json").write_text(json.dumps(rows))
+            recorder.save(k + len(rows), {"rows.json": rows})
         return rows
 
     def _select(self, config: KCenterConfig) -> Selection:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from heliostat_algorithms.common.figures import save_figure
 from heliostat_algorithms.kcenter.config import Metric
 from heliostat_algorithms.kcenter.selecting import Selection
 
@@ -34,9 +35,8 @@ def draw_selection(selection: Selection, metric: Metric, path: Path) -> None:
     if selection.radii[-1] > 0:
         curve.set_yscale("log")
     for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
         axes.legend(loc="lower left", fontsize="small", edgecolor="none")
-    figure.savefig(path, dpi=90)
+    save_figure(figure, path, dpi=90)
 
 
 def _degrees(points: np.ndarray) -> np.ndarray:

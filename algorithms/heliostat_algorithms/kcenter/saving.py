@@ -2,25 +2,26 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
-from pydantic import BaseModel, ValidationError
+from pydantic import Field, ValidationError
 
+from heliostat_algorithms.common.saving import ModelCard
 from heliostat_algorithms.kcenter.config import Metric
 from heliostat_algorithms.kcenter.neighbours import Nearest
 from heliostat_algorithms.kcenter.points import Block, Points
 from heliostat_base.errors import UsageError
 
 
-class Card(BaseModel):
-    """Kept in the metadata of selection.parquet."""
+class Card(ModelCard):
+    """Kept in the metadata of selection.parquet, and not in a file of its own."""
 
-    format: Literal[1] = 1
+    KIND = "a selection.parquet that kcenter wrote"
     metric: Metric
-    columns: list[str] = []
+    columns: list[str] = Field([])
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Centres:
             card = Card.model_validate_json((parquet.read_schema(path).metadata or {})[b"kcenter"])
             table = parquet.read_table(path, columns=["id", "row", "point"], arrow_extensions_enabled=False)
         except (OSError, KeyError, ValidationError, pa.ArrowException):
-            raise UsageError(f"{path} is not a selection.parquet that kcenter wrote.") from None
+            raise UsageError(f"{path} is not {Card.KIND}.") from None
         block = Block.of(np.stack(table["point"].to_numpy()), table["id"].to_numpy())
         return cls(card, replace(block, rows=table["row"].to_numpy()))
 

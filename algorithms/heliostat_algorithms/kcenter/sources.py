@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.kcenter.config import GeneratedConfig, Metric
 from heliostat_algorithms.kcenter.points import BadRow, Block, Local, Points
 from heliostat_base.errors import UsageError
+from heliostat_base.tables import find_column, first_column
 
 EARTH_RADIUS_KM = 6371.0
 BLOCK_NUMBERS = 2**21
@@ -71,20 +73,12 @@ class Layout:
         metric: Metric | None = None,
     ) -> Self:
         """Unless `columns` says otherwise: the one column of lists, or a latitude and longitude, or all the numbers."""
-        by_folded = {name.strip().casefold(): name for name in schema.names}
-
-        def named(name: str) -> str:
-            if name not in schema.names and name.casefold() not in by_folded:
-                raise UsageError(f"The data has no column {name!r}. It has {', '.join(schema.names[:20])}.")
-            return name if name in schema.names else by_folded[name.casefold()]
-
-        def usual(names: Sequence[str]) -> str | None:
-            return next((by_folded[name] for name in names if name in by_folded), None)
-
+        named = partial(find_column, names=schema.names, place="The data")
+        usual = partial(first_column, names=schema.names)
         id_name = named(id_column) if id_column else usual(_ID_NAMES)
         vectors = list(map(named, columns))
         if not vectors:
-            left_out = {id_name, *map(named, ignore), *(by_folded.get(name) for name in _ID_NAMES)}
+            left_out = {id_name, *map(named, ignore), *(usual([name]) for name in _ID_NAMES)}
             fields = [field for field in schema if field.name not in left_out]
             lists = [field.name for field in fields if _is_list(field.type)]
             if len(lists) > 1:
@@ -135,10 +129,8 @@ class ArrayFile:
     metric: Metric
 
     def open(self) -> np.ndarray:
-        try:
+        with refusing(f"{self.path} is not a whole, local .npy file of numbers", OSError, ValueError, EOFError):
             array = np.load(self.path, mmap_mode="r", allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
-            raise UsageError(f"{self.path} is not a whole, local .npy file of numbers: {error}") from None
         if array.ndim != 2 or array.dtype.kind not in "biuf" or not array.size:
             raise UsageError(f"{self.path} must hold rows of numbers, not {array.dtype} of shape {array.shape}.")
         return array

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from numba import njit
 
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.linear_q.config import LinearQSettings
 from heliostat_base.errors import UsageError
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
+
+from heliostat_algorithms.common.figures import new_figure, save_figure
 
 
 class Outcome(NamedTuple):
@@ -23,7 +24,7 @@ def draw_stability(outcomes: Sequence[Outcome], path: Path) -> None:
         cells[each.gamma, each.epsilon].append(each)
     gammas, epsilons = (sorted(set(values)) for values in zip(*cells, strict=True))
     sizes = np.full((len(gammas), len(epsilons)), np.nan)
-    figure = Figure(figsize=(2.5 + 0.9 * len(epsilons), 1.5 + 0.6 * len(gammas)), layout="constrained")
+    figure = new_figure(2.5 + 0.9 * len(epsilons), 1.5 + 0.6 * len(gammas))
     axes = figure.subplots()
     for (gamma, epsilon), runs in cells.items():
         row, column = gammas.index(gamma), epsilons.index(epsilon)
@@ -37,4 +38,4 @@ def draw_stability(outcomes: Sequence[Outcome], path: Path) -> None:
     axes.set_xticks(range(len(epsilons)), [f"{each:g}" for each in epsilons])
     axes.set_yticks(range(len(gammas)), [f"{each:g}" for each in gammas])
     axes.set(xlabel="ε", ylabel="γ", title="Weights grow where the drift D is positive")
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)

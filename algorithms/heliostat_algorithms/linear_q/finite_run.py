@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from heliostat_algorithms.common.journal import Journal
+from heliostat_algorithms.common.journal import Journal, Recorder
 from heliostat_algorithms.linear_q import learning
 from heliostat_algorithms.linear_q.config import LinearQSettings
 from heliostat_algorithms.linear_q.mdp import FiniteMdp
@@ -17,9 +17,10 @@ def run_on_mdp(mdp: FiniteMdp, settings: LinearQSettings, steps: int, seed: int,
     rule = learning.Rule.of(settings, mdp.rewards.shape[1])
     weights = learning.Weights.start(settings, mdp.features.shape[2], mdp.initial_weights)
     state = int(np.random.default_rng(seed).integers(len(mdp.rewards)))
-    if saved := journal.last_checkpoint():
-        with np.load(saved.path / "state.npz") as stored:
-            weights, state = learning.Weights(**{name: stored[name] for name in vars(weights)}), int(stored["state"])
+    recorder = Recorder(journal)
+    if recorder.resumed:
+        stored = recorder.load("state.npz")
+        weights, state = learning.Weights(**{name: stored[name] for name in vars(weights)}), int(stored["state"])
     interval = max(settings.steps_per_iteration, math.ceil(steps / _MOST_POINTS))
     while (done := int(weights.updates[0])) < steps:
         uniforms, sums = (
@@ -32,10 +33,9 @@ def run_on_mdp(mdp: FiniteMdp, settings: LinearQSettings, steps: int, seed: int,
         metrics, done = learning.diagnostics(weights, sums, rule), int(weights.updates[0])
         has_diverged = metrics.pop("diverged")
         scores = {"evaluation/return": math.nan} if has_diverged else mdp.scores(weights.online, rule)
-        journal.log(done, {f"learner/{name}": value for name, value in metrics.items()} | scores)
+        recorder.log(done, {f"learner/{name}": value for name, value in metrics.items()} | scores)
         if has_diverged:
             break
         if done % (interval * _POINTS_PER_CHECKPOINT) == 0 and done < steps:
-            with journal.checkpoint(done) as folder:
-                np.savez(folder / "state.npz", state=state, **vars(weights))
+            recorder.save(done, {"state.npz": {"state": state, **vars(weights)}})
     return weights

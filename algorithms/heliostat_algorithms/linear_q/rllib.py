@@ -8,7 +8,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
-from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
@@ -93,6 +92,9 @@ def _collect_transitions(runner: ArrayEnvRunner) -> dict[str, np.ndarray]:
 
 class LinearQConfig(ArrayConfig):
     settings_class = LinearQSettings
+    default_module = LinearQModule
+    default_learner = LinearQLearner
+    why_one_learner = "Linear Q-learning updates on one transition at a time, and so takes one learner."
 
     def __init__(self, algo_class: Any = None) -> None:
         super().__init__(algo_class or LinearQ)
@@ -104,26 +106,13 @@ class LinearQConfig(ArrayConfig):
         self.mdp, self.env, self.env_config = mdp, f"{FiniteEnv.__module__}:{FiniteEnv.__name__}", {"mdp": mdp}
         return self
 
-    def validate(self) -> None:
-        super().validate()
-        if self.num_learners > 1:
-            raise ValueError("Linear Q-learning updates on one transition at a time, and so takes one learner.")
-
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(module_class=LinearQModule)
-
-    def get_default_learner_class(self) -> type[LinearQLearner]:
-        return LinearQLearner
-
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:
         return super()._model_config_auto_includes | {"mdp": self.mdp}
 
 
 class LinearQ(ArrayAlgorithm):
-    @classmethod
-    def get_default_config(cls) -> LinearQConfig:
-        return LinearQConfig()
+    config_class = LinearQConfig
 
     def setup(self, config: Any) -> None:
         super().setup(config)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from heliostat_algorithms.common.figures import new_figure, save_figure
 from heliostat_algorithms.mup_transfer.coordinates import CoordinateCheck
 from heliostat_algorithms.mup_transfer.selection import Sweep
 from heliostat_algorithms.mup_transfer.training import Scales
@@ -17,9 +18,8 @@ _NAMED_LAYERS = 8
 
 
 def _axes(**labels: Any) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(6.5, 4), layout="constrained")
+    figure = new_figure(6.5, 4)
     axes = figure.subplots()
-    axes.spines[["top", "right"]].set_visible(False)
     axes.set(**labels)
     return figure, axes
 
@@ -34,7 +34,7 @@ def draw_coordinates(check: CoordinateCheck, path: Path) -> None:
         axes.loglog(check.widths, check.changes[name], marker="o", **style)
     axes.set_xscale("log", base=2)
     figure.legend(title="slope", frameon=False, loc="outside right upper", fontsize=8)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)
 
 
 def draw_rates(sweeps: Mapping[str, Sweep[float]], path: Path) -> None:
@@ -47,14 +47,14 @@ def draw_rates(sweeps: Mapping[str, Sweep[float]], path: Path) -> None:
     best = [sweep.losses[:, -1].min() for sweep in sweeps.values()]
     axes.set_ylim(top=min(axes.get_ylim()[1], 2 * max(best)), bottom=0.95 * min(best))  # blow-ups would flatten it
     axes.legend(frameon=False)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)
 
 
 def draw_regret(sweep: Sweep[Any], path: Path) -> None:
     figure, axes = _axes(title="The cost of choosing early", xlabel="step of the choice", ylabel="regret")
     axes.step(sweep.steps, sweep.regrets, where="post")
     axes.yaxis.set_major_formatter(PercentFormatter(1.0))
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)
 
 
 def draw_scales(scales: Scales, path: Path) -> None:
@@ -62,4 +62,4 @@ def draw_scales(scales: Scales, path: Path) -> None:
     axes.plot(scales.steps, scales.macro, label="macro: the loss")
     axes.plot(scales.steps, scales.micro, label="micro: the weights' squared drift")
     axes.legend(frameon=False)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.mup_transfer.config import MupConfig
 from heliostat_algorithms.mup_transfer.parameterization import ModelFactory
 from heliostat_algorithms.mup_transfer.tasks import Task

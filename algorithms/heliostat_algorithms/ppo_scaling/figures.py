@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
+
+from heliostat_algorithms.common.figures import new_figure, save_figure
 
 _PANELS = {"weight_norm": "weight norm", "ess": "ESS", "kurtosis": "gradient kurtosis", "feature_rank": "feature rank"}
 
@@ -15,7 +16,7 @@ def draw_splits(
     """A row for each config: its score with the interval's ends, then the mean of each diagnostic over training."""
     names, rows = list(scores), np.arange(len(scores))
     panels = {key: label for key, label in _PANELS.items() if all(key in health[name] for name in names)}
-    figure = Figure(figsize=(6 + 1.6 * len(panels), 1.2 + 0.35 * len(names)), layout="constrained")
+    figure = new_figure(6 + 1.6 * len(panels), 1.2 + 0.35 * len(names))
     first, *others = figure.subplots(
         1, 1 + len(panels), sharey=True, squeeze=False, width_ratios=[2] + [1] * len(panels)
     )[0]
@@ -28,5 +29,4 @@ def draw_splits(
         axes.set_title(label)
     for axes in (first, *others):
         axes.grid(axis="y", color="0.9")
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)

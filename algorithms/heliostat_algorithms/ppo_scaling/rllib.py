@@ -8,7 +8,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
-from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
@@ -145,22 +144,16 @@ class PPOScalingLearner(ArrayLearner):
 
 class PPOScalingConfig(ArrayConfig):
     settings_class = PPOSettings
+    default_module = ActorCritic
+    default_learner = PPOScalingLearner
 
     def __init__(self, algo_class: Any = None) -> None:
         super().__init__(algo_class or PPOScaling)
         self.num_envs_per_env_runner = 8
 
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(module_class=ActorCritic)
-
-    def get_default_learner_class(self) -> type[PPOScalingLearner]:
-        return PPOScalingLearner
-
 
 class PPOScaling(ArrayAlgorithm):
-    @classmethod
-    def get_default_config(cls) -> PPOScalingConfig:
-        return PPOScalingConfig()
+    config_class = PPOScalingConfig
 
     def improve(self) -> dict[str, float]:
         settings = self.config.settings

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
-from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
@@ -63,22 +62,16 @@ def _collect_episodes(settings: RandomHorizonSettings, runner: ArrayEnvRunner) -
 
 class RandomHorizonConfig(ArrayConfig):
     settings_class = RandomHorizonSettings
+    default_module = RandomHorizonModule
+    default_learner = RandomHorizonLearner
 
     def __init__(self, algo_class: Any = None) -> None:
         super().__init__(algo_class or RandomHorizon)
         self.num_envs_per_env_runner, self.max_episode_steps = 16, 300_000
 
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(module_class=RandomHorizonModule)
-
-    def get_default_learner_class(self) -> type[RandomHorizonLearner]:
-        return RandomHorizonLearner
-
 
 class RandomHorizon(ArrayAlgorithm):
-    @classmethod
-    def get_default_config(cls) -> RandomHorizonConfig:
-        return RandomHorizonConfig()
+    config_class = RandomHorizonConfig
 
     def improve(self) -> dict[str, float]:
         settings, learners = self.config.settings, max(self.config.num_learners, 1)

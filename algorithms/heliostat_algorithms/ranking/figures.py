@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.colors import LogNorm
-from matplotlib.figure import Figure
 
+from heliostat_algorithms.common.figures import new_figure, save_figure
 from heliostat_algorithms.ranking.ranker import Ranking
 
 _ITEMS_SHOWN, _JUDGES_SHOWN, _NAME_LENGTH = 40, 20, 28
@@ -13,7 +13,7 @@ _ITEMS_SHOWN, _JUDGES_SHOWN, _NAME_LENGTH = 40, 20, 28
 
 def draw_ranking(ranking: Ranking, path: Path) -> None:
     document, order, arena = ranking.document(), ranking.order[:_ITEMS_SHOWN], ranking.arena
-    figure = Figure(figsize=(12, 5.5), layout="constrained")
+    figure = new_figure(12, 5.5)
     pairs, spend = figure.subplots(1, 2, width_ratios=[3, 2])
     figure.suptitle(
         f"{document['status'].capitalize()}, by {document['kind_of_judges']} judges. {document['explanation']}"
@@ -42,6 +42,4 @@ def draw_ranking(ranking: Ranking, path: Path) -> None:
     )
     spend.set(xlabel="queries", xmargin=0.15)
     spend.set_title("Judges", fontsize=10)
-    for axes in pairs, spend:
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)

@@ -14,8 +14,8 @@ import numpy as np
 from heliostat_algorithms.common.llm.calls import Estimate, Model, Prices, Reply, Request, digest
 from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.common.llm.config import Endpoint, ModelSpec
-from heliostat_algorithms.common.llm.records import Columns, Record, as_text, without_empty
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.records import Columns, Record, as_text, without_empty
+from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.judge_tuning import pairs
 from heliostat_algorithms.judge_tuning.config import Design
 from heliostat_algorithms.judge_tuning.judge import Judge

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from heliostat_algorithms.common.llm.records import Columns, Record, as_number, as_text, as_word, without_empty
+from heliostat_algorithms.common.records import Columns, Record, as_number, as_text, as_word, without_empty
 from heliostat_algorithms.ranking.arena import Array, Pair
 from heliostat_algorithms.ranking.config import RankingConfig, check_size
 from heliostat_algorithms.ranking.dealer import Query, Source, Verdict

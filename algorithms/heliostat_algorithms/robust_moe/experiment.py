@@ -12,8 +12,9 @@ from torch.nn import functional
 from heliostat_algorithms.common.classifiers import Label, encode_labels
 from heliostat_algorithms.common.images import Images, augment, split
 from heliostat_algorithms.common.journal import Journal
-from heliostat_algorithms.common.stages import Stages, cosine, descend
-from heliostat_algorithms.common.weights import load_weights
+from heliostat_algorithms.common.saving import load_weights
+from heliostat_algorithms.common.stages import Stages
+from heliostat_algorithms.common.training import cosine, descend
 from heliostat_algorithms.robust_moe.attacks import PGD
 from heliostat_algorithms.robust_moe.config import Method, RobustMoEConfig
 from heliostat_algorithms.robust_moe.losses import imbalance, training_loss

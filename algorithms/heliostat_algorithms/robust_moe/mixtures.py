@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from heliostat_algorithms.common.user_code import resolve
+from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.robust_moe.config import Architecture, Routing
 from heliostat_algorithms.robust_moe.experts import LAYERS, Normalise
 from heliostat_base.errors import UsageError

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from pyarrow import parquet
 
 from heliostat_algorithms.common.classifiers import Label
+from heliostat_algorithms.common.figures import save_figure
 from heliostat_algorithms.robust_moe.config import RobustMoEConfig
 from heliostat_algorithms.robust_moe.experiment import Figures, dial_name
 from heliostat_algorithms.robust_moe.measuring import RADII, Bench
@@ -71,12 +72,11 @@ def draw(config: RobustMoEConfig, audits: Mapping[str, Figures], path: Path) -> 
             certified.plot([0, *RADII], [audits[name]["accuracy"], *shares], marker=".", label=name)
     certified.set(title="Certified accuracy", xlabel="radius, in 255ths")
     for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
         if axes.has_data():
             axes.legend(fontsize="small", frameon=False, ncols=3 if axes is bars else 1)
         else:
             axes.text(0.5, 0.5, "None for this model", ha="center")
-    figure.savefig(path, dpi=85)
+    save_figure(figure, path, dpi=85)
 
 
 def _draw_dial(axes: Axes, config: RobustMoEConfig, audits: Mapping[str, Figures]) -> None:

@@ -6,25 +6,21 @@ from typing import Literal, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 
-from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.classifiers import Label
 from heliostat_algorithms.common.images import Images
-from heliostat_algorithms.common.weights import load_weights, save_weights
+from heliostat_algorithms.common.saving import ModelCard, load_weights
 from heliostat_algorithms.robust_moe.config import Architecture, RobustMoEConfig
 from heliostat_algorithms.robust_moe.experiment import Outcome
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, as_dense, build_mixture
 from heliostat_base.errors import UsageError
 
 Choice = Literal["robust", "standard", "dual", "joint"]
-_CARD = "robust_moe.json"
 
 
-class Card(BaseModel):
-    """The contents of robust_moe.json. Code is never imported from here: a file does not choose what runs."""
-
-    format: Literal[1] = 1
+class Card(ModelCard):
+    FILE = "robust_moe.json"
+    KIND = "a model that robust_moe saved"
     architecture: Architecture
     method: str
     shape: tuple[int, int, int]
@@ -35,12 +31,9 @@ class Card(BaseModel):
 
 
 def save_models(config: RobustMoEConfig, outcome: Outcome, images: Images, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     mixtures = {"standard": outcome.standard, "robust": outcome.robust}
     if outcome.joint:
         mixtures |= {"joint_standard": outcome.joint.standard, "joint_robust": outcome.joint.robust}
-    for name, mixture in mixtures.items():
-        save_weights(mixture, folder / f"{name}.safetensors")
     card = Card(
         architecture=Architecture.taken_from(config),
         method=config.method if config.steps else "standard",
@@ -50,7 +43,7 @@ def save_models(config: RobustMoEConfig, outcome: Outcome, images: Images, folde
         mix=config.dual.mix,
         validation_accuracy=outcome.validation_accuracy,
     )
-    (folder / _CARD).write_text(card.model_dump_json(indent=2))
+    card.write_to(folder, **mixtures)
 
 
 @dataclass(frozen=True)
@@ -62,7 +55,7 @@ class Saved:
     @classmethod
     def load(cls, folder: str | Path, own: Architecture | None = None) -> Self:
         """For a model or an expert of your own, name it again in `own`."""
-        card = read_card(Card, Path(folder, _CARD), "a model that robust_moe saved")
+        card = Card.read_from(folder)
         saved = card.architecture
         if not saved.is_built_in and (own is None or (own.model, own.expert) != (saved.model, saved.expert)):
             raise UsageError(f"These weights belong to {saved.model or saved.expert!r}. Pass that, and its arguments.")

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig, TokenizersBackend
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.skipgpt.families import family_of
 from heliostat_base.errors import UsageError
 
@@ -28,10 +29,8 @@ class Base(BaseModel):
             if self.name != _TINY and not self.name.startswith(f"{_TINY}-"):
                 raise UsageError(f"There is no model {self.name!r}. The built-in one is {_TINY!r}.")
             return tiny_config(self.name[len(_TINY) + 1 :] or "llama")
-        try:
+        with refusing(f"Cannot read the model {self.name!r}", OSError):
             stated, _ = PreTrainedConfig.get_config_dict(self.name, revision=self.revision)
-        except OSError as error:
-            raise UsageError(f"Cannot read the model {self.name!r}: {error}") from None
         if "model_type" not in stated:
             raise UsageError(f"{self.name} is not a transformers model: it needs a config.json with a model_type.")
         family_of(stated["model_type"])
@@ -46,7 +45,7 @@ class Base(BaseModel):
                 torch.default_generator.manual_seed(0)
                 model = AutoModelForCausalLM.from_config(config, attn_implementation=kernel, dtype=dtype)
             return model.to(device).eval()
-        try:
+        with refusing(f"Cannot read the weights of {self.name!r} as safetensors", OSError):
             model = AutoModelForCausalLM.from_pretrained(
                 self.name,
                 revision=self.revision,
@@ -54,8 +53,6 @@ class Base(BaseModel):
                 attn_implementation=kernel,
                 use_safetensors=True,
             )
-        except OSError as error:
-            raise UsageError(f"Cannot read the weights of {self.name!r} as safetensors: {error}") from None
         return model.to(device)
 
     def tokenizer(self) -> Any:
@@ -64,10 +61,8 @@ class Base(BaseModel):
         if self.name.startswith(_TINY):
             tokenizer = _byte_tokenizer()
         else:
-            try:
+            with refusing(f"Cannot read the tokenizer of {self.name!r}", OSError, ValueError):
                 tokenizer = AutoTokenizer.from_pretrained(self.name, revision=self.revision)
-            except (OSError, ValueError) as error:
-                raise UsageError(f"Cannot read the tokenizer of {self.name!r}: {error}") from None
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         tokenizer.padding_side = "left"
         return tokenizer

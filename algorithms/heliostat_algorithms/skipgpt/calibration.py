@@ -9,11 +9,11 @@ import math
 import torch
 from torch import Tensor
 
+from heliostat_algorithms.common.training import Workers
 from heliostat_algorithms.skipgpt.block import ALWAYS_RUN, Routing
 from heliostat_algorithms.skipgpt.config import BudgetUnit
 from heliostat_algorithms.skipgpt.gates import Argmax
 from heliostat_algorithms.skipgpt.model import SkipModel
-from heliostat_algorithms.skipgpt.workers import map_over_workers
 from heliostat_base.errors import UsageError
 
 TOLERANCE = 0.003
@@ -53,7 +53,7 @@ def _margins(model: SkipModel, windows: Tensor, batch_size: int, threshold: floa
         routing = Routing(Argmax(threshold), model.gathered)
         return model(batch.to(model.device), routing=routing, logits_to_keep=1).margins.flatten(1).cpu()
 
-    return torch.cat(map_over_workers(margins, windows.split(batch_size)), dim=1)
+    return torch.cat(Workers.here().map(margins, windows.split(batch_size)), dim=1)
 
 
 def _threshold_for(margins: Tensor, shares: Tensor, target: float) -> float:

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from heliostat_algorithms.common.training import Workers
 from heliostat_algorithms.skipgpt.block import Routing
 from heliostat_algorithms.skipgpt.evaluation import Estimate
 from heliostat_algorithms.skipgpt.gates import Policy
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.questions import Question
-from heliostat_algorithms.skipgpt.workers import map_over_workers
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def score_choices(
             tokens,
         )
 
-    correct, normalised, skipped, tokens = zip(*map_over_workers(answer, questions), strict=True)
+    correct, normalised, skipped, tokens = zip(*Workers.here().map(answer, questions), strict=True)
     rates = torch.stack(skipped).double().sum(0) / sum(tokens)
     return ChoiceScore(np.array(correct, dtype=float), np.array(normalised, dtype=float), rates.numpy())
 

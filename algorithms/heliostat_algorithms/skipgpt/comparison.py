@@ -72,7 +72,6 @@ class Comparison:
         _check(config, self._published.revision, base.config(), saved)
         self._config, self._base, self._windows, self._saved = config, base, windows, saved
         self._questions, self._seed, self._device, self._dtype = questions or {}, seed, device, dtype
-        self._journal = journal
         self._trainer = Trainer(config, windows, seed, make_engine, journal)
         self._costs = self._fresh().costs
         self._shares = self._costs.shares(config.budget_unit)
@@ -104,8 +103,7 @@ class Comparison:
         metrics["dynamic_modules"] = float(((test.skip_rates > 0.05) & (test.skip_rates < 0.95)).sum())
         if self._saved and not config.lora.steps:
             metrics["validation/perplexity"] = self._validation_score(tuned).perplexity.value
-        if self._journal:
-            self._journal.log(max(self._trainer.next_step, config.steps), metrics)
+        self._trainer.recorder.log(max(self._trainer.next_step, config.steps), metrics)
         return Outcome(tuned, test, rows, metrics)
 
     def _tune_routers(

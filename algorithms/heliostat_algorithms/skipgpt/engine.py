@@ -6,22 +6,18 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from heliostat_algorithms.skipgpt.workers import worker_count
+from heliostat_algorithms.common import training
 from heliostat_base.errors import UsageError
 
 
-class Engine(Protocol):
+class Engine(training.Engine, Protocol):
     """Runs the passes and the updates. One step is a `descend` for each of `micro_batches`."""
 
     micro_batches: list[slice]  # this worker's rows of the global batch
     shards_parameters: bool
 
     def __call__(self, *inputs: Any, **options: Any) -> Any: ...
-    def descend(self, loss: Tensor) -> None: ...
     def trained_weights(self) -> dict[str, Tensor]: ...
-    def save(self, folder: Path) -> None: ...
-    def load(self, folder: Path) -> None: ...
-    def close(self) -> None: ...
 
 
 class EngineFactory(Protocol):
@@ -44,7 +40,7 @@ class TorchEngine:
         clip_norm: float,
         accumulation: int = 1,
     ) -> None:
-        if worker_count() > 1:
+        if training.Workers.here().count > 1:
             raise UsageError("TorchEngine trains in one process; several workers need a distributed engine.")
         size, left_over = divmod(batch_size, accumulation)
         if left_over:

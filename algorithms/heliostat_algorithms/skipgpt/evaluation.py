@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 from torch import Tensor
 from torch.nn import functional as F
 
+from heliostat_algorithms.common.training import Workers
 from heliostat_algorithms.skipgpt.block import Routing
 from heliostat_algorithms.skipgpt.gates import Policy
 from heliostat_algorithms.skipgpt.model import SkipModel
-from heliostat_algorithms.skipgpt.workers import map_over_workers
+from heliostat_base.statistics import mean_interval
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,14 @@ def score_text(model: SkipModel, windows: Tensor, batch_size: int, policy: Polic
         losses = [F.cross_entropy(logits[:-1].float(), tokens[1:]) for logits, tokens in pairs]
         return torch.stack(losses).cpu(), output.gates.bool().cpu()
 
-    losses, gates = zip(*map_over_workers(score, windows.split(batch_size)), strict=True)
+    losses, gates = zip(*Workers.here().map(score, windows.split(batch_size)), strict=True)
     return TextScore(torch.cat(losses).double().numpy(), torch.cat(gates, dim=1).numpy())
 
 
 def exp_of_mean(losses: NDArray[np.float64]) -> Estimate:
     """Student's t over windows, since the tokens within a window are not independent."""
-    mean, count = losses.mean(), len(losses)
-    margin = stdtrit(count - 1, 0.975) * losses.std(ddof=1) / math.sqrt(count) if count > 1 else math.inf
+    interval = mean_interval(losses)
+    low = -math.inf if interval.low is None else interval.low
+    high = math.inf if interval.high is None else interval.high
     with np.errstate(over="ignore"):
-        return Estimate(*np.exp([mean, mean - margin, mean + margin]).tolist())
+        return Estimate(*np.exp([interval.mean, low, high]).tolist())

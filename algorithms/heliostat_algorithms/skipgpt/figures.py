@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
+
+from heliostat_algorithms.common.figures import new_figure, save_figure
 
 _SHOWN_TOKENS = 64
 
@@ -15,7 +16,7 @@ def draw_skip_map(gates: NDArray[np.bool_], tokens: Sequence[str], path: Path) -
     """`gates` is [modules, windows, tokens], true where a module ran; `tokens` spells the first window."""
     skipped = ~gates
     blocks = np.arange(len(gates) // 2)
-    figure = Figure(figsize=(11, 8), layout="constrained")
+    figure = new_figure(11, 8)
     axes = figure.subplot_mosaic([["layer", "position"], ["token", "token"]], height_ratios=[2, 3])
 
     rates = skipped.mean(axis=(1, 2))
@@ -30,7 +31,6 @@ def draw_skip_map(gates: NDArray[np.bool_], tokens: Sequence[str], path: Path) -
     axes["position"].set(title="By position", xlabel="position in the window", ylabel="modules skipped")
     for name in ("layer", "position"):
         axes[name].yaxis.set_major_formatter(PercentFormatter(1.0, decimals=0))
-        axes[name].spines[["top", "right"]].set_visible(False)
 
     shown = [token.encode("unicode_escape").decode()[:14] for token in tokens[:_SHOWN_TOKENS]]
     extent = (-0.5, len(shown) - 0.5, -0.5, len(blocks) - 0.5)
@@ -41,4 +41,4 @@ def draw_skip_map(gates: NDArray[np.bool_], tokens: Sequence[str], path: Path) -
     axes["token"].set(title="By token, in one held-out window (coloured: skipped)", ylabel="block")
     axes["token"].set_xticks(range(len(shown)), shown, rotation=90, fontsize=7, parse_math=False)
     axes["token"].yaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)

@@ -3,18 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from heliostat_algorithms.common.training import Workers, seed_from
 from heliostat_algorithms.skipgpt.block import Routing
 from heliostat_algorithms.skipgpt.config import BudgetUnit
 from heliostat_algorithms.skipgpt.engine import Engine
 from heliostat_algorithms.skipgpt.gates import DENSE, Policy
 from heliostat_algorithms.skipgpt.lora import lora_dropout, without_lora
 from heliostat_algorithms.skipgpt.model import Output, SkipModel
-from heliostat_algorithms.skipgpt.workers import sum_over_workers, worker_count
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,13 @@ def take_step(
     real: Tensor | None = None,
 ) -> dict[str, float]:
     """`tokens` and `real` (false at padding) are the global batch; `policy_for` gates some rows of it."""
-    mask = real
+    mask, workers = real, Workers.here()
     real = torch.ones_like(tokens, dtype=torch.bool) if real is None else real.bool()
     predicts = real[:, :-1] & real[:, 1:]
     shares = torch.tensor(model.costs.shares(objective.budget_unit), dtype=torch.float32, device=tokens.device)
 
     def run(rows: slice, policy: Policy, **options: int) -> Output:
-        torch.manual_seed(int(np.random.SeedSequence([dropout_seed, rows.start]).generate_state(1)[0]))
+        torch.manual_seed(seed_from(dropout_seed, rows.start))
         routing = Routing(policy, gathered=False, recompute=objective.recompute)
         return engine(tokens[rows], None if mask is None else mask[rows], routing, **options)
 
@@ -60,7 +59,7 @@ def take_step(
                 parts = [
                     skipped_in(rows, run(rows, policy_for(rows), logits_to_keep=1)) for rows in engine.micro_batches
                 ]
-            skipped = sum_over_workers(torch.stack(parts).sum())
+            skipped = workers.add_up(torch.stack(parts).sum())
 
         for rows in engine.micro_batches:
             teacher = None
@@ -76,9 +75,9 @@ def take_step(
             loss = loss / predicts.sum()
             part = skipped_in(rows, output)
             if objective.budget_weight:
-                skipped = sum_over_workers(part) if skipped is None else skipped
+                skipped = workers.add_up(part.detach().clone()) if skipped is None else skipped
                 loss = loss + objective.budget_weight * torch.sign(skipped - objective.sparsity) * part
             totals += torch.stack([cross_entropy / predicts.sum(), part]).detach()
             # These losses add up to the batch's, and the engine takes their mean.
-            engine.descend(loss * len(engine.micro_batches) * worker_count())
-    return dict(zip(("loss", "sparsity"), sum_over_workers(totals).tolist(), strict=True))
+            engine.descend(loss * len(engine.micro_batches) * workers.count)
+    return dict(zip(("loss", "sparsity"), workers.add_up(totals).tolist(), strict=True))

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from heliostat_algorithms.common.training import Workers
 from heliostat_algorithms.skipgpt.block import Routing
 from heliostat_algorithms.skipgpt.evaluation import score_text
 from heliostat_algorithms.skipgpt.gates import DENSE, Static
 from heliostat_algorithms.skipgpt.model import SkipModel
-from heliostat_algorithms.skipgpt.workers import map_over_workers
 
 Order = list[tuple[int, ...]]  # groups of modules, the first to be removed first
 
@@ -49,7 +49,7 @@ def survey(model: SkipModel, windows: Tensor, batch_size: int) -> Survey:
         model(batch.to(model.device), routing=Routing(DENSE, observe=observe), logits_to_keep=1)
         return [torch.stack(each).cpu().double() for each in (blocks, modules, firsts, seconds)]
 
-    batches = map_over_workers(sums, windows.split(batch_size))
+    batches = Workers.here().map(sums, windows.split(batch_size))
     block, module, first, second = (torch.stack(each).sum(0) / len(windows) for each in zip(*batches, strict=True))
     spread = (second - first.square()).clamp_min(1e-6).sqrt()
     return Survey(1 - block.numpy(), 1 - module.numpy(), first.float(), spread.float())

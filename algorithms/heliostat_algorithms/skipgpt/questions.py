@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from heliostat_algorithms.common.llm.records import Columns, Record, as_text, as_word
 from heliostat_algorithms.common.questions import (
     ANSWER_COLUMNS,
     Options,
@@ -13,6 +12,7 @@ from heliostat_algorithms.common.questions import (
     right_places,
     split_cue,
 )
+from heliostat_algorithms.common.records import Columns, Record, as_text, as_word
 from heliostat_base.errors import UsageError
 
 _LAYOUTS = (

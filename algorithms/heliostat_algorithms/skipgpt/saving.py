@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from heliostat_algorithms.common.saving import ModelCard
+from heliostat_algorithms.common.training import best_device
 from heliostat_algorithms.skipgpt.base_model import Base
 from heliostat_algorithms.skipgpt.config import BudgetUnit, LoraConfig, RouterLayout
 from heliostat_algorithms.skipgpt.gates import Argmax
@@ -19,13 +18,11 @@ from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_base.errors import UsageError
 
 Weights = dict[str, Tensor]
-_CARD, _ROUTERS, _ADAPTER = "skipgpt.json", "routers.safetensors", "adapter.safetensors"
 
 
-class Card(BaseModel):
-    """The contents of skipgpt.json."""
-
-    format: Literal[1] = 1
+class Card(ModelCard):
+    FILE = "skipgpt.json"
+    KIND = "a saved SkipGPT model"
     base: Base
     layout: RouterLayout
     sparsity: float
@@ -41,19 +38,14 @@ class Tuned:
     adapter: Weights
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_file(self.routers, folder / _ROUTERS)
-        if self.adapter:
-            save_file(self.adapter, folder / _ADAPTER)
-        (folder / _CARD).write_text(self.card.model_dump_json(indent=2))
+        adapter = {"adapter": self.adapter} if self.adapter else {}
+        self.card.write_to(folder, routers=self.routers, **adapter)
 
     @classmethod
     def load(cls, folder: Path) -> "Tuned":
-        try:
-            card = Card.model_validate_json((folder / _CARD).read_text())
-            return cls(card, load_file(folder / _ROUTERS), load_file(folder / _ADAPTER) if card.lora else {})
-        except (OSError, ValidationError, SafetensorError) as error:
-            raise UsageError(f"{folder} is not a saved SkipGPT model: {error}") from None
+        card = Card.read_from(folder)
+        adapter = card.read_weights(folder, "adapter", "pt") if card.lora else {}
+        return cls(card, card.read_weights(folder, "routers", "pt"), adapter)
 
     def apply_to(self, language_model: Any) -> SkipModel:
         """Gate a fresh copy of the base model, ready to serve."""
@@ -84,7 +76,7 @@ def load(
 
 def load_text_generator(folder: Path) -> Callable[..., list[str]]:
     """A function from prompts to their greedy continuations, for model servers."""
-    model, tokenizer = load(folder, device="cuda" if torch.cuda.is_available() else "cpu")
+    model, tokenizer = load(folder, device=best_device())
 
     def continue_texts(texts: list[str], max_new_tokens: int = 32) -> list[str]:
         if not texts:

@@ -1,15 +1,13 @@
 """The training loop of both stages, and of every baseline that trains."""
 
-import json
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 
-from heliostat_algorithms.common.journal import Journal
+from heliostat_algorithms.common.journal import Journal, Recorder
+from heliostat_algorithms.common.training import Workers, seed_of
 from heliostat_algorithms.skipgpt.calibration import calibrate
 from heliostat_algorithms.skipgpt.config import SkipGPTConfig
 from heliostat_algorithms.skipgpt.engine import Engine, EngineFactory, TorchEngine
@@ -56,9 +54,12 @@ class Trainer:
     ) -> None:
         self.config, self.windows, self.seed = config, windows, seed
         self.next_step = 0
-        self._make_engine, self._journal = make_engine, journal
-        self._resumed = journal.last_checkpoint() if journal else None
-        self._kept = _read_kept(self._resumed.path) if self._resumed else {}
+        self._make_engine, self.recorder = make_engine, Recorder(journal)
+        self._resumed = self.recorder.resumed
+        self._kept = {
+            name: Kept(self.recorder.load(f"{name}.safetensors"), *scores)
+            for name, scores in self.recorder.load("kept.json", {}).items()
+        }
 
     def train(self, model: SkipModel, stage: Stage) -> Kept:
         """Train under `model.policy`. An engine may spoil the model: load the result into a new one."""
@@ -78,9 +79,11 @@ class Trainer:
             if step > 0:
                 self._set_learning_rates(optimizer, (step - 1) / stage.steps, step / stage.steps)
                 metrics = self._step(model, engine, stage, step - 1)
-                self._log(first + step, {f"{stage.name}/train/{name}": value for name, value in metrics.items()})
+                self.recorder.log(
+                    first + step, {f"{stage.name}/train/{name}": value for name, value in metrics.items()}
+                )
             if step % self.config.validate_every == 0 or step == stage.steps:
-                self._log(first + step, self._validate(model, engine, stage))
+                self.recorder.log(first + step, self._validate(model, engine, stage))
                 self._save(first + step, engine)
         engine.close()
         return self._kept[stage.name]
@@ -104,12 +107,12 @@ class Trainer:
                 return model.policy
             shape = (model.module_count, tokens.shape[1])
             noise = [
-                gumbel_difference(shape, torch.Generator().manual_seed(_seed_of(self.seed, step, row)))
+                gumbel_difference(shape, torch.Generator().manual_seed(seed_of(self.seed, step, row)))
                 for row in range(rows.start, rows.stop)
             ]
             return Sampled(torch.stack(noise, dim=1).to(model.device), temperature, config.estimator)
 
-        return take_step(model, engine, objective, tokens, policy_for, dropout_seed=_seed_of(self.seed, step))
+        return take_step(model, engine, objective, tokens, policy_for, dropout_seed=seed_of(self.seed, step))
 
     def _optimizer(self, model: SkipModel, stage: Stage) -> torch.optim.Optimizer:
         config = self.config
@@ -161,29 +164,7 @@ class Trainer:
             metrics["validation/perplexity"] = self._kept[stage.name].perplexity
         return metrics
 
-    def _log(self, step: int, metrics: dict[str, float]) -> None:
-        if self._journal:
-            self._journal.log(step, metrics)
-
     def _save(self, step: int, engine: Engine) -> None:
-        if self._journal:
-            with self._journal.checkpoint(step) as folder:
-                engine.save(folder)
-                if self._journal.rank == 0:
-                    _write_kept(folder, self._kept)
-
-
-def _seed_of(*numbers: int) -> int:
-    return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0])
-
-
-def _write_kept(folder: Path, stages: dict[str, Kept]) -> None:
-    for name, kept in stages.items():
-        save_file(kept.weights, folder / f"{name}.safetensors")
-    scores = {name: [kept.threshold, kept.perplexity] for name, kept in stages.items()}
-    (folder / "kept.json").write_text(json.dumps(scores))
-
-
-def _read_kept(folder: Path) -> dict[str, Kept]:
-    scores = json.loads((folder / "kept.json").read_text())
-    return {name: Kept(load_file(folder / f"{name}.safetensors"), *pair) for name, pair in scores.items()}
+        files: dict[str, Any] = {f"{name}.safetensors": kept.weights for name, kept in self._kept.items()}
+        files["kept.json"] = {name: [kept.threshold, kept.perplexity] for name, kept in self._kept.items()}
+        self.recorder.save(step, files if Workers.here().rank == 0 else {}, engine.save)

@@ -2,25 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import torch
-from pydantic import BaseModel
 from torch.nn import functional
 
-from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.images import Images, as_floats
-from heliostat_algorithms.common.weights import load_weights, save_weights
+from heliostat_algorithms.common.saving import ModelCard, load_weights
 from heliostat_algorithms.ucdm.config import OTHER, Backbone
 from heliostat_algorithms.ucdm.network import OpenSetNetwork
 
 
-class Card(BaseModel):
-    """The contents of classifier.json."""
-
-    format: Literal[1] = 1
+class Card(ModelCard):
+    FILE = "classifier.json"
+    KIND = "a classifier that ucdm saved"
     classes: list[str]
     backbone: Backbone
     shape: tuple[int, int, int]
@@ -33,13 +30,11 @@ class Classifier:
     network: OpenSetNetwork
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_weights(self.network, folder / "classifier.safetensors")
-        (folder / "classifier.json").write_text(self.card.model_dump_json(indent=2))
+        self.card.write_to(folder, classifier=self.network)
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "cpu") -> Self:
-        card = read_card(Card, Path(folder, "classifier.json"), "a classifier that ucdm saved")
+        card = Card.read_from(folder)
         network = OpenSetNetwork(card.backbone, card.shape, len(card.classes))
         load_weights(network, Path(folder, "classifier.safetensors"))
         return cls(card, network.to(device))

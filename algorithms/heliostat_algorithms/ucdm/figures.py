@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from heliostat_algorithms.common.figures import new_figure
 from heliostat_algorithms.common.images import Images
 from heliostat_algorithms.ucdm.pairs import Pairs
 
@@ -20,7 +20,7 @@ def draw_contact_sheet(images: Images, pairs: Pairs, classes: Sequence[str], pat
             f"add {name}": pairs.positives[shown, number] / 255,
             f"erase {name}": pairs.negatives[shown, number] / 255,
         }
-    figure = Figure(figsize=(0.6 * len(shown) + 1.2, 0.66 * len(rows)), layout="constrained")
+    figure = new_figure(0.6 * len(shown) + 1.2, 0.66 * len(rows))
     for axes, (title, row) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
         framed = np.pad(
             np.broadcast_to(row, (len(row), 3, *row.shape[2:])),

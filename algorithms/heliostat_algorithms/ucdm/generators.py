@@ -4,22 +4,20 @@ import hashlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 
-from heliostat_algorithms.common.cards import read_card
 from heliostat_algorithms.common.diffusion import Level, noised, scaled_linear_fractions
 from heliostat_algorithms.common.images import Images
-from heliostat_algorithms.common.stages import Stages, cosine, descend
-from heliostat_algorithms.common.weights import load_weights, save_weights
+from heliostat_algorithms.common.saving import ModelCard, load_weights
+from heliostat_algorithms.common.stages import Stages
+from heliostat_algorithms.common.training import cosine, descend
 from heliostat_algorithms.ucdm.config import StandInConfig
 from heliostat_base.errors import UsageError
 
-CARD_FILE = "generator.json"
 _FRACTIONS, _TIME_WIDTH, _UNCONDITIONAL_SHARE = scaled_linear_fractions(), 32, 0.2
 
 
@@ -34,8 +32,9 @@ class Generator(Protocol):
     def noise(self, latents: Tensor, time: int, name: str | None) -> Tensor: ...
 
 
-class StandInCard(BaseModel):
-    format: Literal[1] = 1
+class StandInCard(ModelCard):
+    FILE = "generator.json"
+    KIND = "a generator that ucdm saved"
     classes: list[str]
     shape: tuple[int, int, int]
     width: int
@@ -89,13 +88,11 @@ class StandIn(nn.Module):
         return hashlib.sha256(weights + self.card.model_dump_json().encode()).hexdigest()
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_weights(self, folder / "generator.safetensors")
-        (folder / CARD_FILE).write_text(self.card.model_dump_json())
+        self.card.write_to(folder, generator=self)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        generator = cls(read_card(StandInCard, Path(folder, CARD_FILE), "a generator that ucdm saved"))
+        generator = cls(StandInCard.read_from(folder))
         load_weights(generator, Path(folder, "generator.safetensors"))
         return generator
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from heliostat_algorithms.common.stages import Stages
 from heliostat_algorithms.ucdm.audit import audit
 from heliostat_algorithms.ucdm.config import UCDMConfig
-from heliostat_algorithms.ucdm.generators import CARD_FILE, Generator, StandIn, train_stand_in
+from heliostat_algorithms.ucdm.generators import Generator, StandIn, StandInCard, train_stand_in
 from heliostat_algorithms.ucdm.pairs import Pairs, PartCache, generate_pairs
 from heliostat_algorithms.ucdm.protocol import Task
 from heliostat_algorithms.ucdm.text_to_image import open_pipeline
@@ -28,7 +28,7 @@ def pairs_for(
     settings, (folder, digest) = config.pairing, generator or ("", "")
     pairing_device = ("cuda" if settings.gpus_per_task else "cpu") if settings.tasks else device
     opener: Callable[[], Generator]
-    if folder and not Path(folder, CARD_FILE).exists():
+    if folder and not Path(folder, StandInCard.FILE).exists():
         opener = partial(open_pipeline, folder, settings.prompt, settings.resolution, pairing_device, digest)
     else:
         if task.for_generator:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from heliostat_algorithms.common.images import as_floats, augment
-from heliostat_algorithms.common.stages import Stages, descend
+from heliostat_algorithms.common.stages import Stages
+from heliostat_algorithms.common.training import descend
 from heliostat_algorithms.ucdm.config import UCDMConfig
 from heliostat_algorithms.ucdm.network import Logits, OpenSetNetwork, triple_losses
 from heliostat_algorithms.ucdm.pairs import Pairs

@@ -18,7 +18,7 @@ from heliostat.data.settings import refuse_settings
 from heliostat.data.sources import Source, SourceFile, list_files
 from heliostat.data.tables import read_table
 from heliostat_base.errors import UsageError
-from heliostat_base.tables import find_column
+from heliostat_base.tables import find_column, first_column
 
 LABEL_NAMES = ("label", "labels", "target", "class", "y")
 FEATURE_NAMES = ("x", "features", "data", "images", "embeddings")
@@ -81,14 +81,10 @@ def _refuse_beyond_limit(place: Source, size: int) -> None:
         raise UsageError(f"{place} holds more than {limit} of features, the most that is read into memory at once.")
 
 
-def _usual(candidates: Collection[str], names: Collection[str]) -> str | None:
-    return next((name for usual in candidates for name in names if name.strip().casefold() == usual), None)
-
-
 def _from_arrays(arrays: dict[str, np.ndarray], place: str, label: str | None) -> Examples:
-    label = find_column(label, arrays, place) if label else _usual(LABEL_NAMES, arrays)
+    label = find_column(label, arrays, place) if label else first_column(LABEL_NAMES, arrays)
     labels = arrays.pop(label) if label else None
-    name = next(iter(arrays)) if len(arrays) == 1 else _usual(FEATURE_NAMES, arrays)
+    name = next(iter(arrays)) if len(arrays) == 1 else first_column(FEATURE_NAMES, arrays)
     if name is None:
         raise UsageError(f"{place} holds {', '.join(arrays) or 'labels alone'}. Save the features as x.")
     features = arrays[name]
@@ -115,7 +111,7 @@ def _from_libsvm(source: Source) -> Examples:
 
 def _from_table(table: pa.Table, place: str, label: str | None, ignore: Collection[str]) -> Examples:
     names = table.column_names
-    label = find_column(label, names, place) if label else _usual(LABEL_NAMES, names)
+    label = find_column(label, names, place) if label else first_column(LABEL_NAMES, names)
     left_out = {label, *(find_column(name, names, place) for name in ignore)}
     ids = [name for name in names if name.casefold() in ID_NAMES and name not in left_out]
     for name in ids:
@@ -158,14 +154,13 @@ def _encoded_images(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
 def _pixels(encoded: pa.ChunkedArray, place: str) -> np.ndarray:
     from PIL import Image
 
+    from heliostat_base.images import grey_or_rgb
+
     images: list[np.ndarray] = []
     for row, cell in enumerate(encoded, start=1):
         try:
-            image: Image.Image = Image.open(io.BytesIO(cell.as_py() or b""))
-            if image.mode.startswith("I;16"):  # which `convert` would clip
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            images.append(np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGB")))
-        except (OSError, Image.DecompressionBombError) as error:
+            images.append(np.asarray(grey_or_rgb(Image.open(io.BytesIO(cell.as_py() or b"")))))
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
             raise UsageError(f"{place}, data row {row}: not an image that can be read.") from error
         if (shape := images[-1].shape) != images[0].shape:
             raise UsageError(f"{place}, data row {row}: an image of shape {shape}, after ones of {images[0].shape}.")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heliostat_algorithms.common.printed_lists import unprinted
+from heliostat_algorithms.common.records import unprinted
 
 
 @given(

@@ -1,7 +1,7 @@
 import pytest
 
-from heliostat_algorithms.common.llm.records import Columns
 from heliostat_algorithms.common.questions import Options, flattened, options_of, right_places, split_cue
+from heliostat_algorithms.common.records import Columns
 from heliostat_base.errors import UsageError
 
 

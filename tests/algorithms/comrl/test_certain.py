@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import distributions
 
-from heliostat_algorithms.common.stages import descend
+from heliostat_algorithms.common.training import descend
 from heliostat_algorithms.comrl.agent import AdaptiveAgent, Card
 from heliostat_algorithms.comrl.config import CertainSettings, GenerationConfig
 from heliostat_algorithms.comrl.control import make_batch, make_optimizers, squashed_gaussian, update_policy

@@ -11,10 +11,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from heliostat_algorithms.common.training import Workers
 from heliostat_algorithms.elmo.config import HeadConfig
 from heliostat_algorithms.elmo.head import LOSS_ROWS, Diverged, Pairs
 from heliostat_algorithms.elmo.renee import FIRST_LOSS_SCALE, ReneeHead, head_class
-from heliostat_algorithms.elmo.workers import Workers
 from heliostat_base.errors import UsageError
 
 LABELS, WIDTH, BATCH = 101, 12, 10

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
+from heliostat_algorithms.common.training import ALONE
 from heliostat_algorithms.elmo import results
 from heliostat_algorithms.elmo.config import OBJECTIVE, ElmoConfig, EncoderConfig, Layout
 from heliostat_algorithms.elmo.embeddings import embed_once
@@ -20,7 +21,6 @@ from heliostat_algorithms.elmo.memory import GIB, plan_memory
 from heliostat_algorithms.elmo.reading import Reader, as_texts
 from heliostat_algorithms.elmo.tagger import Tagger, load_text_tagger
 from heliostat_algorithms.elmo.training import Training, batch_rows, schedule
-from heliostat_algorithms.elmo.workers import ALONE
 from heliostat_base.errors import UsageError
 
 

@@ -10,8 +10,8 @@ from torch import nn
 from torch.distributions import Categorical, kl_divergence
 
 from heliostat_algorithms.common.images import Images, augment
+from heliostat_algorithms.common.saving import save_weights
 from heliostat_algorithms.common.settings import AugmentConfig
-from heliostat_algorithms.common.weights import save_weights
 from heliostat_algorithms.robust_moe import certificates, losses, report
 from heliostat_algorithms.robust_moe.attacks import PGD, audit, summed_loss
 from heliostat_algorithms.robust_moe.certificates import certify

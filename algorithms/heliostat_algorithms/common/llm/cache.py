@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow.fs as pafs
 from filelock import FileLock
 
-from heliostat_base.errors import UsageError
+from heliostat_algorithms.common.errors import refusing
 
 DEFAULT_LOCATION = "~/.heliostat/cache"
 _FOLDER = "replies-1"  # the format's version
@@ -22,7 +22,7 @@ _BUCKET_READERS = 16
 
 class Cache:
     def __init__(self, location: str | Path) -> None:
-        try:
+        with refusing("Cannot write to the cache of replies", OSError, ValueError):
             uri = location if "://" in str(location) else Path(location).expanduser().absolute()
             self._files, root = pafs.FileSystem.from_uri(uri)
             self._is_local = isinstance(self._files, pafs.LocalFileSystem)
@@ -33,8 +33,6 @@ class Cache:
             self._root = f"{root.rstrip('/')}/{_FOLDER}"
             self._locks.mkdir(parents=True, exist_ok=True)
             self.write("writable", {})  # find out before anything is paid for
-        except (OSError, ValueError) as error:
-            raise UsageError(f"Cannot write to the cache of replies: {error}") from None
 
     def read(self, key: str) -> dict[str, Any] | None:
         try:

@@ -11,8 +11,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from heliostat_algorithms.common.llm.calls import Reply, Request, failure_of
 from heliostat_algorithms.common.llm.decoding import CausalDecoding, Decoding, PrefixCache, Seq2SeqDecoding, Tokens
-from heliostat_algorithms.common.llm.local import hub_arguments
 from heliostat_algorithms.common.llm.writer import Writer
+from heliostat_algorithms.common.saving import hub_arguments
 from heliostat_base.errors import UsageError
 
 TOO_LONG = "longer than the model's context"

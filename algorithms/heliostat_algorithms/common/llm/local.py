@@ -12,12 +12,6 @@ from heliostat_algorithms.common.llm.config import ClientConfig, portable
 from heliostat_base.errors import UsageError
 
 
-def hub_arguments(source: str) -> dict[str, Any]:
-    """What `from_pretrained` takes for a folder or `owner/name[@revision]`."""
-    name, _, revision = (source, "", "") if Path(source).is_dir() else source.partition("@")
-    return {"pretrained_model_name_or_path": name, "revision": revision or None, "trust_remote_code": False}
-
-
 class LocalModel:
     """It runs in shared actors if this process is connected to Ray and holds no GPU itself, and else right here."""
 

@@ -9,11 +9,12 @@ from pydantic import BaseModel
 from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils import metrics as keys
 
-from heliostat_algorithms.common.agent_config import AgentConfig
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner
+from heliostat_algorithms.common.settings import AgentConfig
 
 Collected = TypeVar("Collected")
 Rows = Mapping[str, np.ndarray]
@@ -25,6 +26,9 @@ class ArrayConfig(AlgorithmConfig):
     """Each field of `settings_class` is an attribute and a keyword of `training`, so Tune can search it."""
 
     settings_class: ClassVar[type[BaseModel]]
+    default_module: ClassVar[type]
+    default_learner: ClassVar[type]
+    why_one_learner: ClassVar[str | None] = None  # the refusal of num_learners above 1, if the method has one
 
     def __init__(self, algo_class: type[Algorithm]) -> None:
         super().__init__(algo_class=algo_class)
@@ -61,6 +65,14 @@ class ArrayConfig(AlgorithmConfig):
         self.settings  # noqa: B018 (building it checks every value)
         if self.is_multi_agent or not isinstance(self.rollout_fragment_length, int):
             raise ValueError("The array runner takes a single agent, and a rollout_fragment_length that is a number.")
+        if self.why_one_learner and self.num_learners > 1:
+            raise ValueError(self.why_one_learner)
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(module_class=self.default_module)
+
+    def get_default_learner_class(self) -> type:
+        return self.default_learner
 
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:
@@ -70,10 +82,15 @@ class ArrayConfig(AlgorithmConfig):
 class ArrayAlgorithm(Algorithm):
     """A subclass writes `improve` with `collect` and `learn`."""
 
+    config_class: ClassVar[Callable[[], ArrayConfig]]
     config: Any
     env_runner: Any
     env_runner_group: Any
     learner_group: Any
+
+    @classmethod
+    def get_default_config(cls) -> ArrayConfig:
+        return cls.config_class()
 
     def improve(self) -> dict[str, float]:
         """One iteration. Returns the learner's metrics, with `diverged` set to 1 if training cannot go on."""

@@ -1,28 +1,34 @@
-"""Users' records: finding their columns, reading their cells as text, and writing results."""
+"""Users' records: finding their columns, reading their cells as text, numbers or lists, and writing results."""
 
+import ast
 import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from heliostat_base.errors import UsageError
+from heliostat_base.tables import as_words, first_column
 
 Record = Mapping[str, Any]
 _PART_TYPES = ("text", "input_text", "output_text", "image", "image_url")  # of a message's content
 _NUMBER_WORDS = dict.fromkeys(("", "na", "n/a", "null", "none"), "nan") | {"true": "1", "false": "0"}
+QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_ITEM = re.compile(rf"{QUOTED.pattern}|[-+.\deE]++")
+_SPACED = re.compile(rf"\[\s*(?:(?:{_ITEM.pattern})\s*)+\]")
 
 
 class Columns:
     """The keys of some records, found in any letter case and with spaces for underscores."""
 
     def __init__(self, records: Sequence[Record], what: str) -> None:
-        self._names = {_folded(key): key for key in dict.fromkeys(key for record in records for key in record)}
+        self._names = dict.fromkeys(key for record in records for key in record)
         self._records, self._what = records, what
 
     def find(self, *names: str) -> str | None:
-        return next((self._names[key] for key in map(_folded, names) if key in self._names), None)
+        return first_column(names, self._names)
 
     def filled(self, *names: str) -> str | None:
         """The first that has something in it."""
@@ -35,17 +41,13 @@ class Columns:
         return found
 
     def starting(self, prefix: str) -> list[str]:
-        return [name for key, name in self._names.items() if key.startswith(prefix)]
+        return [name for name in self._names if as_words(name).startswith(prefix)]
 
     def besides(self, *taken: str | None) -> list[str]:
-        return [name for name in self._names.values() if name not in taken]
+        return [name for name in self._names if name not in taken]
 
     def missing(self, wanted: str) -> UsageError:
-        return UsageError(f"{self._what} must have {wanted}. Found: {', '.join(self._names.values()) or 'no rows'}.")
-
-
-def _folded(name: str) -> str:
-    return "_".join(name.casefold().replace("-", " ").split())
+        return UsageError(f"{self._what} must have {wanted}. Found: {', '.join(self._names) or 'no rows'}.")
 
 
 def without_empty(records: Iterable[Record]) -> list[Record]:
@@ -70,7 +72,7 @@ def as_text(cell: Any) -> str:
 
 def as_word(cell: Any) -> str:
     """A cell as a keyword: `Model A` and `model_a` are one, and so are `1` and `1.0`."""
-    return _folded(as_text(cell)).removesuffix(".0")
+    return "_".join(as_text(cell).casefold().replace("-", " ").split()).removesuffix(".0")
 
 
 def as_number(cell: Any, place: str) -> float:
@@ -82,6 +84,19 @@ def as_number(cell: Any, place: str) -> float:
         return float(_NUMBER_WORDS.get(text, text.replace(",", ".")))
     except ValueError:
         raise UsageError(f"{place} must be a number, not {cell!r:.60}.") from None
+
+
+def unprinted(cell: Any) -> Any:
+    """The list or mapping that JSON, Python or NumPy prints as this text. Any other cell comes back as it is."""
+    if not isinstance(cell, str) or (text := cell.strip())[:1] + text[-1:] not in ("[]", "{}"):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    if _SPACED.fullmatch(text):  # NumPy writes no commas, so Python would join the strings
+        text = f"[{', '.join(_ITEM.findall(text))}]"
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text)
+    return cell
 
 
 def write_json_lines(path: Path, rows: Iterable[Record]) -> None:
