@@ -1,6 +1,7 @@
 """Claims on adaptive large-step descent. The cone has 200 rows, 20 features and margin 0.1 unless it says otherwise."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,9 @@ DIGITS = Arm(values={"data": "builtin:digits", "positive": 0, "standardise": Tru
 ON_CONE = "Cone, 5 seeds"
 ON_NETWORK = "16 units, slope 0.5, cone, η = 100 and 10⁴, 3 seeds"
 
+on_rates = partial(claim, setting=ON_CONE, arms={"study": RATES})
+on_rivals = partial(claim, setting=ON_CONE, arms={"study": RIVALS})
+
 
 def rates(study: StudyResult, step: int, etas: tuple[float, ...] = LARGE) -> np.ndarray:
     """ln L / η at a step, for each trial with one of these η."""
@@ -40,65 +44,51 @@ def burn_ins(study: StudyResult) -> tuple[np.ndarray, np.ndarray]:
     return margins, study.values("first_separating").reshape(len(margins), -1)
 
 
-@claim(
-    "The average meets the guarantee at every step, for η from 1 to 10⁶ (least slack over η)",
-    gated=True,
-    setting=ON_CONE,
-    arms={"study": RATES},
-)
+@on_rates("The average meets the guarantee at every step, for η from 1 to 10⁶ (least slack over η)", gated=True)
 def the_guarantee_holds(study: StudyResult) -> Finding:
     return Finding.above(study.values("least_slack").min(), 0)
 
 
-@claim(
+@on_rates(
     "ln risk is linear in η from 10 to 10⁶ (ln L / η at step 200, farthest from -0.95)",
     source="paper",
     gated=True,
-    setting=ON_CONE,
     published="exp(-Θ(ηt))",
-    arms={"study": RATES},
 )
 def linear_in_the_step_size(study: StudyResult) -> Finding:
     found = rates(study, 200)
     return Finding.within(found[np.abs(found + 0.95).argmax()], -1.1, -0.8, note=span(found))
 
 
-@claim(
-    "ln risk is linear in the steps (highest ln L / η at step 300)",
-    source="paper",
-    gated=True,
-    setting=ON_CONE,
-    published="exp(-Θ(ηt))",
-    arms={"study": RATES},
+@on_rates(
+    "ln risk is linear in the steps (highest ln L / η at step 300)", source="paper", gated=True, published="exp(-Θ(ηt))"
 )
 def linear_in_the_steps(study: StudyResult) -> Finding:
     return Finding.below(rates(study, 300).max(), -1.005, note=span(rates(study, 300)))
 
 
-@claim("At η = 1 the risk never rises (most rises)", gated=True, setting=ON_CONE, arms={"study": RATES})
+@on_rates("At η = 1 the risk never rises (most rises)", gated=True)
 def small_steps_are_monotone(study: StudyResult) -> Finding:
     return Finding.below(study.values("rises", lr=1).max(), 1)
 
 
-@claim(
+@on_rates(
     "At η = 1,000 it rises on 50 of 300 steps (fewest rises)",
     source="paper",
     gated=True,
-    setting=ON_CONE,
     published="possibly not monotone",
-    arms={"study": RATES},
 )
 def large_steps_are_not(study: StudyResult) -> Finding:
     return Finding.above(study.values("rises", lr=1000).min(), 49)
 
 
-@claim("At η = 100, 200 steps bring ln risk below -50 (highest)", gated=True, setting=ON_CONE, arms={"study": RIVALS})
+@on_rivals("At η = 100, 200 steps bring ln risk below -50 (highest)", gated=True)
 def adaptive_steps_go_far(study: StudyResult) -> Finding:
     note = f"L-BFGS: {span(study.values('lbfgs/log_logistic_risk'))}"
     return Finding.below(study.values("log_logistic_risk").max(), -50, note=note)
 
 
-@claim("A constant step of 100 leaves it above -10 (lowest)", gated=True, setting=ON_CONE, arms={"study": RIVALS})
+@on_rivals("A constant step of 100 leaves it above -10 (lowest)", gated=True)
 def constant_steps_do_not(study: StudyResult) -> Finding:
     return Finding.above(study.values("constant_large/log_logistic_risk").min(), -10)
 

@@ -1,5 +1,6 @@
 """Claims on asynchronous mini-batching. Each trial tunes its baselines on 3 seeds and reports them on 10 others."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,10 @@ ON_PERIODIC = "Quadratic, σ = 0.001; 3 in 4 delays are τ"
 ON_PARETO = "Quadratic, σ = 0.01, 64 Pareto workers"
 ON_DIGITS = "64-32-10 tanh network on digits, 64 Pareto workers, 5 seeds"
 
+on_periodic = partial(claim, setting=ON_PERIODIC, arms={"study": PERIODIC})
+at_full_step = partial(claim, setting=ON_PARETO, arms={"study": FULL_STEP})
+on_pareto = partial(claim, setting=ON_PARETO, arms={"study": PARETO})
+
 
 def last(study: StudyResult, metric: str) -> float:
     return float(study.values(metric)[-1])
@@ -51,25 +56,23 @@ def medians(study: StudyResult, *baselines: str) -> str:
     return "; ".join(f"{name} {', '.join(f'{e:.1e}' for e in study.values(f'{name}/error'))}" for name in baselines)
 
 
-@claim(
+@on_periodic(
     "Mini-batching with B = 1 is as good at τ = 1,000 as at τ = 10 (spread of its error)",
     source="paper",
     gated=True,
-    setting=ON_PERIODIC,
     published="the rate depends on a quantile",
-    arms={"study": PERIODIC},
 )
 def the_tail_does_not_matter(study: StudyResult) -> Finding:
     errors = study.values("minibatch/error")
     return Finding.below(errors.max() / errors.min() - 1, 0.05, note=medians(study, "minibatch", "plain"))
 
 
-@claim("Tuned plain SGD is 10 times worse at τ = 100", gated=True, setting=ON_PERIODIC, arms={"study": PERIODIC})
+@on_periodic("Tuned plain SGD is 10 times worse at τ = 100", gated=True)
 def plain_suffers_at_100(study: StudyResult) -> Finding:
     return Finding.above(study.values("plain/error")[1] / study.values("minibatch/error")[1], 10)
 
 
-@claim("Tuned plain SGD is 50 times worse at τ = 1,000", gated=True, setting=ON_PERIODIC, arms={"study": PERIODIC})
+@on_periodic("Tuned plain SGD is 50 times worse at τ = 1,000", gated=True)
 def plain_suffers_at_1000(study: StudyResult) -> Finding:
     return Finding.above(ratio(study, "plain", "minibatch"), 50)
 
@@ -83,45 +86,33 @@ def the_threshold_ties(study: StudyResult, threshold: StudyResult) -> Finding:
     return Finding.below(np.abs(threshold.values("threshold/error") / study.values("minibatch/error") - 1).max(), 0.05)
 
 
-@claim(
-    "Mini-batching converges at the synchronous step 1/β (worst error of 10)",
-    gated=True,
-    setting=ON_PARETO,
-    arms={"study": FULL_STEP},
-)
+@at_full_step("Mini-batching converges at the synchronous step 1/β (worst error of 10)", gated=True)
 def the_synchronous_step_is_safe(study: StudyResult) -> Finding:
     return Finding.below(last(study, "minibatch/worst_error"), 1e-3)
 
 
-@claim("Plain SGD diverges at that step (seeds of 10)", gated=True, setting=ON_PARETO, arms={"study": FULL_STEP})
+@at_full_step("Plain SGD diverges at that step (seeds of 10)", gated=True)
 def plain_diverges_at_that_step(study: StudyResult) -> Finding:
     return Finding.above(last(study, "plain/diverged"), 8)
 
 
-@claim(
+@on_pareto(
     "Tuned accelerated mini-batching is 3 times better than tuned plain SGD",
     source="paper",
     gated=True,
-    setting=ON_PARETO,
     published="an accelerated rate under delays",
-    arms={"study": PARETO},
 )
 def acceleration_survives(study: StudyResult) -> Finding:
     note = medians(study, "plain", "minibatch", "minibatch_accelerated")
     return Finding.above(ratio(study, "plain", "minibatch_accelerated"), 3, note=note)
 
 
-@claim("It wins seed by seed (of 10)", gated=True, setting=ON_PARETO, arms={"study": PARETO})
+@on_pareto("It wins seed by seed (of 10)", gated=True)
 def acceleration_wins_by_seed(study: StudyResult) -> Finding:
     return Finding.above(float((repeats(study, "minibatch_accelerated") < repeats(study, "plain")).sum()), 8)
 
 
-@claim(
-    "The untuned accelerated sweep is 1.5 times better than tuned plain SGD",
-    gated=True,
-    setting=ON_PARETO,
-    arms={"study": PARETO},
-)
+@on_pareto("The untuned accelerated sweep is 1.5 times better than tuned plain SGD", gated=True)
 def the_sweep_needs_no_tuning(study: StudyResult) -> Finding:
     return Finding.above(ratio(study, "plain", "sweep_accelerated"), 1.5, note=medians(study, "sweep_accelerated"))
 

@@ -1,5 +1,6 @@
 """Chip placement's claims. One small model, trained on generated circuits, places every real one."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ FLOORPLANS = Dataset(
 IBM01 = Dataset("placement/ibm01_mixed.tar.gz", how="The mixed-size ibm01 of ISPD 2002, as Bookshelf files.")
 CIRCUITS, ANNEALERS_HPWL = ("ami33", "ami49", "n30", "n100_plain"), 223_071
 TRAINING = Arm(values={"baselines": [], "samples": 1, "refining_moves": 0})
-GENERATED = "24 unseen generated circuits, 1 seed"
 REAL = "ami33, ami49, n30 and n100; best of 4, 1 seed"
+
+on_generated = partial(claim, setting="24 unseen generated circuits, 1 seed", arms={"study": TRAINING})
 
 
 def placing(training: StudyResult, **values: Any) -> Arm:
@@ -37,6 +39,8 @@ def macros(training: StudyResult, **_: StudyResult) -> Arm:
 
 
 ALL: dict[str, Any] = {"training": TRAINING, "at_50": roomy, "at_15": tight, "ibm01": macros}
+
+on_real_circuits = partial(claim, setting="The same", arms=ALL)
 
 
 def generated(study: StudyResult, method: str, metric: str = "sampled_hpwl") -> float:
@@ -65,18 +69,12 @@ def typical_ratio(studies: dict[str, StudyResult], rival: str) -> Finding:
     return Finding.below(before, 1, f"{note}; {after:.2f} once both are refined")
 
 
-@claim(
-    "The model learns placement (unguided HPWL over random)",
-    source="paper",
-    gated=True,
-    setting=GENERATED,
-    arms={"study": TRAINING},
-)
+@on_generated("The model learns placement (unguided HPWL over random)", source="paper", gated=True)
 def learns_wires(study: StudyResult) -> Finding:
     return ratio(study, "unguided", "random", 0.7)
 
 
-@claim("And mostly avoids overlap (legality)", gated=True, setting=GENERATED, arms={"study": TRAINING})
+@on_generated("And mostly avoids overlap (legality)", gated=True)
 def learns_overlap(study: StudyResult) -> Finding:
     return Finding.above(
         generated(study, "unguided", "sampled_legality"),
@@ -85,47 +83,29 @@ def learns_overlap(study: StudyResult) -> Finding:
     )
 
 
-@claim(
-    "Guidance shortens the wires (over unguided)",
-    source="paper",
-    gated=True,
-    setting=GENERATED,
-    arms={"study": TRAINING},
-)
+@on_generated("Guidance shortens the wires (over unguided)", source="paper", gated=True)
 def guidance_shortens(study: StudyResult) -> Finding:
     return ratio(study, "diffusion", "unguided", 0.85)
 
 
-@claim(
-    "And removes overlap (legality)",
-    source="paper",
-    gated=True,
-    setting=GENERATED,
-    published="0.997 on clustered IBM circuits",
-    arms={"study": TRAINING},
-)
+@on_generated("And removes overlap (legality)", source="paper", gated=True, published="0.997 on clustered IBM circuits")
 def guidance_separates(study: StudyResult) -> Finding:
     return Finding.above(generated(study, "diffusion", "sampled_legality"), 0.96)
 
 
-@claim(
-    "Made exactly legal, all are no longer than the drawn placements (mean)",
-    gated=True,
-    setting=GENERATED,
-    arms={"study": TRAINING},
-)
+@on_generated("Made exactly legal, all are no longer than the drawn placements (mean)", gated=True)
 def legal_and_short(study: StudyResult) -> Finding:
     if (share := generated(study, "diffusion", "legal_share")) < 1:
         return Finding.above(share, 1, "the share made legal")
     return Finding.below(generated(study, "diffusion", "legal_hpwl"), 1)
 
 
-@claim("The model matters (over the sampler without it)", gated=True, setting=GENERATED, arms={"study": TRAINING})
+@on_generated("The model matters (over the sampler without it)", gated=True)
 def model_matters(study: StudyResult) -> Finding:
     return ratio(study, "diffusion", "no_model", 0.85)
 
 
-@claim("It beats plain descent on the same potentials (legal HPWL)", setting=GENERATED, arms={"study": TRAINING})
+@on_generated("It beats plain descent on the same potentials (legal HPWL)")
 def beats_descent_on_generated(study: StudyResult) -> Finding:
     return ratio(study, "diffusion", "descent", 1, "legal_hpwl")
 
@@ -141,24 +121,18 @@ def real_circuits_are_legal(**studies: StudyResult) -> Finding:
     return Finding.above(shares.min(), 0, f"{4 * shares.sum():.0f} of {4 * len(shares)} samples")
 
 
-@claim(
-    "Zero-shot, it beats legalised random placements (the highest ratio)",
-    source="paper",
-    gated=True,
-    setting="The same",
-    arms=ALL,
-)
+@on_real_circuits("Zero-shot, it beats legalised random placements (the highest ratio)", source="paper", gated=True)
 def beats_random(**studies: StudyResult) -> Finding:
     ratios, note = real_ratios(studies, "random", "legal_hpwl")
     return Finding.below(ratios.max(), 0.9, note)
 
 
-@claim("It beats plain descent at equal time (geometric mean)", setting="The same", arms=ALL)
+@on_real_circuits("It beats plain descent at equal time (geometric mean)")
 def beats_descent(**studies: StudyResult) -> Finding:
     return typical_ratio(studies, "descent")
 
 
-@claim("It beats annealing at equal time (geometric mean)", setting="The same", arms=ALL)
+@on_real_circuits("It beats annealing at equal time (geometric mean)")
 def beats_annealing(**studies: StudyResult) -> Finding:
     return typical_ratio(studies, "annealing")
 

@@ -16,7 +16,8 @@ DENSE = Arm(values=QUICK | {"base": ",".join(BASES), "variant": "plain,certain"}
 POOLED = Arm(values=QUICK | {"uncertainty": "pooled", "steps": 1000}, seeds=5)  # the encoder alone
 SPARSE = Arm(values=QUICK | {"env_args": {"sparse": True}, "variant": "plain,certain"}, seeds=5)
 SPARSE_ENCODERS = Arm(values=QUICK | {"env_args": {"sparse": True}, "steps": 1000}, seeds=15)
-SMALL = "Small networks, TD3+BC, scripted logs"
+
+on_dense = partial(claim, setting="Small networks, TD3+BC, scripted logs", arms={"study": DENSE})
 
 
 def certain(study: StudyResult, metric: str, **where: Any) -> np.ndarray:
@@ -35,12 +36,7 @@ def gain(ours: np.ndarray, theirs: np.ndarray, note: str = "") -> Finding:
     return Finding.above(paired_interval(ours, theirs), 0, f"{ours.mean():.2f} against {theirs.mean():.2f}{note}")
 
 
-@claim(
-    "Given a logged context, every base finds the goal (the lowest return)",
-    gated=True,
-    setting=SMALL,
-    arms={"study": DENSE},
-)
+@on_dense("Given a logged context, every base finds the goal (the lowest return)", gated=True)
 def given_context_works(study: StudyResult) -> Finding:
     without, with_it = (
         [of(study, "test/given_context", base=base).mean() for base in BASES] for of in (plain, certain)
@@ -51,13 +47,7 @@ def given_context_works(study: StudyResult) -> Finding:
     )
 
 
-@claim(
-    "A self-collected context costs a plain base much of that (the least drop)",
-    source="paper",
-    gated=True,
-    setting=SMALL,
-    arms={"study": DENSE},
-)
+@on_dense("A self-collected context costs a plain base much of that (the least drop)", source="paper", gated=True)
 def own_context_hurts(study: StudyResult) -> Finding:
     drops = [
         (plain(study, "test/given_context", base=each) - plain(study, "test/one_shot", base=each)).mean()
@@ -72,30 +62,23 @@ def of_the_classifier(metric: str, dense: StudyResult, pooled: StudyResult, spar
 
 CLASSIFIERS = {"dense": DENSE, "pooled": POOLED, "sparse": SPARSE_ENCODERS}
 FORMS = "Classifier: dense, dense with the pooled loss, sparse (15 seeds)"
+on_classifiers = partial(claim, setting=FORMS, arms=CLASSIFIERS)
 
 
-@claim(
-    "The variance finds ambiguous transitions (the lowest AUROC)",
-    source="paper",
-    gated=True,
-    setting=FORMS,
-    arms=CLASSIFIERS,
-)
+@on_classifiers("The variance finds ambiguous transitions (the lowest AUROC)", source="paper", gated=True)
 def finds_ambiguity(**studies: StudyResult) -> Finding:
     return Finding.above(min(values := of_the_classifier("ambiguity_auroc", **studies)), 0.9, listed(values))
 
 
-@claim("And those far from the logs (the lowest AUROC)", source="paper", setting=FORMS, arms=CLASSIFIERS)
+@on_classifiers("And those far from the logs (the lowest AUROC)", source="paper")
 def finds_the_unseen(**studies: StudyResult) -> Finding:
     return Finding.above(min(values := of_the_classifier("unseen_auroc", **studies)), 0.5, listed(values))
 
 
-@claim(
+@on_classifiers(
     "Softmax weights recover the task from 4 informative transitions in 20 (the lowest accuracy)",
     source="paper",
     gated=True,
-    setting=FORMS,
-    arms=CLASSIFIERS,
 )
 def weighting_recovers_the_task(**studies: StudyResult) -> Finding:
     values, inverse = (of_the_classifier(f"accuracy_{each}", **studies) for each in ("softmax", "inverse_variance"))
@@ -127,24 +110,20 @@ def over_bases(of: Callable[..., np.ndarray], study: StudyResult, metric: str) -
     return np.array([of(study, metric, base=base) for base in BASES])
 
 
-@claim(
-    "CERTAIN raises the one-shot return (gain, averaged over the bases)",
-    source="paper",
-    setting=SMALL,
-    published="By up to 36%",
-    arms={"study": DENSE},
+@on_dense(
+    "CERTAIN raises the one-shot return (gain, averaged over the bases)", source="paper", published="By up to 36%"
 )
 def one_shot_gain(study: StudyResult) -> Finding:
     ours, theirs = (over_bases(of, study, "test/one_shot") for of in (certain, plain))
     return gain(ours.mean(0), theirs.mean(0), f"; by base {listed((ours - theirs).mean(1))}")
 
 
-@claim("And the zero-shot return", source="paper", setting=SMALL, published="By up to 34%", arms={"study": DENSE})
+@on_dense("And the zero-shot return", source="paper", published="By up to 34%")
 def zero_shot_gain(study: StudyResult) -> Finding:
     return gain(*(over_bases(of, study, "test/zero_shot").mean(0) for of in (certain, plain)))
 
 
-@claim("It beats a plain base whose first episode is random (one-shot)", setting=SMALL, arms={"study": DENSE})
+@on_dense("It beats a plain base whose first episode is random (one-shot)")
 def beats_a_random_first_episode(study: StudyResult) -> Finding:
     return gain(
         over_bases(certain, study, "test/one_shot").mean(0), over_bases(plain, study, "test/one_shot_random").mean(0)

@@ -1,5 +1,7 @@
 """ELMO's claims. Accuracy is in points. Memory and speed are measured by benchmarks/elmo_memory.py."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow.parquet as pq
 
@@ -44,8 +46,11 @@ TUNED = Arm(values={**SLICE, "encoder.frozen_share": 0.88}, first_seed=10)
 BUILT_IN = Arm(values={"steps": 300, "validate_every": 300, "select.train_rows": 2000, "select.test_rows": 640})
 
 AT_USUAL_RATE, AT_SMALL_RATE = (f"Bibtex, lr {lr}, 3 seeds" for lr in (USUAL, SMALL))
-ON_SLICE = "TIB slice, frozen MiniLM, 3 seeds"
 ON_AMAZON = "(Amazon-3M)"
+
+at_usual_rate = partial(claim, setting=AT_USUAL_RATE, arms={"study": RATES})
+at_small_rate = partial(claim, setting=AT_SMALL_RATE, arms={"study": RATES})
+on_slice = partial(claim, setting="TIB slice, frozen MiniLM, 3 seeds", arms={"study": FORMATS})
 
 
 def points(study: StudyResult, head: str = "", **where: float) -> np.ndarray:
@@ -71,75 +76,60 @@ def validation_hits(study: StudyResult) -> np.ndarray:
     return np.array([100.0 * row[0] for row in rows])
 
 
-@claim("fp32 reaches a P@1 of 61", gated=True, setting=AT_USUAL_RATE, arms={"study": RATES})
+@at_usual_rate("fp32 reaches a P@1 of 61", gated=True)
 def bibtex_fp32(study: StudyResult) -> Finding:
     return Finding.above(
         mean_interval(points(study, "fp32", lr=USUAL)), 61, f"commonest {points(study, 'commonest')[0]:.1f}"
     )
 
 
-@claim(
-    "bf16 is within 1 point of fp32",
-    source="paper",
-    gated=True,
-    setting=AT_USUAL_RATE,
-    published=f"53.4 against Renee's 52.6 {ON_AMAZON}",
-    arms={"study": RATES},
+@at_usual_rate(
+    "bf16 is within 1 point of fp32", source="paper", gated=True, published=f"53.4 against Renee's 52.6 {ON_AMAZON}"
 )
 def bibtex_bf16(study: StudyResult) -> Finding:
     return near_fp32(study, "bf16", 1, lr=USUAL)
 
 
-@claim(
-    "FP8 is within 2.5 points of fp32",
-    source="paper",
-    gated=True,
-    setting=AT_USUAL_RATE,
-    published=f"52.7 against Renee's 52.6 {ON_AMAZON}",
-    arms={"study": RATES},
+@at_usual_rate(
+    "FP8 is within 2.5 points of fp32", source="paper", gated=True, published=f"52.7 against Renee's 52.6 {ON_AMAZON}"
 )
 def bibtex_fp8(study: StudyResult) -> Finding:
     return near_fp32(study, "", 2.5, lr=USUAL)
 
 
-@claim("In FP8, stochastic rounding beats nearest", setting=AT_USUAL_RATE, arms={"study": RATES})
+@at_usual_rate("In FP8, stochastic rounding beats nearest")
 def beats_nearest_at_usual_steps(study: StudyResult) -> Finding:
     return Finding.above(paired_interval(points(study, lr=USUAL), points(study, "fp8_nearest", lr=USUAL)), 0)
 
 
-@claim("FP8 is within 2.5 points of fp32", gated=True, setting=AT_SMALL_RATE, arms={"study": RATES})
+@at_small_rate("FP8 is within 2.5 points of fp32", gated=True)
 def small_steps_fp8(study: StudyResult) -> Finding:
     return near_fp32(study, "", 2.5, lr=SMALL)
 
 
-@claim(
-    "In FP8, stochastic rounding is 7 points above nearest",
-    gated=True,
-    setting=AT_SMALL_RATE,
-    arms={"study": RATES},
-)
+@at_small_rate("In FP8, stochastic rounding is 7 points above nearest", gated=True)
 def beats_nearest_at_small_steps(study: StudyResult) -> Finding:
     mean, note = gap(study, "", "fp8_nearest", lr=SMALL)
     return Finding.above(mean, 7, note)
 
 
-@claim("Unbiased rounding beats the official bit trick", setting=AT_SMALL_RATE, arms={"study": RATES})
+@at_small_rate("Unbiased rounding beats the official bit trick")
 def beats_bit_trick(study: StudyResult) -> Finding:
     ours, theirs = points(study, lr=SMALL), points(study, "fp8_bit_trick", lr=SMALL)
     return Finding.above(paired_interval(ours, theirs), 0, f"{ours.mean():.1f} against {theirs.mean():.1f}")
 
 
-@claim("fp32 reaches a P@1 of 29", gated=True, setting=ON_SLICE, arms={"study": FORMATS})
+@on_slice("fp32 reaches a P@1 of 29", gated=True)
 def slice_fp32(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(points(study, "fp32")), 29, f"commonest {points(study, 'commonest')[0]:.1f}")
 
 
-@claim("bf16 is within 1 point of fp32", source="paper", gated=True, setting=ON_SLICE, arms={"study": FORMATS})
+@on_slice("bf16 is within 1 point of fp32", source="paper", gated=True)
 def slice_bf16(study: StudyResult) -> Finding:
     return near_fp32(study, "bf16", 1)
 
 
-@claim("FP8 is within 2.5 points of fp32", source="paper", gated=True, setting=ON_SLICE, arms={"study": FORMATS})
+@on_slice("FP8 is within 2.5 points of fp32", source="paper", gated=True)
 def slice_fp8(study: StudyResult) -> Finding:
     return near_fp32(study, "", 2.5)
 

@@ -1,5 +1,7 @@
 """Exemplar selection's claims: on synthetic bandits, on a recorded table, and live on a small model."""
 
+from functools import partial
+
 import numpy as np
 
 from heliostat.claims import Arm, Dataset, Finding, claim
@@ -51,6 +53,10 @@ ON_LIVE = "SmolLM2-135M-Instruct, TREC, 640 calls, 40 + 300 questions, 10 random
 ON_LARGE = "SmolLM2-135M-Instruct, TREC, 1,600 calls, 40 + 300 questions, 10 seeds"
 RULES = {"case": "CASE", "lingape": "m-LinGapE", "uniform": "uniform"}
 
+on_many_arms = partial(claim, setting=ON_MANY, arms={"study": MANY_ARMS})
+on_recorded = partial(claim, setting=ON_RECORDED, arms={"study": RECORDED})
+on_live = partial(claim, setting=ON_LIVE, arms={"study": LIVE})
+
 
 def median(study: StudyResult, metric: str) -> float:
     return float(np.median(study.values(metric)))
@@ -80,35 +86,25 @@ def finds_the_best_arms(few: StudyResult, many: StudyResult) -> Finding:
     return Finding.within(share, 0.9, 1, f"median pulls at 20 arms: {medians(few, 'pulls')}")
 
 
-@claim(
-    "It computes 10 times fewer gap indices than m-LinGapE (ratio of medians)",
-    gated=True,
-    setting=ON_MANY,
-    arms={"study": MANY_ARMS},
-)
+@on_many_arms("It computes 10 times fewer gap indices than m-LinGapE (ratio of medians)", gated=True)
 def fewer_gap_indices(study: StudyResult) -> Finding:
     ratio = median(study, "lingape/gap_indices") / median(study, "case/gap_indices")
     return Finding.above(ratio, 10, medians(study, "gap_indices"))
 
 
-@claim("It pulls less than uniform sampling (ratio of medians)", gated=True, setting=ON_MANY, arms={"study": MANY_ARMS})
+@on_many_arms("It pulls less than uniform sampling (ratio of medians)", gated=True)
 def fewer_pulls_than_uniform(study: StudyResult) -> Finding:
     return Finding.below(median(study, "case/pulls") / median(study, "uniform/pulls"), 1, medians(study, "pulls"))
 
 
-@claim("The selected set gains 0.03 over the mean set", gated=True, setting=ON_RECORDED, arms={"study": RECORDED})
+@on_recorded("The selected set gains 0.03 over the mean set", gated=True)
 def gains_on_the_table(study: StudyResult) -> Finding:
     gains = {name: lead(study, "random_set", of=name).mean() for name in ("random_search", "case", "exhaustive")}
     note = "random search {random_search:.3f}, CASE alone {case:.3f}, exhaustive {exhaustive:.3f}".format_map(gains)
     return Finding.above(mean_interval(lead(study, "random_set")), 0.03, note)
 
 
-@claim(
-    "It comes within 0.04 of exhaustive search, with at most 60% of its calls",
-    gated=True,
-    setting=ON_RECORDED,
-    arms={"study": RECORDED},
-)
+@on_recorded("It comes within 0.04 of exhaustive search, with at most 60% of its calls", gated=True)
 def close_to_exhaustive(study: StudyResult) -> Finding:
     share = (study.values("selected/calls") / study.values("exhaustive/calls")).max()
     if share > 0.6:
@@ -116,17 +112,12 @@ def close_to_exhaustive(study: StudyResult) -> Finding:
     return Finding.below(mean_interval(-lead(study, "exhaustive")), 0.04, f"at most {share:.0%} of the calls")
 
 
-@claim(
-    "It trails random search at equal calls by less than 0.03 (lead)",
-    gated=True,
-    setting=ON_RECORDED,
-    arms={"study": RECORDED},
-)
+@on_recorded("It trails random search at equal calls by less than 0.03 (lead)", gated=True)
 def not_behind_random_search(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(lead(study, "random_search")), -0.03, route(study))
 
 
-@claim("It beats random search at equal calls (lead)", setting=ON_RECORDED, arms={"study": RECORDED})
+@on_recorded("It beats random search at equal calls (lead)")
 def beats_random_search(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(lead(study, "random_search")), 0)
 
@@ -140,12 +131,12 @@ def beats_random_search_when_simulated(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(lead(study, "random_search")), 0, route(study))
 
 
-@claim("Live, random sets differ by 0.12 from best to worst (mean)", gated=True, setting=ON_LIVE, arms={"study": LIVE})
+@on_live("Live, random sets differ by 0.12 from best to worst (mean)", gated=True)
 def exemplars_matter(study: StudyResult) -> Finding:
     return Finding.above(study.values("random_set/test/spread").mean(), 0.12)
 
 
-@claim("Live, the selected set gains 0.02 over a random one (mean)", gated=True, setting=ON_LIVE, arms={"study": LIVE})
+@on_live("Live, the selected set gains 0.02 over a random one (mean)", gated=True)
 def gains_live(study: StudyResult) -> Finding:
     names = "selected", "random_search", "random_set", "zero_shot"
     scores = ", ".join(f"{name.replace('_', ' ')} {study.values(f'{name}/test/score').mean():.3f}" for name in names)
@@ -153,7 +144,7 @@ def gains_live(study: StudyResult) -> Finding:
     return Finding.above(gains.mean(), 0.02, f"by seed {', '.join(f'{gain:+.2f}' for gain in gains)}; {scores}")
 
 
-@claim("Live, it beats random search at equal calls (lead)", setting=ON_LIVE, arms={"study": LIVE})
+@on_live("Live, it beats random search at equal calls (lead)")
 def beats_random_search_live(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(lead(study, "random_search")), 0, route(study))
 

@@ -1,6 +1,7 @@
 """The GFlowNet claims. Figures are medians over 3 seeds, and exact wherever the states can be listed."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ LARGE, STABLE_LARGE = (permutations(20, steps=1500, max_episode_steps=100, **eac
 SMALL, STABLE_SMALL = (permutations(4, steps=2000, **each) for each in ({}, STABLE))
 GRID, ON_LARGE = "7×7 grid, 4,000 updates", "20 items, 1,500 updates, 10,000 samples"
 
+on_penalties = partial(claim, setting=GRID, arms={"study": PENALTIES})
+
 
 def median(study: StudyResult, metric: str, **where: Any) -> float:
     return float(np.median(study.values(metric if "/" in metric else f"evaluation/{metric}", **where)))
@@ -39,29 +42,25 @@ def share_of_bounds(study: StudyResult, bounds: dict[str, float], **where: Any) 
     return Finding.below(max(found[name] / bound for name, bound in bounds.items()), 1, note)
 
 
-@claim(
-    "With λ = 0.001, detailed balance is exact and short (largest share of a bound)",
-    source="paper",
-    gated=True,
-    setting=GRID,
-    arms={"study": PENALTIES},
+@on_penalties(
+    "With λ = 0.001, detailed balance is exact and short (largest share of a bound)", source="paper", gated=True
 )
 def small_penalty(study: StudyResult) -> Finding:
     return share_of_bounds(study, {"error": 0.03, "length": 4, "log_z_error": 0.05}, penalty=0.001)
 
 
-@claim("With λ = 0.01 it nears the shortest length, 2.297", gated=True, setting=GRID, arms={"study": PENALTIES})
+@on_penalties("With λ = 0.01 it nears the shortest length, 2.297", gated=True)
 def middle_penalty(study: StudyResult) -> Finding:
     return share_of_bounds(study, {"error": 0.04, "length": 2.55}, penalty=0.01)
 
 
-@claim("With λ = 0.1 it is shorter still (difference)", gated=True, setting=GRID, arms={"study": PENALTIES})
+@on_penalties("With λ = 0.1 it is shorter still (difference)", gated=True)
 def large_penalty_is_shorter(study: StudyResult) -> Finding:
     *others, own = (median(study, "length", penalty=each) for each in (0.001, 0.01, 0.1))
     return Finding.below(own - min(others), 0, f"length {own:.3g}")
 
 
-@claim("But biased (L1)", source="paper", gated=True, setting=GRID, arms={"study": PENALTIES})
+@on_penalties("But biased (L1)", source="paper", gated=True)
 def large_penalty_is_biased(study: StudyResult) -> Finding:
     return Finding.above(median(study, "error", penalty=0.1), 0.04)
 
@@ -77,11 +76,8 @@ def no_penalty_explodes_from_zero(study: StudyResult) -> Finding:
     return Finding.above(free, 50, f"{penalised:.3g} with λ = 0.001")
 
 
-@claim(
-    "They also do from the default start, log N",
-    setting=GRID,
-    published="Unbounded on the 20⁴ grid, not on this one (second-hand)",
-    arms={"study": PENALTIES},
+@on_penalties(
+    "They also do from the default start, log N", published="Unbounded on the 20⁴ grid, not on this one (second-hand)"
 )
 def no_penalty_explodes(study: StudyResult) -> Finding:
     note = f"log Z error {median(study, 'log_z_error', penalty=0):.2g}"
@@ -110,9 +106,7 @@ def stable_is_less_exact(stable: StudyResult, study: StudyResult) -> Finding:
     return Finding.above(median(stable, "error") / median(study, "error", penalty=0.001), 1)
 
 
-@claim(
-    "λ = 0.001 beats Metropolis-Hastings at equal reward calls (ratio of L1)", setting=GRID, arms={"study": PENALTIES}
-)
+@on_penalties("λ = 0.001 beats Metropolis-Hastings at equal reward calls (ratio of L1)")
 def beats_metropolis(study: StudyResult) -> Finding:
     ours, chain, floor = (
         median(study, f"{name}/error", penalty=0.001) for name in ("evaluation", "metropolis", "histogram")
@@ -178,28 +172,23 @@ def log_scale_wins_when_small(log: StudyResult, flow: StudyResult) -> Finding:
 
 PUBLISHED = Arm(preset="paper", values={"metropolis": False})
 ON_PUBLISHED = "8 items, 100,000 updates of 512 walks, 1 seed"
+on_published = partial(claim, setting=ON_PUBLISHED, arms={"study": PUBLISHED}, scale="long")
 
 
-@claim(
+@on_published(
     "It matches the published error to a quarter (L1 of the fixed points' law)",
     source="paper",
-    scale="long",
-    setting=ON_PUBLISHED,
     published="0.036, with a log Z error of 0.018 (second-hand)",
-    arms={"study": PUBLISHED},
 )
 def published_error(study: StudyResult) -> Finding:
     note = f"log Z error {median(study, 'log_z_error'):.3g}; L1 over all 40,320 states {median(study, 'error'):.3g}"
     return Finding.below(median(study, "statistic_error"), 0.045, note)
 
 
-@claim(
+@on_published(
     "And the published length to 5% (states + 1, as the official code counts)",
     source="paper",
-    scale="long",
-    setting=ON_PUBLISHED,
     published="2.80 (second-hand)",
-    arms={"study": PUBLISHED},
 )
 def published_length(study: StudyResult) -> Finding:
     return Finding.within(median(study, "length") + 1, 2.66, 2.94)

@@ -1,5 +1,7 @@
 """Grokking's claims, on 200 points."""
 
+from functools import partial
+
 import numpy as np
 
 from heliostat.claims import Arm, Finding, claim
@@ -32,48 +34,36 @@ def forecast_error(study: StudyResult) -> float:
     return float(np.abs(study.values("forecast_log10_time") - study.values("generalised_log10_time")).max())
 
 
-@claim(
+at_the_edge = partial(claim, setting=on("d* − 4", samples=EDGE_SEEDS), arms={"edge": EDGE})
+far_from_the_edge = partial(claim, setting=on("d = 20"), arms={"far": FAR})
+
+
+@at_the_edge(
     "Just short of separable, generalisation comes decades after the fit (median delay)",
     source="paper",
     gated=True,
-    setting=on("d* − 4", samples=EDGE_SEEDS),
     published="λ = 0.48 groks at N = 40,000",
-    arms={"edge": EDGE},
 )
 def groks_at_the_edge(edge: StudyResult) -> Finding:
     return Finding.above(median(edge, "delay"), 2, f"{span(edge, 'delay')}, {span(edge, 'rho')}")
 
 
-@claim(
-    "There the test loss first climbs (median rise)",
-    source="paper",
-    gated=True,
-    setting=on("d* − 4", samples=EDGE_SEEDS),
-    arms={"edge": EDGE},
-)
+@at_the_edge("There the test loss first climbs (median rise)", source="paper", gated=True)
 def test_loss_rises(edge: StudyResult) -> Finding:
     return Finding.above(median(edge, "rise"), 1.25, span(edge, "rise"))
 
 
-@claim(
-    "And it does generalise (median accuracy at t = 10³⁰)",
-    source="paper",
-    gated=True,
-    setting=on("d* − 4", samples=EDGE_SEEDS),
-    arms={"edge": EDGE},
-)
+@at_the_edge("And it does generalise (median accuracy at t = 10³⁰)", source="paper", gated=True)
 def generalises_in_the_end(edge: StudyResult) -> Finding:
     return Finding.above(median(edge, "test/accuracy"), 0.999)
 
 
-@claim(
-    "Far from the edge there is no delay (largest)", source="paper", gated=True, setting=on("d = 20"), arms={"far": FAR}
-)
+@far_from_the_edge("Far from the edge there is no delay (largest)", source="paper", gated=True)
 def no_delay_far_from_the_edge(far: StudyResult) -> Finding:
     return Finding.below(far.values("delay").max(), 0)
 
 
-@claim("And no rise (largest)", gated=True, setting=on("d = 20"), arms={"far": FAR})
+@far_from_the_edge("And no rise (largest)", gated=True)
 def no_rise_far_from_the_edge(far: StudyResult) -> Finding:
     return Finding.below(far.values("rise").max(), 1.02)
 

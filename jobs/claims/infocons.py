@@ -1,5 +1,7 @@
 """Claims on InfoCons. Gates are on means over 3 seeds; a comparison that is only reported has a paired interval."""
 
+from functools import partial
+
 from heliostat.claims import Arm, Dataset, Finding, claim
 from heliostat.results import StudyResult
 from heliostat.statistics import paired_interval
@@ -24,7 +26,9 @@ OTHER_MODELS = Arm(
     values=PLANTED.options["values"] | {"model": "dgcnn,pointnet2", "beta": "0.1,1", "baselines": ["cp_plus"]}, seeds=2
 )
 ON_SHAPES = "PointNet, Princeton shapes, 256 points, 95 test clouds"
-ON_PLANTED = "PointNet, planted rods, 150 test clouds"
+
+on_planted = partial(claim, setting="PointNet, planted rods, 150 test clouds", arms={"study": PLANTED})
+on_shapes = partial(claim, setting=ON_SHAPES, arms={"study": SHAPES})
 
 
 def mean(study: StudyResult, metric: str) -> float:
@@ -40,14 +44,14 @@ def lower_than(study: StudyResult, metric: str, rival: str, *also: str) -> Findi
     return Finding.below(difference, 0, note=listed(study, metric, "infocons", rival, *also))
 
 
-@claim("It finds the rod that decides the class (AUROC)", gated=True, setting=ON_PLANTED, arms={"study": PLANTED})
+@on_planted("It finds the rod that decides the class (AUROC)", gated=True)
 def finds_the_planted_rod(study: StudyResult) -> Finding:
     return Finding.above(
         mean(study, "infocons/auroc"), 0.95, note=listed(study, "auroc", "untrained", "radius", "cp_plus")
     )
 
 
-@claim("It ranks that rod above the decoy (share of clouds)", gated=True, setting=ON_PLANTED, arms={"study": PLANTED})
+@on_planted("It ranks that rod above the decoy (share of clouds)", gated=True)
 def ignores_the_decoy(study: StudyResult) -> Finding:
     note = listed(study, "above_decoy", "untrained", "radius", "cp_plus")
     return Finding.above(mean(study, "infocons/above_decoy"), 0.95, note=note)
@@ -68,51 +72,39 @@ def finds_it_in_other_models(study: StudyResult) -> Finding:
     return Finding.above(min(found), 0.95, note="; ".join(notes))
 
 
-@claim("The classifier is worth explaining (accuracy)", gated=True, setting=ON_SHAPES, arms={"study": SHAPES})
+@on_shapes("The classifier is worth explaining (accuracy)", gated=True)
 def the_classifier_learns(study: StudyResult) -> Finding:
     return Finding.above(mean(study, "test/accuracy"), 0.75)
 
 
-@claim("The bottleneck compresses (mean mask)", gated=True, setting=ON_SHAPES, arms={"study": SHAPES})
+@on_shapes("The bottleneck compresses (mean mask)", gated=True)
 def it_compresses(study: StudyResult) -> Finding:
     return Finding.below(mean(study, "fit/mask"), 0.3)
 
 
-@claim("And it keeps the class (cross-entropy; chance is 2.94)", gated=True, setting=ON_SHAPES, arms={"study": SHAPES})
+@on_shapes("And it keeps the class (cross-entropy; chance is 2.94)", gated=True)
 def it_keeps_the_class(study: StudyResult) -> Finding:
     return Finding.below(mean(study, "fit/cross_entropy"), 1.2)
 
 
-@claim(
-    "Deleting its top half costs more accuracy than deleting at random (gap)",
-    gated=True,
-    setting=ON_SHAPES,
-    arms={"study": SHAPES},
-)
+@on_shapes("Deleting its top half costs more accuracy than deleting at random (gap)", gated=True)
 def beats_random(study: StudyResult) -> Finding:
     gap = mean(study, "random/deletion") - mean(study, "infocons/deletion")
     return Finding.above(gap, 0.3, note=listed(study, "deletion", "infocons", "random"))
 
 
-@claim(
+@on_shapes(
     "And more than by one pass of PCSAM (gap)",
     source="paper",
     gated=True,
-    setting=ON_SHAPES,
     published="73.5% against 89.9% (second-hand)",
-    arms={"study": SHAPES},
 )
 def beats_pcsam(study: StudyResult) -> Finding:
     gap = mean(study, "pcsam/deletion") - mean(study, "infocons/deletion")
     return Finding.above(gap, 0.25, note=listed(study, "deletion", "pcsam", "cp"))
 
 
-@claim(
-    "Its top points lie together: coherence above 0.55, and twice PCSAM's and CP's",
-    gated=True,
-    setting=ON_SHAPES,
-    arms={"study": SHAPES},
-)
+@on_shapes("Its top points lie together: coherence above 0.55, and twice PCSAM's and CP's", gated=True)
 def is_coherent(study: StudyResult) -> Finding:
     bound = max(0.55, *(2 * mean(study, f"{name}/coherence") for name in ("pcsam", "cp")))
     return Finding.above(
@@ -120,44 +112,34 @@ def is_coherent(study: StudyResult) -> Finding:
     )
 
 
-@claim(
-    "It beats CP++ on deletion (difference in accuracy)",
-    source="paper",
-    setting=ON_SHAPES,
-    published="73.5% against 75.1% (second-hand)",
-    arms={"study": SHAPES},
+@on_shapes(
+    "It beats CP++ on deletion (difference in accuracy)", source="paper", published="73.5% against 75.1% (second-hand)"
 )
 def beats_cp_plus(study: StudyResult) -> Finding:
     return lower_than(study, "deletion", "cp_plus", "lime")
 
 
-@claim("It beats distance from the centre on deletion", setting=ON_SHAPES, arms={"study": SHAPES})
+@on_shapes("It beats distance from the centre on deletion")
 def beats_radius(study: StudyResult) -> Finding:
     return lower_than(study, "deletion", "radius", "patch")
 
 
-@claim("It beats its untrained self on deletion", setting=ON_SHAPES, arms={"study": SHAPES})
+@on_shapes("It beats its untrained self on deletion")
 def beats_untrained(study: StudyResult) -> Finding:
     return lower_than(study, "deletion", "untrained")
 
 
-@claim(
+@on_shapes(
     "Rescoring in 8 rounds helps it (difference in accuracy)",
     source="paper",
-    setting=ON_SHAPES,
     published="63.7% against 73.5% (second-hand)",
-    arms={"study": SHAPES},
 )
 def iteration_helps(study: StudyResult) -> Finding:
     difference = paired_interval(study.values("infocons/iterated_deletion"), study.values("infocons/deletion"))
     return Finding.below(difference, 0, note=listed(study, "iterated_deletion", "infocons", "pcsam", "cp"))
 
 
-@claim(
-    "Perturbing its top tenth does more harm than a random tenth (difference in accuracy)",
-    setting=ON_SHAPES,
-    arms={"study": SHAPES},
-)
+@on_shapes("Perturbing its top tenth does more harm than a random tenth (difference in accuracy)")
 def guides_perturbation(study: StudyResult) -> Finding:
     return lower_than(study, "perturbation", "random", "cp", "pcsam")
 

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from functools import partial
 
 import numpy as np
 
@@ -50,7 +51,9 @@ LIVE = Arm(
 
 ON_REPLAY = "LLMBar's 65 recorded judges in one order or both, 270 + 149 pairs, 20 splits"
 ON_SIMULATED = "4,480 simulated judges, 420 generated pairs, 6 seeds"
-ON_LIVE = "SmolLM2-135M-Instruct, 12 designs, 72 + 24 generated pairs"
+
+on_replay = partial(claim, setting=ON_REPLAY, arms={"study": REPLAY})
+on_live = partial(claim, setting="SmolLM2-135M-Instruct, 12 designs, 72 + 24 generated pairs", arms={"study": LIVE})
 
 
 def share(study: StudyResult, search: str, metric: str = "test/hypervolume") -> np.ndarray:
@@ -63,22 +66,15 @@ def lead_over(study: StudyResult, search: str, margin: float) -> Finding:
     return Finding.above(mean_interval(share(study, "halving") - theirs), margin, note)
 
 
-@claim(
-    "Halving keeps at least 97% of exhaustive search's test hypervolume",
-    gated=True,
-    setting=ON_REPLAY,
-    arms={"study": REPLAY},
-)
+@on_replay("Halving keeps at least 97% of exhaustive search's test hypervolume", gated=True)
 def keeps_the_hypervolume(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(share(study, "halving")), 0.97, f"worst {share(study, 'halving').min():.3f}")
 
 
-@claim(
+@on_replay(
     "It spends at most 35% of exhaustive search's dollars",
     gated=True,
-    setting=ON_REPLAY,
     published="about a third; the title's 1/1000 also counts a cheaper metric and cheaper models",
-    arms={"study": REPLAY},
 )
 def at_a_third_of_the_cost(study: StudyResult) -> Finding:
     ours, theirs = (study.values(f"{name}/judgements").mean() for name in ("halving", "exhaustive"))
@@ -86,32 +82,22 @@ def at_a_third_of_the_cost(study: StudyResult) -> Finding:
     return Finding.below(mean_interval(share(study, "halving", "dollars")), 0.35, note)
 
 
-@claim(
-    "It beats all judges on fewer pairs, at equal judgements (lead in that share)",
-    gated=True,
-    setting=ON_REPLAY,
-    arms={"study": REPLAY},
-)
+@on_replay("It beats all judges on fewer pairs, at equal judgements (lead in that share)", gated=True)
 def beats_low_fidelity(study: StudyResult) -> Finding:
     return lead_over(study, "low_fidelity", 0)
 
 
-@claim("It leads random search by 0.08, at equal judgements", gated=True, setting=ON_REPLAY, arms={"study": REPLAY})
+@on_replay("It leads random search by 0.08, at equal judgements", gated=True)
 def beats_random_search(study: StudyResult) -> Finding:
     return lead_over(study, "random_search", 0.08)
 
 
-@claim("It leads halving on agreement alone by 0.30", gated=True, setting=ON_REPLAY, arms={"study": REPLAY})
+@on_replay("It leads halving on agreement alone by 0.30", gated=True)
 def beats_one_objective(study: StudyResult) -> Finding:
     return lead_over(study, "agreement_only", 0.3)
 
 
-@claim(
-    "Its most accurate judge loses at most 0.03 of test agreement to exhaustive search's",
-    gated=True,
-    setting=ON_REPLAY,
-    arms={"study": REPLAY},
-)
+@on_replay("Its most accurate judge loses at most 0.03 of test agreement to exhaustive search's", gated=True)
 def keeps_the_best_judge(study: StudyResult) -> Finding:
     found = {name: study.values(f"{name}/test/agreement") for name in ("halving", "exhaustive", "random_search")}
     note = ", ".join(f"{name.replace('_', ' ')} {values.mean():.3f}" for name, values in found.items())
@@ -130,7 +116,7 @@ def whole_space(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(share(study, "halving")), 0.97, note)
 
 
-@claim("A live search makes its schedule's 256 judgements", gated=True, setting=ON_LIVE, arms={"study": LIVE})
+@on_live("A live search makes its schedule's 256 judgements", gated=True)
 def live_judgements(study: StudyResult) -> Finding:
     note = (
         "{llm/calls:.0f} calls with the test, {llm/failed:.0f} failed; a front of {halving/front_size:.0f}; "
@@ -139,12 +125,7 @@ def live_judgements(study: StudyResult) -> Finding:
     return Finding.within(study.values("halving/judgements")[0], 256, 256, note.format_map(study.trials[0].metrics))
 
 
-@claim(
-    "The saved judge, loaded with an empty cache, repeats its test preferences (largest difference)",
-    gated=True,
-    setting=ON_LIVE,
-    arms={"study": LIVE},
-)
+@on_live("The saved judge, loaded with an empty cache, repeats its test preferences (largest difference)", gated=True)
 def saved_judge_repeats(study: StudyResult) -> Finding:
     (trial,) = study.trials
     rows = [json.loads(line) for line in trial.artifact("verdicts.jsonl").read_text().splitlines()]

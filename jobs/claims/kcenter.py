@@ -1,5 +1,7 @@
 """Claims on k-center coresets. A ratio is a radius over that of Gonzalez on all the rows, and k is the root of n."""
 
+from functools import partial
+
 import numpy as np
 
 from heliostat.claims import Arm, Dataset, Finding, claim
@@ -16,8 +18,6 @@ MANY_CITIES = Arm(values={"data": PLACES, "k": 2000, "baselines": ["gonzalez"]},
 SPHERE = Arm(values={"generated": {"shape": "sphere", "rows": 20_000, "dimensions": 128}}, seeds=3)
 
 ON_ZIPF = "50,000 rows of 32 numbers in 200 Zipf clusters, k = 223, 5 seeds"
-ON_CITIES = "234,908 places, k = 484, 5 seeds"
-ON_MANY = "234,908 places, k = 2,000, 5 seeds"
 
 
 def ratios(study: StudyResult, method: str = "") -> np.ndarray:
@@ -42,34 +42,36 @@ CLOSE = "Both coresets stay within 1.3 times Gonzalez's radius (larger median ra
 FAR = "A uniform sample of the same size is 3 times worse (median ratio)"
 RECALLED = "about 1.3 (recalled)"
 
+on_zipf = partial(claim, setting=ON_ZIPF, arms={"study": ZIPF})
+on_cities = partial(claim, setting="234,908 places, k = 484, 5 seeds", arms={"study": CITIES})
+on_many_cities = partial(claim, setting="234,908 places, k = 2,000, 5 seeds", arms={"study": MANY_CITIES})
 
-@claim(CLOSE, source="paper", gated=True, setting=ON_ZIPF, published=RECALLED, arms={"study": ZIPF})
+
+@on_zipf(CLOSE, source="paper", gated=True, published=RECALLED)
 def close_on_clusters(study: StudyResult) -> Finding:
     return coresets_are_close(study)
 
 
-@claim(FAR, gated=True, setting=ON_ZIPF, arms={"study": ZIPF})
+@on_zipf(FAR, gated=True)
 def uniform_misses_small_clusters(study: StudyResult) -> Finding:
     return uniform_is_not(study)
 
 
-@claim(CLOSE, source="paper", gated=True, setting=ON_CITIES, published=RECALLED, arms={"study": CITIES})
+@on_cities(CLOSE, source="paper", gated=True, published=RECALLED)
 def close_on_cities(study: StudyResult) -> Finding:
     return coresets_are_close(study)
 
 
-@claim(FAR, gated=True, setting=ON_CITIES, arms={"study": CITIES})
+@on_cities(FAR, gated=True)
 def uniform_misses_islands(study: StudyResult) -> Finding:
     return uniform_is_not(study)
 
 
-@claim(
+@on_many_cities(
     "Hashing is 4 times faster than Gonzalez, with the same kernel (median, in CPU time)",
     source="paper",
     gated=True,
-    setting=ON_MANY,
     published="up to 4",
-    arms={"study": MANY_CITIES},
 )
 def four_times_faster(study: StudyResult) -> Finding:
     theirs = study.values("gonzalez/seconds")
@@ -77,7 +79,7 @@ def four_times_faster(study: StudyResult) -> Finding:
     return Finding.above(np.median(speedups), 4, note=f"{span(speedups)}; Gonzalez takes {np.median(theirs):.2f} s")
 
 
-@claim("And its radius is within 1.3 times (worst ratio)", gated=True, setting=ON_MANY, arms={"study": MANY_CITIES})
+@on_many_cities("And its radius is within 1.3 times (worst ratio)", gated=True)
 def at_a_similar_radius(study: StudyResult) -> Finding:
     note = f"Gonzalez {study.values('gonzalez/radius')[0]:.1f} km; certificates {span(study.values('certificate'))}"
     return Finding.below(ratios(study).max(), 1.3, note=note)

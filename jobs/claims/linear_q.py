@@ -1,5 +1,6 @@
 """Linear Q-learning's claims: on Baird's example, the one-state trap, a random table and the mountain car."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ TRAP = Arm(preset="stability", values={"gamma": 0.99, "epsilon": "0.01,0.3", "st
 TABULAR = Arm(preset="tabular", seeds=20)
 SLOWER = Arm(preset="tabular", values={"lr": 10, "lr_offset": 100, "lr_power": 0.7}, seeds=20)
 CARS = Arm(values={"kappa": "100,1000", "evaluations": 1}, seeds=5)
+
+on_trap = partial(claim, setting="One state, 10 seeds", arms={"study": TRAP})
 
 
 def norms_at_1500(study: StudyResult) -> np.ndarray:
@@ -97,22 +100,12 @@ def bounded_with_the_usual_remedies(**studies: StudyResult) -> Finding:
     return Finding.below(max(means), 150, ", ".join(f"{each:.3g}" for each in means))
 
 
-@claim(
-    "At ε = 0.01 the trap is bounded, yet not at its true value 0 (mean w)",
-    gated=True,
-    setting="One state, 10 seeds",
-    arms={"study": TRAP},
-)
+@on_trap("At ε = 0.01 the trap is bounded, yet not at its true value 0 (mean w)", gated=True)
 def bounded_is_not_correct(study: StudyResult) -> Finding:
     return Finding.within(np.sqrt(study.values(NORM, epsilon=0.01)).mean(), 0.01, 0.1)
 
 
-@claim(
-    "At ε = 0.3 it ends as diverged (share of the seeds)",
-    gated=True,
-    setting="One state, 10 seeds",
-    arms={"study": TRAP},
-)
+@on_trap("At ε = 0.3 it ends as diverged (share of the seeds)", gated=True)
 def needs_a_small_epsilon(study: StudyResult) -> Finding:
     return Finding.above(
         float(np.mean([each.status == "diverged" for each in study.trials if each.config["epsilon"] == 0.3])), 0.99

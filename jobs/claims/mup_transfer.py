@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,11 @@ EARLY = Arm(values={"task": "train", "width": 32, "lr": rates(-9, -3), "stop_sha
 TUNED = Arm(first_seed=100)
 LAG = trained(width="32,128,512", lag={"steps": 60})
 TEXT_MUP = trained("transformer", width="32,128", lr=rates(-8, -4))
+
+on_check = partial(claim, setting="MLP, width 64 to 1,024", arms={"study": CHECK})
+on_text_check = partial(claim, setting="Width 64 to 256", arms={"study": TEXT_CHECK})
+on_mup = partial(claim, setting=MLP, arms={"mup": MUP})
+on_mup_and_sp = partial(claim, setting=MLP, arms={"mup": MUP, "sp": SP})
 
 
 def sweep(study: StudyResult, width: int) -> Sweep[float]:
@@ -65,51 +71,44 @@ def asha_at_equal_cost(tuned: StudyResult, **_: StudyResult) -> Arm:
     return Arm(values=values | every_rung, scheduler="asha", rung=rung, first_seed=100, max_concurrent=1)
 
 
-@claim(
-    "μP passes the coordinate check (steepest slope)",
-    gated=True,
-    setting="MLP, width 64 to 1,024",
-    arms={"study": CHECK},
-)
+@on_check("μP passes the coordinate check (steepest slope)", gated=True)
 def mup_passes_the_check(study: StudyResult) -> Finding:
     return Finding.below(study.values("check/steepest", parameterization="mup")[0], 0.15)
 
 
-@claim("SP fails it (second layer's slope)", gated=True, setting="MLP, width 64 to 1,024", arms={"study": CHECK})
+@on_check("SP fails it (second layer's slope)", gated=True)
 def sp_fails_the_check(study: StudyResult) -> Finding:
     return Finding.above(study.values("slope/layer2", parameterization="sp")[0], 0.5)
 
 
-@claim(
-    "A transformer passes it in μP (steepest slope)", gated=True, setting="Width 64 to 256", arms={"study": TEXT_CHECK}
-)
+@on_text_check("A transformer passes it in μP (steepest slope)", gated=True)
 def transformer_passes_the_check(study: StudyResult) -> Finding:
     return Finding.below(study.values("check/steepest", parameterization="mup")[0], 0.15)
 
 
-@claim("And fails it in SP", gated=True, setting="Width 64 to 256", arms={"study": TEXT_CHECK})
+@on_text_check("And fails it in SP", gated=True)
 def transformer_fails_in_sp(study: StudyResult) -> Finding:
     return Finding.above(study.values("check/steepest", parameterization="sp")[0], 0.5)
 
 
-@claim("Under μP the best rate stays (grid steps moved)", gated=True, setting=MLP, arms={"mup": MUP})
+@on_mup("Under μP the best rate stays (grid steps moved)", gated=True)
 def mup_optimum_stays(mup: StudyResult) -> Finding:
     steps, note = moved(sweep(mup, 32), sweep(mup, 512))
     return Finding.within(steps, 0, 1, note)
 
 
-@claim("Under SP it moves by two steps or more", gated=True, setting=MLP, arms={"mup": MUP, "sp": SP})
+@on_mup_and_sp("Under SP it moves by two steps or more", gated=True)
 def sp_optimum_moves(mup: StudyResult, sp: StudyResult) -> Finding:
     steps, note = moved(sweep(mup, 32), sweep(sp, 512))  # at the base width, the two are one model
     return Finding.above(steps, 1, note)
 
 
-@claim("The narrow model's best rate suits the wide one under μP (regret)", gated=True, setting=MLP, arms={"mup": MUP})
+@on_mup("The narrow model's best rate suits the wide one under μP (regret)", gated=True)
 def transfers_under_mup(mup: StudyResult) -> Finding:
     return Finding.below(sweep(mup, 512).regret(sweep(mup, 32).leader()), 0.03)
 
 
-@claim("And not under SP (regret)", gated=True, setting=MLP, arms={"mup": MUP, "sp": SP})
+@on_mup_and_sp("And not under SP (regret)", gated=True)
 def does_not_transfer_under_sp(mup: StudyResult, sp: StudyResult) -> Finding:
     wide = sweep(sp, 512)
     note = f"a choice at 20% of SP's own wide run has a regret of {wide.regret(wide.leader(0.2)):.1%}"
@@ -129,12 +128,7 @@ def narrow_and_early(mup: StudyResult, early: StudyResult) -> Finding:
     return Finding.below(wide.regret(narrow.leader()), 0.03, f"{note}{wide.regret(sweep(mup, 32).leader(0.2)):.1%}")
 
 
-@claim(
-    "Wider is better at η = 2⁻⁷ (larger change of the loss from a width to the next)",
-    gated=True,
-    setting=MLP,
-    arms={"mup": MUP},
-)
+@on_mup("Wider is better at η = 2⁻⁷ (larger change of the loss from a width to the next)", gated=True)
 def wider_is_better(mup: StudyResult) -> Finding:
     losses = [mup.values(LOSS, width=width, lr=RATE).mean() for width in (32, 128, 512)]
     return Finding.below(np.diff(losses).max(), 0, ", ".join(f"{each:.3f}" for each in losses))
@@ -152,13 +146,7 @@ def two_scales(mup: StudyResult) -> Finding:
     return Finding.above(paired_interval(macro, micro), 0.25, f"{macro.mean():.2f} against {micro.mean():.2f}")
 
 
-@claim(
-    "A hidden weight's movement falls as 1 / width (log-log slope)",
-    source="paper",
-    gated=True,
-    setting=MLP,
-    arms={"mup": MUP},
-)
+@on_mup("A hidden weight's movement falls as 1 / width (log-log slope)", source="paper", gated=True)
 def hidden_weights_move_less(mup: StudyResult) -> Finding:
     widths = (32, 128, 512)
     movements = np.log([mup.values("hidden_movement", width=width, lr=RATE) for width in widths])

@@ -1,5 +1,6 @@
 """PPO scaling's claims, on MinAtar and CartPole. A run's score is the mean return of its last fifth's episodes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ EPOCHS = minatar(envs="8,128", num_epochs="4,16")
 SEPARATE = minatar(envs="8,128", trunk="separate")
 OTHER_RATES = minatar(envs="8,128", lr=f"{RATES[0]},{RATES[2]}")
 LONG_POLES, WIDE_POLES = (Arm(values={"envs": n, "rollout": t}, seeds=5) for n, t in ((8, 128), (128, 8)))
+
+on_breakout = partial(claim, setting=BREAKOUT, arms={"study": EPOCHS})
 
 
 def trials(study: StudyResult, **where: Any) -> list[TrialResult]:
@@ -64,36 +67,18 @@ def pair(values: tuple[float, float]) -> str:
     return f"{values[0]:.3g} against {values[1]:.3g}"
 
 
-@claim(
-    "With 128 envs, 16 epochs gain on 4 (mean score)",
-    source="paper",
-    gated=True,
-    setting=BREAKOUT,
-    arms={"study": EPOCHS},
-)
+@on_breakout("With 128 envs, 16 epochs gain on 4 (mean score)", source="paper", gated=True)
 def more_envs_use_more_epochs(study: StudyResult) -> Finding:
     return Finding.above(gain(study, 128).mean(), 1, f"with its interval, {mean_interval(gain(study, 128))}")
 
 
-@claim(
-    "And they gain more than with 8 envs (mean difference)",
-    source="paper",
-    gated=True,
-    setting=BREAKOUT,
-    arms={"study": EPOCHS},
-)
+@on_breakout("And they gain more than with 8 envs (mean difference)", source="paper", gated=True)
 def few_envs_do_not(study: StudyResult) -> Finding:
     difference = paired_interval(gain(study, 128), gain(study, 8))
     return Finding.above(difference.mean, 1, f"with its interval, {difference}")
 
 
-@claim(
-    "At 16 epochs, 8 envs end with larger weights than 128 (ratio)",
-    source="paper",
-    gated=True,
-    setting=BREAKOUT,
-    arms={"study": EPOCHS},
-)
+@on_breakout("At 16 epochs, 8 envs end with larger weights than 128 (ratio)", source="paper", gated=True)
 def weight_norm(study: StudyResult) -> Finding:
     norms, rank, dormant = (
         at_16_epochs(study, name, last=True) for name in ("weight_norm", "feature_rank", "dormant_share")
@@ -101,21 +86,13 @@ def weight_norm(study: StudyResult) -> Finding:
     return Finding.above(norms[0] / norms[1], 1.3, f"{pair(norms)}; rank {pair(rank)}; dormant {pair(dormant)}")
 
 
-@claim(
-    "And have a higher gradient kurtosis (ratio)", source="paper", gated=True, setting=BREAKOUT, arms={"study": EPOCHS}
-)
+@on_breakout("And have a higher gradient kurtosis (ratio)", source="paper", gated=True)
 def kurtosis(study: StudyResult) -> Finding:
     values = at_16_epochs(study, "kurtosis")
     return Finding.above(values[0] / values[1], 1.5, pair(values))
 
 
-@claim(
-    "And a lower effective sample size (difference)",
-    source="paper",
-    gated=True,
-    setting=BREAKOUT,
-    arms={"study": EPOCHS},
-)
+@on_breakout("And a lower effective sample size (difference)", source="paper", gated=True)
 def effective_sample_size(study: StudyResult) -> Finding:
     values = at_16_epochs(study, "ess")
     return Finding.above(values[1] - values[0], 0.03, pair(values))

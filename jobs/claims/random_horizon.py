@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,10 @@ SAME_RATE, DEEP_UNBIASED, DEEP_BIASED = (
     well(4),
     well(4, estimator="biased", lr=100),
 )
+
+on_car = partial(claim, setting=CAR, arms={"study": UNBIASED})
+on_shallow_well = partial(claim, setting=SHALLOW, arms={"study": SAME_RATE})
+on_deep_well = partial(claim, setting=DEEP, arms={"study": DEEP_UNBIASED})
 
 
 def iterations_until(trial: TrialResult, metric: str, is_met: Callable[[np.ndarray], np.ndarray]) -> float:
@@ -50,17 +55,12 @@ def within_5_percent(study: StudyResult) -> np.ndarray:
     )
 
 
-@claim(
-    "The unbiased form soon shortens its episodes (median iterations to Ẑ < 300, rate 0.03)",
-    gated=True,
-    setting=CAR,
-    arms={"study": UNBIASED},
-)
+@on_car("The unbiased form soon shortens its episodes (median iterations to Ẑ < 300, rate 0.03)", gated=True)
 def unbiased_is_quick(study: StudyResult) -> Finding:
     return Finding.within(median_by_rate(study)[0.03], 1, 15)
 
 
-@claim("And ends well (median return of the last 10 iterations)", gated=True, setting=CAR, arms={"study": UNBIASED})
+@on_car("And ends well (median return of the last 10 iterations)", gated=True)
 def unbiased_ends_well(study: StudyResult) -> Finding:
     late = [each.curves()["episode/return"].values[-10:].mean() for each in study.trials if each.config["lr"] == 0.03]
     return Finding.above(float(np.median(late)), -240)
@@ -82,38 +82,22 @@ def biased_is_slower(unbiased: StudyResult, biased: StudyResult) -> Finding:
     return Finding.above(min(usual.values()) / min(ours.values()), 1.5, note)
 
 
-@claim(
-    "The deterministic form nears the bound of -1.854 (exact J)",
-    source="paper",
-    gated=True,
-    setting=SHALLOW,
-    arms={"study": SAME_RATE},
-)
+@on_shallow_well("The deterministic form nears the bound of -1.854 (exact J)", source="paper", gated=True)
 def deterministic_form_converges(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(study.values("exact/return", estimator="trajectory")), -1.92)
 
 
-@claim(
-    "At the same rate the biased one hardly moves, which shows only the missing scale",
-    gated=True,
-    setting=SHALLOW,
-    arms={"study": SAME_RATE},
-)
+@on_shallow_well("At the same rate the biased one hardly moves, which shows only the missing scale", gated=True)
 def biased_lacks_the_scale(study: StudyResult) -> Finding:
     return Finding.below(mean_interval(study.values("exact/return", estimator="biased")), -3)
 
 
-@claim(
-    "In a deep well it gets within 5% of the near-optimal control (most iterations)",
-    gated=True,
-    setting=DEEP,
-    arms={"study": DEEP_UNBIASED},
-)
+@on_deep_well("In a deep well it gets within 5% of the near-optimal control (most iterations)", gated=True)
 def deep_well_is_quick(study: StudyResult) -> Finding:
     return Finding.within(within_5_percent(study).max(), 1, 60)
 
 
-@claim("And stays there (exact J)", gated=True, setting=DEEP, arms={"study": DEEP_UNBIASED})
+@on_deep_well("And stays there (exact J)", gated=True)
 def deep_well_ends_well(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(study.values("exact/return")), -3.4)
 

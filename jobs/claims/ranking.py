@@ -1,5 +1,6 @@
 """Ranking's claims, all on simulated judges at delta = 0.05. Costs are mean queries, without the audit."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,14 @@ MIXED = simulated("mixed", 8, 12, ["betting"], repeats=10, price_aware="false,tr
 
 ON_ONE_PAIR = "Simulated: one pair, one useful judge among 16, 64 and 256, 200 runs"
 ON_BETTING = "Simulated: one pair, one useful judge among 16 and 64, 200 runs each"
-ON_FLAT = "Simulated: 10 items, one useful judge among 64, 10 seeds"
 ON_ADJACENT = "Simulated: 10 items, 16 judges, only neighbours easy, 5 seeds"
 ON_GROWTH = "Simulated: 16 and 64 items, one useful judge among 4, 3 seeds"
 ON_CONTRARIAN = "Simulated: one pair, 15 judges right at 0.6 and one at 0.05, 200 runs"
+
+on_one_pair = partial(claim, setting=ON_ONE_PAIR, arms={"study": ONE_PAIR})
+on_flat = partial(claim, setting="Simulated: 10 items, one useful judge among 64, 10 seeds", arms={"study": FLAT})
+on_growth = partial(claim, setting=ON_GROWTH, arms={"study": GROWTH})
+on_betting = partial(claim, setting=ON_BETTING, arms={"study": BETTING})
 
 
 def cost(study: StudyResult, method: str) -> float:
@@ -59,29 +64,22 @@ def rate(study: StudyResult, metric: str) -> Interval:
     return Interval(count / runs, low, high, runs)
 
 
-@claim(
+@on_one_pair(
     "RMO's cost grows about linearly with the judges (log-log slope)",
     gated=True,
     source="paper",
-    setting=ON_ONE_PAIR,
     published="hardness M / sum of squared gaps (definition unverified)",
-    arms={"study": ONE_PAIR},
 )
 def linear_in_judges(study: StudyResult) -> Finding:
     return Finding.below(slope(study, "rmo_wst"), 1.3, listed(costs(study, "rmo_wst", "judges")))
 
 
-@claim("Pooling's cost grows about quadratically", gated=True, setting=ON_ONE_PAIR, arms={"study": ONE_PAIR})
+@on_one_pair("Pooling's cost grows about quadratically", gated=True)
 def pooling_is_quadratic(study: StudyResult) -> Finding:
     return Finding.above(slope(study, "probe_rank"), 1.7, listed(costs(study, "probe_rank", "judges")))
 
 
-@claim(
-    "RMO-WST and RMO-SST are each 50 times cheaper than Probe-Rank and IIR (the lower ratio)",
-    gated=True,
-    setting=ON_FLAT,
-    arms={"study": FLAT},
-)
+@on_flat("RMO-WST and RMO-SST are each 50 times cheaper than Probe-Rank and IIR (the lower ratio)", gated=True)
 def cheaper_than_pooling(study: StudyResult) -> Finding:
     each = {name: cost(study, name) for name in ("rmo_wst", "probe_rank", "rmo_sst", "iir", "ada_iir")}
     note = "{rmo_wst:.2g} against {probe_rank:.2g}; {rmo_sst:.2g} against {iir:.2g}; Ada-IIR {ada_iir:.2g}"
@@ -89,9 +87,7 @@ def cheaper_than_pooling(study: StudyResult) -> Finding:
     return Finding.above(ratio, 50, note.format_map(each))
 
 
-@claim(
-    "Each method finds the true order in 9 of 10 runs (the worst)", gated=True, setting=ON_FLAT, arms={"study": FLAT}
-)
+@on_flat("Each method finds the true order in 9 of 10 runs (the worst)", gated=True)
 def orders_are_exact(study: StudyResult) -> Finding:
     methods = [FLAT.options["values"]["method"], *FLAT.options["values"]["baselines"]]
     return Finding.within(min(study.values(f"{name}/exact").sum() for name in methods), 9, 10)
@@ -111,33 +107,29 @@ def only_neighbours_matter(study: StudyResult) -> Finding:
     return Finding.above(others.min() / ours, 10, f"{ours:,.0f} against {listed(others)}")
 
 
-@claim(
+@on_growth(
     "With 4 times the items, RMO-WST costs 12 times as much or more",
     gated=True,
     source="paper",
-    setting=ON_GROWTH,
     published="N x the sum over adjacent pairs",
-    arms={"study": GROWTH},
 )
 def wst_is_quadratic(study: StudyResult) -> Finding:
     few, many = both = costs(study, "rmo_wst", "items")
     return Finding.above(many / few, 12, listed(both))
 
 
-@claim(
+@on_growth(
     "With 4 times the items, RMO-SST costs at most 8 times as much",
     gated=True,
     source="paper",
-    setting=ON_GROWTH,
     published="log N x the sum over items",
-    arms={"study": GROWTH},
 )
 def sst_is_nearly_linear(study: StudyResult) -> Finding:
     few, many = both = costs(study, "rmo_sst", "items")
     return Finding.below(many / few, 8, listed(both))
 
 
-@claim("RMO-SST is cheaper than binary insertion (ratio)", setting=ON_FLAT, arms={"study": FLAT})
+@on_flat("RMO-SST is cheaper than binary insertion (ratio)")
 def sst_beats_binary_insertion(study: StudyResult) -> Finding:
     return Finding.below(cost(study, "rmo_sst") / cost(study, "binary_insertion"), 1)
 
@@ -152,23 +144,13 @@ def equal_judges(study: StudyResult) -> Finding:
     return Finding.below(ours / pooled, 1, f"{ours:,.0f} against {pooled:,.0f}; betting {betting:,.0f}")
 
 
-@claim(
-    "Betting is 1.5 times cheaper than RMO's test (the lower ratio)",
-    gated=True,
-    setting=ON_BETTING,
-    arms={"study": BETTING},
-)
+@on_betting("Betting is 1.5 times cheaper than RMO's test (the lower ratio)", gated=True)
 def betting_is_cheaper(study: StudyResult) -> Finding:
     betting, rmo = costs(study, "betting", "judges"), costs(study, "rmo_wst", "judges")
     return Finding.above((rmo / betting).min(), 1.5, f"{listed(betting)} against {listed(rmo)}")
 
 
-@claim(
-    "Betting's error rate is not significantly above delta (lower end of its interval)",
-    gated=True,
-    setting=ON_BETTING,
-    arms={"study": BETTING},
-)
+@on_betting("Betting's error rate is not significantly above delta (lower end of its interval)", gated=True)
 def betting_keeps_its_promise(study: StudyResult) -> Finding:
     errors = rate(study, "betting/wrong")
     return Finding.below(errors.low or 0.0, 0.05, f"the rate is {errors}")

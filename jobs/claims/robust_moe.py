@@ -1,5 +1,7 @@
 """Claims on robust mixtures of experts. Gates are on means over 2 seeds; other comparisons have paired intervals."""
 
+from functools import partial
+
 from heliostat.claims import Arm, Dataset, Finding, claim
 from heliostat.results import StudyResult
 from heliostat.statistics import Interval, paired_interval
@@ -38,8 +40,9 @@ SMALL_EPS = Arm(
     },
     seeds=2,
 )
-ON_FASHION = "Fashion-MNIST slice at 14 × 14, 4 MLP experts, eps 0.1"
-ON_CIFAR = "CIFAR-10 JPEG slice at 16 × 16, 4 CNN experts, eps 8/255"
+
+on_fashion = partial(claim, setting="Fashion-MNIST slice at 14 × 14, 4 MLP experts, eps 0.1", arms={"study": FASHION})
+on_cifar = partial(claim, setting="CIFAR-10 JPEG slice at 16 × 16, 4 CNN experts, eps 8/255", arms={"study": CIFAR})
 
 
 def mean(study: StudyResult, model: str, metric: str = "robust_accuracy") -> float:
@@ -60,29 +63,22 @@ def triples(study: StudyResult, *models: str) -> str:
     return "; ".join(f"{name} {' / '.join(f'{mean(study, name, each):.2f}' for each in metrics)}" for name in models)
 
 
-@claim("The standard mixture learns (clean accuracy)", gated=True, setting=ON_FASHION, arms={"study": FASHION})
+@on_fashion("The standard mixture learns (clean accuracy)", gated=True)
 def the_standard_mixture_learns(study: StudyResult) -> Finding:
     return Finding.above(mean(study, "standard", "accuracy"), 0.78, note=triples(study, "standard"))
 
 
-@claim(
+@on_fashion(
     "Its experts are the weak point (accuracy with the router attacked, less that with the experts attacked)",
     source="paper",
     gated=True,
-    setting=ON_FASHION,
     published="over 50% against under 4% (second-hand)",
-    arms={"study": FASHION},
 )
 def experts_are_the_weak_point(study: StudyResult) -> Finding:
     return Finding.above(mean(study, "standard", "router_attacked") - mean(study, "standard", "experts_attacked"), 0.3)
 
 
-@claim(
-    "AT and RT-ER raise accuracy under plain PGD and with the experts attacked (least gain)",
-    gated=True,
-    setting=ON_FASHION,
-    arms={"study": FASHION},
-)
+@on_fashion("AT and RT-ER raise accuracy under plain PGD and with the experts attacked (least gain)", gated=True)
 def robust_training_helps(study: StudyResult) -> Finding:
     gains = [
         lead(study, name, "standard", each)
@@ -92,41 +88,27 @@ def robust_training_helps(study: StudyResult) -> Finding:
     return Finding.above(min(gains), 0.25, note=triples(study, "at", "rt_er", "trades"))
 
 
-@claim(
-    "From alpha 0.5 to 0.9, clean accuracy falls at each stop (total)",
-    source="paper",
-    gated=True,
-    setting=ON_FASHION,
-    arms={"study": FASHION},
-)
+@on_fashion("From alpha 0.5 to 0.9, clean accuracy falls at each stop (total)", source="paper", gated=True)
 def the_dial_costs_accuracy(study: StudyResult) -> Finding:
     falls = lead(study, "dual_0.5", "dual_0.7", "accuracy"), lead(study, "dual_0.7", "dual_0.9", "accuracy")
     note = triples(study, "dual_0.5", "dual_0.7", "dual_0.9")
     return Finding.above(sum(falls), 0.03, note=note) if min(falls) > 0 else Finding("fails", note=note)
 
 
-@claim(
-    "And accuracy under plain PGD rises at each (total)",
-    source="paper",
-    gated=True,
-    setting=ON_FASHION,
-    arms={"study": FASHION},
-)
+@on_fashion("And accuracy under plain PGD rises at each (total)", source="paper", gated=True)
 def the_dial_buys_robustness(study: StudyResult) -> Finding:
     rises = lead(study, "dual_0.7", "dual_0.5", "plain_accuracy"), lead(study, "dual_0.9", "dual_0.7", "plain_accuracy")
     return Finding.above(sum(rises), 0.1) if min(rises) > 0 else Finding("fails", note="it does not rise at each")
 
 
-@claim("Plain PGD overstates AT's robustness (by)", gated=True, setting=ON_FASHION, arms={"study": FASHION})
+@on_fashion("Plain PGD overstates AT's robustness (by)", gated=True)
 def plain_pgd_overstates(study: StudyResult) -> Finding:
     return Finding.above(mean(study, "at", "plain_accuracy") - mean(study, "at"), 0.2)
 
 
-@claim(
+@on_fashion(
     "The labelled other expert beats AT under the route-aware attack, at a clean accuracy within 0.03 (lead)",
     gated=True,
-    setting=ON_FASHION,
-    arms={"study": FASHION},
 )
 def a_labelled_other_expert_helps(study: StudyResult) -> Finding:
     note = triples(study, "labelled_other", "dense")
@@ -149,38 +131,28 @@ def certificates_hold(study: StudyResult) -> Finding:
     return Finding.below(sum(study.values(f"{name}/certified_but_broken").sum() for name in shares), 1, note=note)
 
 
-@claim(
-    "RT-ER beats AT under plain PGD (lead)",
-    source="paper",
-    setting=ON_FASHION,
-    published="about 69% against 54% (recalled)",
-    arms={"study": FASHION},
-)
+@on_fashion("RT-ER beats AT under plain PGD (lead)", source="paper", published="about 69% against 54% (recalled)")
 def rt_er_beats_at(study: StudyResult) -> Finding:
     return Finding.above(paired(study, "rt_er", "at", "plain_accuracy"), 0)
 
 
-@claim(
+@on_fashion(
     "JTDMoE improves the dual model both clean and under plain PGD (lesser gain)",
     source="paper",
-    setting=ON_FASHION,
     published="a gain on both (recalled)",
-    arms={"study": FASHION},
 )
 def joint_training_gains_on_both(study: StudyResult) -> Finding:
     gains = [paired(study, "joint", "dual_0.7", each) for each in ("accuracy", "plain_accuracy")]
     return Finding.above(min(gains, key=lambda gain: gain.mean), 0, note=triples(study, "joint"))
 
 
-@claim("RT-ER beats AT under plain PGD (lead)", source="paper", setting=ON_CIFAR, arms={"study": CIFAR})
+@on_cifar("RT-ER beats AT under plain PGD (lead)", source="paper")
 def rt_er_beats_at_on_cifar(study: StudyResult) -> Finding:
     return Finding.above(
         paired(study, "rt_er", "at", "plain_accuracy"), 0, note=triples(study, "standard", "at", "rt_er")
     )
 
 
-@claim(
-    "The labelled other expert beats AT under the route-aware attack (lead)", setting=ON_CIFAR, arms={"study": CIFAR}
-)
+@on_cifar("The labelled other expert beats AT under the route-aware attack (lead)")
 def a_labelled_other_expert_helps_on_cifar(study: StudyResult) -> Finding:
     return Finding.above(paired(study, "labelled_other", "at"), 0, note=triples(study, "labelled_other"))
