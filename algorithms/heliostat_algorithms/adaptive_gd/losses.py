@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.settings import resolve
 from heliostat_base.errors import UsageError
 
@@ -63,10 +64,8 @@ class Logistic(Loss):
 
 def make_loss(name: str, arguments: dict[str, Any]) -> Loss:
     factory = {"exponential": Exponential, "logistic": Logistic}.get(name) or resolve("loss", name)
-    try:
+    with refusing(f"loss={name} cannot be built with these loss_args", TypeError):
         loss = factory(**arguments)
-    except TypeError as error:
-        raise UsageError(f"loss={name} cannot be built with these loss_args: {error}") from error
     if not isinstance(loss, Loss):
         raise UsageError(f"loss={name} must be a subclass of {Loss.__module__}.Loss.")
     _check_slope(name, loss)

@@ -13,6 +13,7 @@ from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
 from heliostat_algorithms.async_sgd.datasets import Dataset
 from heliostat_algorithms.async_sgd.problems import Problem
 from heliostat_algorithms.async_sgd.theory import Constant
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.settings import resolve
 from heliostat_base.errors import UsageError
 
@@ -30,10 +31,8 @@ def mlp(inputs: int, outputs: int, hidden: int = 32) -> nn.Module:
 def build_module(config: AsyncSGDConfig, **sizes: int) -> nn.Module:
     """`sizes` are the inputs and outputs of `mlp`. A user's function gets `model_args` alone."""
     model, arguments = str(config.model), config.model_args
-    try:
+    with refusing(f"model={model} cannot be built with these model_args", TypeError, RuntimeError):
         module = mlp(**sizes, **arguments) if model == "mlp" else resolve("model", model)(**arguments)
-    except (TypeError, RuntimeError) as error:
-        raise UsageError(f"model={model} cannot be built with these model_args: {error}") from error
     if not isinstance(module, nn.Module) or not any(each.requires_grad for each in module.parameters()):
         raise UsageError(f"model={model} must return a torch.nn.Module with parameters to train.")
     return module
@@ -41,10 +40,8 @@ def build_module(config: AsyncSGDConfig, **sizes: int) -> nn.Module:
 
 def apply(module: nn.Module, weights: dict[str, np.ndarray], inputs: np.ndarray) -> np.ndarray:
     """The module's outputs, with saved weights."""
-    try:
+    with refusing("The saved weights do not fit this model", RuntimeError):
         module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
-    except RuntimeError as error:
-        raise UsageError(f"The saved weights do not fit this model: {error}") from error
     module.eval()
     rows = torch.tensor(inputs).to(next(module.parameters()))
     with torch.no_grad():

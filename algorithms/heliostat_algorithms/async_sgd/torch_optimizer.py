@@ -10,6 +10,7 @@ import torch
 
 from heliostat_algorithms.async_sgd.optimizers import Descent, Step
 from heliostat_algorithms.async_sgd.state import State
+from heliostat_algorithms.common.errors import refusing
 from heliostat_base.errors import UsageError
 
 
@@ -32,12 +33,10 @@ class TorchOptimizer(Descent):
         self._gradient = torch.zeros_like(self._weights)
         self._gradients = self._views(self._gradient)
         steps = [{}] if lr is None else [{"lr": float(step)} for step in np.ravel(lr)]
-        try:
+        with refusing("The optimizer cannot be built with these optimizer_args", TypeError, ValueError):
             self._optimizer = factory(
                 [{"params": group, **step} for group, step in zip(self._views(self._weights), steps, strict=True)]
             )
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"The optimizer cannot be built with these optimizer_args: {error}") from error
         closure = inspect.signature(self._optimizer.step).parameters.get("closure")
         if closure and closure.default is closure.empty:
             raise UsageError(

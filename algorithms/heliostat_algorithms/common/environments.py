@@ -32,13 +32,11 @@ def make_vector_env(name: str, count: int, options: Mapping[str, Any], seed: int
         require("minatar.gym", extra="minatar").register_envs()
     if name.startswith("ALE/"):
         require("ale_py", extra="atari")
-    try:
+    with refusing(f"env={name}", gym.error.Error, ModuleNotFoundError, TypeError):
         # Only Gymnasium's own wrapper reads a limit of -1 as none.
         if name in gym.registry and gym.spec(name).vector_entry_point and options.get("max_episode_steps") != -1:
             return gym.make_vec(name, count, "vector_entry_point", **options)
         return in_lockstep(partial(gym.make, name, disable_env_checker=True, **options), count)
-    except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
-        raise UsageError(f"env={name}: {error}") from error
 
 
 def in_lockstep(make: Callable[[], Any], count: int, *, flatten: bool = True) -> VectorEnv:

@@ -16,4 +16,4 @@ def refusing(problem: str, *kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except kinds as error:
-        raise UsageError(f"{problem}: {error}") from None
+        raise UsageError(f"{problem}: {error}") from error

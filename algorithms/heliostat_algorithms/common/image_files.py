@@ -17,6 +17,7 @@ import torch
 from PIL import Image, ImageOps
 from pyarrow import parquet
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.images import Images, as_floats
 from heliostat_algorithms.common.named_files import NamedFile, refuse_beyond_limit
 from heliostat_base.errors import UsageError
@@ -166,15 +167,13 @@ def _decode(encoded: Sequence[tuple[str, bytes]], size: int | None) -> np.ndarra
     arrays: list[np.ndarray] = []
     peaks = []  # of the pictures with 16 bits
     for place, content in encoded:
-        try:
+        with refusing(f"{place} is not an image that can be read", OSError, ValueError, Image.DecompressionBombError):
             picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
             if picture.mode.startswith("I"):
                 peaks.append(np.asarray(picture).max())
             elif picture.has_transparency_data:
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
             picture = grey_or_rgb(picture)
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
-            raise UsageError(f"{place} is not an image that can be read: {error}") from error
         picture = picture.resize((size, size), Image.Resampling.BOX) if size else picture
         arrays.append(np.atleast_3d(np.asarray(picture)))
         if arrays[-1].shape[:2] != arrays[0].shape[:2]:

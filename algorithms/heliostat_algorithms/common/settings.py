@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from heliostat_base.errors import UsageError
+from heliostat_algorithms.common.errors import refusing
 
 
 class Settings(BaseModel):
@@ -36,7 +36,5 @@ class AgentConfig(Settings):
 
 def resolve(field: str, name: str) -> Any:
     """Import the function or class that a config's field names as `module:attribute`."""
-    try:
+    with refusing(f"{field}: cannot load {name}", ImportError, AttributeError, ValueError):
         return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"{field}: cannot load {name}: {error}") from error

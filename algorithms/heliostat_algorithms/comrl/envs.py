@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from scipy.ndimage import maximum_filter
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.extras import require
 from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.comrl.logs import Layout
@@ -113,12 +114,10 @@ _BUILT_IN = {"point_robot": PointRobot, "cheetah_vel": CheetahVel, "ant_dir": An
 
 
 def make_env(name: str, options: Mapping[str, Any]) -> gym.Env:
-    try:
+    with refusing(f"env={name} cannot be built with {dict(options)}", TypeError, gym.error.Error):
         if name in _BUILT_IN or (":" in name and "-" not in name):
             return checked((_BUILT_IN.get(name) or resolve("env", name))(**options))
         return checked(gym.make(name, **options))
-    except (TypeError, gym.error.Error) as error:
-        raise UsageError(f"env={name} cannot be built with {dict(options)}: {error}") from error
 
 
 def checked(env: Any) -> gym.Env:

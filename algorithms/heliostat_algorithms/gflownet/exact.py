@@ -44,10 +44,6 @@ class Table:
         weights = np.ones(len(self.states)) if is_uniform else (self.states == self._space.start).all(1)
         return weights / weights.sum()
 
-    def flows(self, backward: np.ndarray) -> np.ndarray:
-        """F / Z, from F(s) = R(s) + Σ P_B(s | s′) F(s′). Its sum is the expected length."""
-        return self._solve(backward[self.targets, self.entries], self.sources, self.targets, self.target)
-
     def law_and_length(self, policy: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, float]:
         """Of any forward policy, from the expected visits ν = (I − Qᵀ)⁻¹ p₀. NaN if walks all but never end."""
         visits = self._solve(policy[self.sources, self.actions], self.targets, self.sources, first)

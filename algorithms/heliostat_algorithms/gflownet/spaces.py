@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.records import unprinted
 from heliostat_algorithms.common.settings import resolve
 from heliostat_base.errors import UsageError
@@ -226,10 +227,8 @@ _BUILT_IN = {
 def make_space(name: str, options: Mapping[str, Any]) -> Space:
     if name not in _BUILT_IN and ":" not in name:
         raise UsageError(f"env must be {', '.join(_BUILT_IN)} or module:attribute, not {name!r}.")
-    try:
+    with refusing(f"env={name} cannot be built with these env_args", TypeError):
         return as_space(resolve("env", _BUILT_IN.get(name, name))(**options))
-    except TypeError as error:
-        raise UsageError(f"env={name} cannot be built with these env_args: {error}") from error
 
 
 def as_space(env: Any) -> Space:

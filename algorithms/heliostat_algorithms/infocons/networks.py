@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.infocons.config import InfoConsConfig
 from heliostat_algorithms.infocons.geometry import farthest_points, gather, nearest
@@ -101,11 +102,9 @@ def build_classifier(config: InfoConsConfig, classes: int) -> nn.Module:
         raise UsageError(
             f"model={config.model} needs clouds of two classes or more to learn from, such as class/*.ply."
         )
-    try:
+    with refusing(f"model={config.model} cannot be built with these model_args", TypeError, RuntimeError):
         arguments = config.model_args
         module = built_in(classes, **arguments) if built_in else resolve("model", config.model)(**arguments)
-    except (TypeError, RuntimeError) as error:
-        raise UsageError(f"model={config.model} cannot be built with these model_args: {error}") from error
     if not isinstance(module, nn.Module):
         raise UsageError(f"model={config.model} must return a torch.nn.Module.")
     return module

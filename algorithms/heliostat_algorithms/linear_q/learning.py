@@ -10,7 +10,7 @@ from numba import njit
 from heliostat_algorithms.linear_q.config import LinearQSettings
 from heliostat_base.errors import UsageError
 
-_BEHAVIOURS = _ADAPTIVE, _SOFTMAX, _GREEDY, _FIXED = range(4)
+_ADAPTIVE, _SOFTMAX, _GREEDY, _FIXED = range(4)
 _BEHAVIOUR_NAMES = ("adaptive", "softmax", "greedy", "fixed")
 _COUNT, _ERROR, _DRIFT, _SQUARE, _LARGEST, _GREEDY_SHARE = range(6)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.robust_moe.config import Architecture, Routing
 from heliostat_algorithms.robust_moe.experts import LAYERS, Normalise
@@ -107,7 +108,7 @@ def as_dense(mixture: Mixture) -> Mixture:
 
 def build_mixture(config: Architecture, sample: Tensor, classes: int) -> Mixture:
     """`sample` gives the images' shape and statistics. A user's functions get their own arguments alone."""
-    try:
+    with refusing("The model cannot be built with these expert_args or model_args", TypeError, RuntimeError):
         if config.model:
             own = resolve("model", config.model)(**config.model_args)
             if not all(isinstance(getattr(own, name, None), nn.Module) for name in ("router", "experts")):
@@ -119,8 +120,6 @@ def build_mixture(config: Architecture, sample: Tensor, classes: int) -> Mixture
             router = nn.Sequential(centre, nn.Flatten(), nn.Linear(sample[0].numel(), config.experts, bias=False))
             experts = nn.ModuleList(_expert(config, sample, classes) for _ in range(config.experts))
             mixture = Mixture(router, experts, config.routing)
-    except (TypeError, RuntimeError) as error:
-        raise UsageError(f"The model cannot be built with these expert_args or model_args: {error}") from error
     _check_outputs(mixture, sample[:2], classes)
     if config.model and type(own).forward is not nn.Module.forward:
         _check_same(mixture, own, sample[:16])

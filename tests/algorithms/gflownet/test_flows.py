@@ -32,9 +32,14 @@ with_a_start = pytest.mark.parametrize(
 )
 
 
+def exact_flows(table, backward):
+    """F / Z, from F(s) = R(s) + Σ P_B(s | s′) F(s′). Its sum is the expected length."""
+    return table._solve(backward[table.targets, table.entries], table.sources, table.targets, table.target)
+
+
 def exact_policy(table, backward):
     """The forward policy that samples R / Z under this backward one."""
-    flows, policy = table.flows(backward), np.zeros(table.allowed.shape)
+    flows, policy = exact_flows(table, backward), np.zeros(table.allowed.shape)
     policy[table.sources, table.actions] = backward[table.targets, table.entries] * flows[table.targets]
     policy[:, -1] = table.target
     return policy / flows[:, None]
@@ -60,7 +65,7 @@ def solved(problem):
 )
 def test_known_totals_and_lengths(space, log_z, shortest, fixed):
     table, backward = solved(problem_of(space, backward="fixed"))
-    found = table.log_z, table.shortest_length(table.first_law(True)), table.flows(backward).sum()
+    found = table.log_z, table.shortest_length(table.first_law(True)), exact_flows(table, backward).sum()
     assert found == pytest.approx((log_z, shortest, fixed), rel=1e-5)
 
 
@@ -83,7 +88,7 @@ def test_solved_flows_sample_the_reward(space, most_direct, monkeypatch):
     table, backward = solved(problem_of(space, backward="fixed"))
     law, length = table.law_and_length(exact_policy(table, backward), table.first_law(False))
     np.testing.assert_allclose(law, table.target, atol=1e-10 if most_direct else 1e-7)
-    assert length == pytest.approx(table.flows(backward).sum())
+    assert length == pytest.approx(exact_flows(table, backward).sum())
 
 
 def test_soft_value_iteration_converges_to_the_log_flow():
@@ -92,7 +97,7 @@ def test_soft_value_iteration_converges_to_the_log_flow():
     for _ in range(1500):
         q[table.sources, table.actions] = np.log(backward[table.targets, table.entries]) + values[table.targets]
         values = np.logaddexp.reduce(q, 1)
-    np.testing.assert_allclose(values, np.log(table.flows(backward)) + table.log_z, atol=1e-6)
+    np.testing.assert_allclose(values, np.log(exact_flows(table, backward)) + table.log_z, atol=1e-6)
 
 
 @with_a_start
@@ -105,7 +110,7 @@ def test_every_loss_vanishes_on_the_solved_flows_and_only_there(space, loss, sca
     walks = problem.walks(problem.new_network(), 30, 8, np.random.default_rng(0))
     rows = {name: torch.from_numpy(column) for name, column in problem.rows(walks).items()}
     at = table.index(walks.states)
-    log_flow = torch.tensor(table.flows(backward)[at]).log() + table.log_z
+    log_flow = torch.tensor(exact_flows(table, backward)[at]).log() + table.log_z
     q = torch.tensor(exact_policy(table, backward)[at]).log() + log_flow[:, None]
 
     def loss_at(logits):
