@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection, PatchCollection
 from matplotlib.patches import Rectangle
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
-from heliostat_algorithms.common.figures import new_figure, save_figure
+from heliostat_algorithms.common.figures import labelled_grid, new_figure, save_figure
 
 _MOST_NAMES, _MOST_WIRES = 60, 5000
 
@@ -41,14 +41,11 @@ def draw_placement(circuit: Circuit, path: Path) -> None:
 
 def draw_transfer(excess: Mapping[tuple[int, float], float], path: Path) -> None:
     """By the generator's candidates and scale: the share by which the wires are longer than the best model's."""
-    counts, scales = (sorted(set(each)) for each in zip(*excess, strict=True))
-    table = 100 * np.array([[excess.get((count, scale), np.nan) for scale in scales] for count in counts])
-    figure = new_figure(2.5 + len(scales), 1.6 + 0.6 * len(counts))
-    axes = figure.subplots()
+    cells = {
+        (scale, float(count)): (share, f"+{share:.1%}" if np.isfinite(share) else "")
+        for (count, scale), share in excess.items()
+    }
+    figure, axes, table = labelled_grid(cells)
     axes.imshow(table, cmap="Oranges", vmin=0, vmax=1.6 * np.nanmax(table) or 1, aspect="auto", origin="lower")
-    for (row, column), value in np.ndenumerate(table):
-        axes.text(column, row, f"+{value:.1f}%" if np.isfinite(value) else "", ha="center", va="center")
-    axes.set_xticks(range(len(scales)), [f"{each:g}" for each in scales])
-    axes.set_yticks(range(len(counts)), list(map(str, counts)))
     axes.set(xlabel="generator.scale", ylabel="generator.candidates", title="Legal HPWL above the best")
     save_figure(figure, path)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heliostat_algorithms.common.figures import new_figure, save_figure
+from heliostat_algorithms.common.figures import labelled_grid, new_figure, save_figure
 from heliostat_algorithms.grokking.delay import Curves, Delay
 
 _SHOWN_RUNS = 4
@@ -49,21 +49,19 @@ def draw_phases(outcomes: Iterable[Outcome], x_label: str, path: Path) -> None:
     cells = defaultdict(list)
     for outcome in outcomes:
         cells[outcome.x, outcome.sigma].append(outcome)
-    xs, sigmas = (sorted(set(axis)) for axis in zip(*cells, strict=True))
-    medians = np.full((len(sigmas), len(xs)), np.nan)
-    figure = new_figure(2.5 + 0.9 * min(len(xs), 12), 1.6 + 0.65 * min(len(sigmas), 12))
-    axes = figure.subplots()
-    for (x, sigma), seeds in cells.items():
-        row, column = sigmas.index(sigma), xs.index(x)
-        arrived = [each.decades for each in seeds if not each.is_censored]
-        medians[row, column] = np.median(arrived) if arrived else np.nan
-        lines = [f"{medians[row, column]:.1f}"] if arrived else []
-        lines += [f"{len(seeds) - len(arrived)}/{len(seeds)} never"] if len(arrived) < len(seeds) else []
-        axes.text(column, row, "\n".join(lines), ha="center", va="center", fontsize=8)
+    figure, axes, medians = labelled_grid({place: _phase(seeds) for place, seeds in cells.items()}, ".3g", fontsize=8)
     reach = 1.3 * np.nanmax(np.abs(medians), initial=1)  # short of the darkest colours, which hide the text
     image = axes.imshow(medians, origin="lower", aspect="auto", cmap="RdBu_r", vmin=-reach, vmax=reach)
     axes.set(xlabel=x_label, ylabel="σ", facecolor="0.8", title="Median delay, in decades")
-    axes.set_xticks(range(len(xs)), [f"{x:.3g}" for x in xs])
-    axes.set_yticks(range(len(sigmas)), [f"{sigma:.3g}" for sigma in sigmas])
     figure.colorbar(image)
     save_figure(figure, path, dpi=100)
+
+
+def _phase(seeds: list[Outcome]) -> tuple[float, str]:
+    """A cell's median delay, and its text."""
+    arrived = [each.decades for each in seeds if not each.is_censored]
+    median = float(np.median(arrived)) if arrived else np.nan
+    lines = [f"{median:.1f}"] if arrived else []
+    if len(arrived) < len(seeds):
+        lines.append(f"{len(seeds) - len(arrived)}/{len(seeds)} never")
+    return median, "\n".join(lines)
