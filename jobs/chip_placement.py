@@ -13,6 +13,7 @@ from pydantic import Field, model_validator
 
 import heliostat
 from heliostat_algorithms.chip_placement.config import PlacementConfig
+from heliostat_algorithms.common.extras import locate
 
 if TYPE_CHECKING:
     from heliostat_algorithms.chip_placement.files import Design
@@ -63,6 +64,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 def check(config: Config) -> None:
     if not (config.steps or config.saved):
         raise ValueError("steps=0 places with a saved model, so it needs saved.")
+    locate("numba", extra="numba")
 
 
 def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclusion | None":

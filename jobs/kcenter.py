@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 import heliostat
+from heliostat_algorithms.common.extras import locate
 from heliostat_algorithms.kcenter.config import GeneratedConfig, KCenterConfig, Metric
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def check(config: Config) -> None:
         raise ValueError("method=gonzalez needs all the rows in memory, so it cannot stream.")
     if config.saved and config.keep:
         raise ValueError("saved picks nothing, so it takes no keep.")
+    locate("numba", extra="numba")
 
 
 @heliostat.job(

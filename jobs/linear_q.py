@@ -11,6 +11,7 @@ from pydantic import Field
 
 import heliostat
 from heliostat_algorithms.common.errors import refusing
+from heliostat_algorithms.common.extras import locate
 from heliostat_algorithms.common.settings import AgentConfig
 from heliostat_algorithms.linear_q.config import LinearQSettings
 
@@ -65,6 +66,7 @@ def check(config: Config) -> None:
         raise ValueError("engine=compiled needs a finite MDP, steps above 0, and no saved agent.")
     if config.envs % (config.runners or 1):
         raise ValueError(f"envs={config.envs} does not divide among runners={config.runners}.")
+    locate("numba", extra="numba")
 
 
 def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclusion | None":

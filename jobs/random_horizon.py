@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 import heliostat
+from heliostat_algorithms.common.extras import locate
 from heliostat_algorithms.common.settings import AgentConfig
 from heliostat_algorithms.random_horizon.config import RandomHorizonSettings
 
@@ -44,6 +45,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+def check(config: Config) -> None:
+    if config.env in BUILT_IN:
+        locate("numba", extra="numba")
+
+
 def rllib_config(config: Config) -> "AlgorithmConfig":
     from ray.rllib.algorithms.ppo import PPOConfig
 
@@ -72,7 +78,7 @@ def train_beside_the_oracle(agent: "Agent", config: Config, trial: heliostat.Tri
     return has_ended_well
 
 
-@heliostat.job(objective="evaluation/return", mode="max", presets=PRESETS, gpus="auto")
+@heliostat.job(objective="evaluation/return", mode="max", presets=PRESETS, gpus="auto", check=check)
 def random_horizon(config: Config, trial: heliostat.Trial) -> None:
     from heliostat.rllib import Agent
 

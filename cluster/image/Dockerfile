@@ -14,7 +14,7 @@ RUN UV_PYTHON_INSTALL_DIR=/opt/python pipx run uv venv --seed --python 3.11 /opt
 ENV PATH=/opt/venv/bin:$PATH
 
 RUN --mount=target=/source,rw \
-    pip install --no-cache-dir --constraint /source/constraints.txt "/source[cloud]"
+    pip install --no-cache-dir --constraint /source/constraints.txt "/source[cloud,numba,phenotypes]"
 
 ENV HOME=/home/ubuntu RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 USER 1000

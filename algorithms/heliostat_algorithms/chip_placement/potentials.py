@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
+from heliostat_algorithms.common.compiled import njit
 
 
 class Scaled(NamedTuple):

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
+from heliostat_algorithms.common.compiled import njit
 
 _SLACK = 1e-9  # of a grid step: what dividing by one may be off by
 _CHECKS = 400  # times in a run that the temperature and the weight of the excess change

@@ -1,12 +1,13 @@
 """The compiled loops. All compute in float64 by subtraction, so a row's result never depends on its neighbours."""
 
-import numba
 import numpy as np
+
+from heliostat_algorithms.common.compiled import njit
 
 TILE = 256  # rows whose coordinates lie side by side, so that one instruction serves several rows
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
-compiled = numba.njit(cache=True, nogil=True)
+compiled = njit(cache=True, nogil=True)
 
 
 @compiled
@@ -42,7 +43,7 @@ def farthest_first(points: np.ndarray, k: int, fixed: int) -> tuple[np.ndarray, 
     return picked, radii
 
 
-@numba.njit(inline="always")
+@njit(inline="always")
 def _squared_distances(tile: np.ndarray, centre: np.ndarray, squares: np.ndarray) -> None:
     first = centre[0]
     for place in range(TILE):
@@ -55,7 +56,7 @@ def _squared_distances(tile: np.ndarray, centre: np.ndarray, squares: np.ndarray
             squares[place] += gap * gap
 
 
-@numba.njit(inline="always")
+@njit(inline="always")
 def _lower_and_find_top(nearest: np.ndarray, squares: np.ndarray) -> int:
     top = 0
     for place in range(TILE):
@@ -65,7 +66,7 @@ def _lower_and_find_top(nearest: np.ndarray, squares: np.ndarray) -> int:
     return top
 
 
-@numba.njit(inline="always")
+@njit(inline="always")
 def _mix(key: np.uint64) -> np.uint64:
     """SplitMix64's finaliser: a bijection in which every bit moves every other."""
     key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -6,8 +6,8 @@ from itertools import product
 
 import gymnasium as gym
 import numpy as np
-from numba import njit
 
+from heliostat_algorithms.common.compiled import njit
 from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.linear_q.config import LinearQSettings
 from heliostat_base.errors import UsageError

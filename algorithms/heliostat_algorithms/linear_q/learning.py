@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from heliostat_algorithms.common.compiled import njit
 from heliostat_algorithms.linear_q.config import LinearQSettings
 from heliostat_base.errors import UsageError
 

@@ -7,7 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from numba import njit
+
+from heliostat_algorithms.common.compiled import njit
 
 Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 Field = Callable[[np.ndarray], np.ndarray]  # of states [N, d]
