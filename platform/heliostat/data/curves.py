@@ -10,6 +10,7 @@ import pyarrow as pa
 from heliostat.data.sources import Source
 from heliostat.data.tables import read_table
 from heliostat_base.errors import UsageError
+from heliostat_base.tables import first_column
 
 _CONFIG_NAMES = ("config", "configuration", "run", "run id", "name")
 
@@ -22,13 +23,13 @@ def read_curves(
     `columns` gives each wanted column's possible names. `train loss` also finds `Train/Loss` and `train_loss`.
     """
     names = read_table(source).column_names
-    found = {key: _first_of(candidates, names) for key, candidates in columns.items()}
+    found = {key: first_column(candidates, names, _letters) for key, candidates in columns.items()}
     for key, name in found.items():
         if name is None and key not in optional:
             wanted = " or ".join(map(repr, columns[key]))
             raise UsageError(f"{source} has no column {wanted}. It has {', '.join(names)}.")
-    config = _first_of(_CONFIG_NAMES, names)
-    seed = _first_of(["seed"], names)
+    config = first_column(_CONFIG_NAMES, names, _letters)
+    seed = first_column(["seed"], names, _letters)
     types = {name: str for name in (config, seed) if name} | {name: float for name in found.values() if name}
     table = read_table(source, types)
     rows = defaultdict(list)
@@ -44,14 +45,5 @@ def _labels(table: pa.Table, name: str | None) -> list[str]:
     return table[name].cast("string").fill_null("").to_pylist()
 
 
-def _first_of(candidates: Sequence[str], names: Sequence[str]) -> str | None:
-    """Return the name that matches the earliest candidate, exactly or apart from case and punctuation."""
-
-    def letters(name: str) -> str:
-        return re.sub(r"[\W_]+", "", name.casefold())
-
-    by_letters = {letters(name): name for name in reversed(names)} | {name: name for name in names}
-    for candidate in candidates:
-        if name := by_letters.get(candidate) or by_letters.get(letters(candidate)):
-            return name
-    return None
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())

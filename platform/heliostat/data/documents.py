@@ -14,7 +14,7 @@ from heliostat.data.json_files import read_json
 from heliostat.data.parquet_files import read_parquet
 from heliostat.data.sources import Source, SourceFile
 from heliostat_base.errors import UsageError
-from heliostat_base.tables import find_column
+from heliostat_base.tables import find_column, first_column
 
 TEXT_COLUMNS = ("text", "messages", "conversations", "content", "document", "body", "sentence")
 
@@ -85,8 +85,7 @@ def _values(file: SourceFile, column: str | None) -> Iterator[tuple[Any, str]]:
 
 def _text_column(names: Collection[str], wanted: str | None, place: str) -> str:
     """Return the column that is wanted, or else one with a usual name, or else the only one."""
-    folded = {name.strip().casefold() for name in names}
-    wanted = wanted or next((name for name in TEXT_COLUMNS if name in folded), None)
+    wanted = wanted or first_column(TEXT_COLUMNS, names)
     if wanted:
         return find_column(wanted, names, place)
     if len(names) == 1:

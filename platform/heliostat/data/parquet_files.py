@@ -7,16 +7,14 @@ import pyarrow.parquet as pq
 
 from heliostat.data.files import BATCH_BYTES, compression_of, reading
 from heliostat.data.sources import SourceFile
-from heliostat_base.errors import UsageError
+from heliostat_base.tables import refuse_pickled_columns
 
 
 def read_parquet(file: SourceFile, choose: Callable[[list[str]], list[str]]) -> Iterator[pa.Table]:
     """Yield the file's batches, fetching only the columns that `choose` picks from its names."""
     with reading(file), _open(file) as stream:
         parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-        # Ray Data registers an Arrow type that unpickles its values as they are read.
-        if b"arrow_pickled_object" in parquet.schema_arrow.serialize().to_pybytes():
-            raise UsageError(f"{file.path} holds pickled Python objects, which are never loaded.")
+        refuse_pickled_columns(parquet.schema_arrow, file.path)
         columns = choose(parquet.schema_arrow.names)
         metadata = parquet.metadata
         unpacked = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
