@@ -14,7 +14,7 @@ Label = bool | int | float | str
 
 
 def encode_labels(labels: np.ndarray | None) -> tuple[list[Label], np.ndarray]:
-    """The classes in sorted order, and each row's place among them."""
+    """Return the classes in sorted order, and each row's place among them."""
     if labels is None:
         raise UsageError("The data has no labels. Name their column with label=NAME.")
     classes, codes = np.unique(labels, return_inverse=True)
@@ -34,7 +34,7 @@ def encode_labels(labels: np.ndarray | None) -> tuple[list[Label], np.ndarray]:
 def as_trained(
     features: np.ndarray, columns: Sequence[str] | None, trained_columns: Sequence[str] | None, width: int
 ) -> np.ndarray:
-    """New rows with the features in the order that a model knows. Named columns are found in any letter case."""
+    """Put new rows' features in the order that a model was trained on. Columns are found in any letter case."""
     if columns and trained_columns and list(columns) != list(trained_columns):
         exact = {name: place for place, name in enumerate(columns)}
         loose = {as_words(name): place for name, place in exact.items()}
@@ -57,5 +57,5 @@ def accuracy(predictions: np.ndarray, labels: np.ndarray) -> float:
 
 
 def write_predictions(predictions: np.ndarray, folder: Path) -> None:
-    """One for each row, in order. Parquet keeps a label's type, and no spreadsheet takes it for a formula."""
+    """Write each row's prediction as Parquet, which keeps a label's type and holds no formulas."""
     parquet.write_table(pa.table({"prediction": predictions}), folder / "predictions.parquet")

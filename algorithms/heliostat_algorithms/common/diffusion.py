@@ -18,11 +18,11 @@ class Level(NamedTuple):
 
     @classmethod
     def of_fraction(cls, fraction: float) -> Self:
-        """From the cumulative signal fraction, which diffusers calls alphas_cumprod."""
+        """Make a level from the cumulative signal fraction, which diffusers calls alphas_cumprod."""
         return cls(math.sqrt(fraction), math.sqrt(1 - fraction))
 
     def from_velocity(self, x: Tensor, velocity: Tensor) -> tuple[Tensor, Tensor]:
-        """x₀ and e. Unlike `clean`, it divides by no small signal."""
+        """Return x₀ and e from a predicted velocity. Unlike `clean`, this divides by no small signal."""
         return self.signal * x - self.noise * velocity, self.noise * x + self.signal * velocity
 
     def clean(self, x: Tensor, e: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ CLEAN = Level(1.0, 0.0)
 
 
 def scaled_linear_fractions(steps: int = 1000) -> np.ndarray:
-    """Stable Diffusion's schedule."""
+    """Return the cumulative signal fractions of Stable Diffusion's schedule."""
     return np.cumprod(1 - np.linspace(0.00085**0.5, 0.012**0.5, steps) ** 2)
 
 
@@ -44,7 +44,7 @@ def noised(clean: Tensor, signal: Tensor, noise: Tensor) -> tuple[Tensor, Tensor
 
 
 def move(clean: Tensor, e: Tensor, start: Level, end: Level, eta: float = 0, fresh: Tensor | None = None) -> Tensor:
-    """DDIM's, from the predictions at `start`. With eta = 1 it is the ancestral step. Towards noise it adds none."""
+    """Take a DDIM step from the predictions at `start`. eta = 1 is ancestral. Towards noise it adds none."""
     if fresh is None or not eta or end.noise >= start.noise:
         return end.signal * clean + end.noise * e
     spread = eta * end.noise / start.noise * math.sqrt(1 - (start.signal / end.signal) ** 2)

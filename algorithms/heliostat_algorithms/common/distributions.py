@@ -14,7 +14,7 @@ def flat_features(observations: Tensor, space: gym.Space) -> Tensor:
 
 
 def log_probability_and_entropy(parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-    """For logits and integer actions, or for means followed by log deviations, as RLlib lays them out."""
+    """Return both, for logits and integer actions, or for means followed by log deviations as in RLlib."""
     if not actions.is_floating_point():
         logs = parameters.log_softmax(-1)
         return logs.gather(1, actions[:, None].long())[:, 0], -(logs.exp() * logs).sum(-1)

@@ -18,7 +18,7 @@ _CODE_NAME = re.compile(r"[\w.]+:[\w.]+")  # Gymnasium's own `module:Name-v0` ha
 
 
 def make_vector_env(name: str, count: int, options: Mapping[str, Any], seed: int = 0) -> VectorEnv:
-    """`name` is a Gymnasium id, `envpool/ID` or a factory as `module:attribute`. Only envpool takes its seed here."""
+    """Make a vector env from a Gymnasium id, `envpool/ID` or `module:attribute`. Only envpool is seeded here."""
     if _CODE_NAME.fullmatch(name):
         factory = resolve("env", name)
         with refusing(f"env={name} cannot be called with {dict(options)}", TypeError):
@@ -40,7 +40,7 @@ def make_vector_env(name: str, count: int, options: Mapping[str, Any], seed: int
 
 
 def in_lockstep(make: Callable[[], Any], count: int, *, flatten: bool = True) -> VectorEnv:
-    """Single environments, which reset within the step that ends an episode and so waste none."""
+    """Join single environments into a vector env that resets within the step that ends an episode."""
 
     def flat() -> gym.Env:
         env = make()
@@ -60,7 +60,7 @@ def resets_on_next_step(env: VectorEnv) -> bool:
 
 
 class SingleEnv(gym.Env):
-    """For RLlib's stock runner. `config` holds the environment's `name`, `options` and `longest` episode."""
+    """One environment for RLlib's stock runner. `config` holds its `name`, `options` and `longest` episode."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self._env = make_vector_env(config["name"], 1, config["options"])
@@ -81,7 +81,7 @@ class SingleEnv(gym.Env):
 
 
 class _Pool(VectorEnv):
-    """envpool's spaces are those of one environment, and its `reset` takes no seed."""
+    """An envpool as a Gymnasium vector env. Its own spaces are a single env's, and `reset` takes no seed."""
 
     def __init__(self, pool: Any, count: int) -> None:
         self._pool, self.num_envs = pool, count

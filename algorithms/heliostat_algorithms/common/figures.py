@@ -26,7 +26,8 @@ def labelled_grid(
     axes = figure.subplots()
     values = np.full((len(ys), len(xs)), np.nan)
     for (x, y), (value, text) in cells.items():
-        row, column = ys.index(y), xs.index(x)
+        row = ys.index(y)
+        column = xs.index(x)
         values[row, column] = value
         axes.text(column, row, text, ha="center", va="center", **text_style)
     axes.set_xticks(range(len(xs)), [format(x, ticks) for x in xs])

@@ -51,7 +51,7 @@ _DAMAGED = (OSError, EOFError, ValueError, KeyError, zlib.error, zipfile.BadZipF
 def read_images(
     files: Sequence[NamedFile], size: int | None = None, *, allow_pickle: bool = False, by_folder: bool = True
 ) -> Images:
-    """Files named test, t10k or val, or in such a folder, are the test images. Stray files are passed over.
+    """Read labelled images. Files named test, t10k or val, or in such a folder, are the test images.
 
     Without `by_folder`, a picture's folder says nothing of its class.
     """
@@ -82,7 +82,8 @@ def read_images(
 
 
 def _batches(file: NamedFile, files: Sequence[NamedFile], size: int | None, allow_pickle: bool) -> Iterator[Images]:
-    name, place = file.path.name.lower(), str(file.path)
+    name = file.path.name.lower()
+    place = str(file.path)
     is_test = file.split_of_batch in ("test", "validation")
     if _IDX.fullmatch(name):
         wanted = name.replace("images", "labels").replace("idx3", "idx1")
@@ -126,7 +127,7 @@ def _idx(file: NamedFile) -> np.ndarray:
 
 
 def _cifar_binary(file: NamedFile) -> tuple[np.ndarray, Any]:
-    """CIFAR-100, whose files are train.bin and test.bin, has a coarse label before the fine one."""
+    """Read CIFAR's binary format. CIFAR-100 (train.bin, test.bin) has a coarse label before the fine one."""
     label_bytes = 1 if "batch" in file.path.name.lower() else 2
     records = np.frombuffer(file.read(), np.uint8).reshape(-1, label_bytes + 3072)
     return records[:, label_bytes:], records[:, label_bytes - 1].astype(int)
@@ -163,7 +164,7 @@ def _parquet(file: NamedFile, is_test: bool, size: int | None) -> Images:
 
 
 def _decode(encoded: Sequence[tuple[str, bytes]], size: int | None) -> np.ndarray:
-    """Grey if all are, and else RGB, with the channels first. What is transparent becomes white."""
+    """Decode pictures with the channels first: grey if all are, and else RGB. Transparency becomes white."""
     arrays: list[np.ndarray] = []
     peaks = []  # of the pictures with 16 bits
     for place, content in encoded:
@@ -191,7 +192,7 @@ def _decode(encoded: Sequence[tuple[str, bytes]], size: int | None) -> np.ndarra
 
 
 def _folders(files: Sequence[NamedFile], size: int | None, by_folder: bool) -> Images:
-    """A folder for each class. TinyImageNet lists the classes of val/ in a file, and its test/ has none."""
+    """Read a folder for each class. TinyImageNet lists the classes of val/ in a file, and test/ has none."""
     lines = [line for file in files if file.path.name == "val_annotations.txt" for line in file.read().splitlines()]
     listed = {cells[0]: cells[1] for cells in (line.decode().split() for line in lines) if len(cells) > 1}
     pictures = [file for file in files if file.suffix in _PICTURES and not (listed and file.split == "test")]

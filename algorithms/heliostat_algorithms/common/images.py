@@ -21,7 +21,7 @@ class Images:
 
     @classmethod
     def of(cls, pixels: np.ndarray, labels: np.ndarray | None, is_test: bool, size: int | None, place: str) -> Self:
-        """From an array of grey images, or of coloured ones with the channels first or last."""
+        """Make a set from an array of grey images, or of coloured ones with the channels first or last."""
         pixels = pixels[:, None] if pixels.ndim == 3 else pixels
         if pixels.ndim == 4 and pixels.shape[1] not in (1, 3) and pixels.shape[3] in (1, 3):
             pixels = pixels.transpose(0, 3, 1, 2)
@@ -31,7 +31,8 @@ class Images:
             )
         if labels is not None and labels.size != len(pixels):
             raise UsageError(f"{place} has {len(pixels):,} images, and {labels.size:,} labels.")
-        lowest, highest = pixels.min(), pixels.max()
+        lowest = pixels.min()
+        highest = pixels.max()
         is_unit = pixels.dtype.kind == "f" and highest <= 1
         if not (lowest >= 0 and highest <= 255 and (is_unit or pixels.dtype.kind != "f" or (pixels % 1 == 0).all())):
             raise UsageError(

@@ -22,7 +22,7 @@ def without_marked_labels(line: str) -> str:
 
 
 def split_labels(lines: Sequence[str]) -> LabelledLines | None:
-    """The lines that are not blank, or None if they are in none of these forms.
+    """Split each line that is not blank into labels and text. Return None for an unknown form.
 
     `__label__a __label__b text` is fastText's, and `LOC:city text` is TREC's. In `label<TAB>text` and `1 text`, some
     label must recur, since otherwise they are ids.
@@ -50,7 +50,7 @@ def _matched(pattern: re.Pattern[str], lines: Sequence[str]) -> tuple[list[str],
 
 
 def _between_tabs(lines: Sequence[str]) -> tuple[list[str], list[str]] | None:
-    """The labels are the side that is far shorter than the other, or far more repetitive. Ids may come first."""
+    """Split lines at tabs. The labels are the far shorter or more repetitive side. Ids may come first."""
     if _HEADER.search(lines[0]) and not any(map(_HEADER.search, lines[1:])):
         lines = lines[1:]
     first, rest = _at_first_tab(lines)

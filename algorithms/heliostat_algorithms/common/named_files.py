@@ -28,7 +28,7 @@ class NamedFile:
     encoding: str | None = None  # as the user named it
 
     def decoded(self, content: bytes, errors: str = "strict") -> str:
-        """`content` is the file's own, unpacked if need be. A byte-order mark is dropped."""
+        """Decode the file's unpacked `content` as text, without a byte-order mark."""
         encoding = self.encoding or "utf-8"
         try:
             return content.decode(encoding, errors).removeprefix("\ufeff")
@@ -56,7 +56,7 @@ class NamedFile:
 
     @property
     def split_of_batch(self) -> str | None:
-        """The same for a file of many examples, whose own name may say it, as test_batch does."""
+        """The split of a file of many examples, which its own name may give, as test_batch does."""
         match = _SPLIT.search(self.path.name.lower())
         return _SPLITS[match[1]] if match else self.split
 
@@ -73,7 +73,7 @@ def refuse_beyond_limit(place: object, size: int) -> None:
 
 
 def named_files(sources: Iterable[Any]) -> list[NamedFile]:
-    """From objects with a `name`, a `size`, `settings` and a `path` on a `filesystem`. A lone archive is opened."""
+    """List files that have a `name`, `size`, `settings` and a `path` on a `filesystem`. A lone archive is opened."""
     listed = list(sources)
     if sum(source.size for source in listed) > MAX_BYTES:
         raise UsageError(f"The data is larger than {MAX_BYTES >> 30} GiB, the most that is read into memory.")
@@ -95,7 +95,7 @@ def _read(source: Any) -> bytes:
 
 
 def _members(file: NamedFile) -> Iterator[NamedFile]:
-    """Read into memory. Nothing is written to disk, so a member's name cannot reach a file."""
+    """Read an archive's files into memory. Nothing is written to disk, so their names can do no harm."""
     stream, total = io.BytesIO(file.read()), 0
 
     def counted(name: str, size: int, read: Callable[[], bytes]) -> NamedFile:

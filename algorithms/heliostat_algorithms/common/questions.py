@@ -32,12 +32,12 @@ def split_cue(text: str) -> tuple[str, str]:
 
 
 def flattened(records: Sequence[Record]) -> list[Record]:
-    """Without empty rows. BIG-Bench Hard wraps all records in one, and ARC nests the choices in the question."""
+    """Return flat records without empty rows. BIG-Bench Hard wraps them all in one; ARC nests the choices."""
     if len(records) == 1 and isinstance(records[0].get("examples"), list):
         records = [each for each in records[0]["examples"] if isinstance(each, Mapping)]
     return [
-        {**record, **nested, "question": nested.get("stem")}
-        if isinstance(nested := record.get("question"), Mapping)
+        {**record, **record["question"], "question": record["question"].get("stem")}
+        if isinstance(record.get("question"), Mapping)
         else record
         for record in without_empty(records)
     ]
@@ -73,7 +73,8 @@ def _in_cell(cell: Any, place: str) -> Options:
     if not isinstance(cell, list):
         raise UsageError(f"{place} must be a list of options, not {cell!r:.60}.")
     if cell and all(isinstance(each, Mapping) and "text" in each for each in cell):
-        keys, cell = [each["label"] for each in cell if "label" in each], [each["text"] for each in cell]
+        keys = [each["label"] for each in cell if "label" in each]
+        cell = [each["text"] for each in cell]
     texts = [as_text(each).strip() for each in cell]
     marks = [re.match(_mark(letter), text) for letter, text in zip(ascii_uppercase, texts, strict=False)]
     if len(marks) == len(texts) > 1 and all(marks):
@@ -109,7 +110,8 @@ def right_places(answers: Sequence[Any], options: Sequence[Options]) -> list[int
     has_a_one = "1" in map(as_word, answers)
 
     def ways(answer: Any, offered: Options) -> list[int | None]:
-        word, count = as_word(answer), len(offered.texts)
+        word = as_word(answer)
+        count = len(offered.texts)
         spellings = [
             (word.strip("()."), list(map(as_word, offered.keys or ascii_uppercase[:count]))),
             (word, list(map(str, range(count)))),

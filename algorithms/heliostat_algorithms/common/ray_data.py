@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def task_options(tasks: int) -> dict[str, Any]:
-    """The tasks ask for no CPU, since trials may hold them all. Their number is capped instead."""
+    """Return options for tasks that ask for no CPU, since trials may hold all. Their number is capped."""
     return {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=tasks)}
 
 
@@ -30,7 +30,7 @@ def spread(function: Callable[[int], T], count: int, tasks: int, gpus: float = 0
 
 
 def in_order(dataset: "ray.data.Dataset") -> Iterator[pa.Table]:
-    """Its blocks. A task's ValueError, such as a reader's message about a bad file, is raised as it is."""
+    """Yield a data set's blocks in order. A task's ValueError, such as for a bad file, is raised as it is."""
     dataset.context.enable_progress_bars, dataset.context.execution_options.preserve_order = False, True
     try:
         yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")

@@ -31,7 +31,7 @@ class Columns:
         return first_column(names, self._names)
 
     def filled(self, *names: str) -> str | None:
-        """The first that has something in it."""
+        """Return the first of these columns that has something in it."""
         found = filter(None, map(self.find, names))
         return next((name for name in found if any(row.get(name) not in (None, "") for row in self._records)), None)
 
@@ -88,7 +88,8 @@ def as_number(cell: Any, place: str) -> float:
 
 def unprinted(cell: Any) -> Any:
     """The list or mapping that JSON, Python or NumPy prints as this text. Any other cell comes back as it is."""
-    if not isinstance(cell, str) or (text := cell.strip())[:1] + text[-1:] not in ("[]", "{}"):
+    text = cell.strip() if isinstance(cell, str) else ""
+    if text[:1] + text[-1:] not in ("[]", "{}"):
         return cell
     with suppress(ValueError, RecursionError):
         return json.loads(text)

@@ -113,23 +113,28 @@ class Collector:
         return Rollout(observations, np.stack(actions), rewards, *flags, np.concatenate(finals)), ended
 
     def episodes(self, policy: Policy, count: int, longest: int, info_keys: Sequence[str] = ()) -> Episodes:
-        """Each environment gives exactly one episode a wave. Keeping the first to finish would favour short ones."""
+        """Collect whole episodes, one from each env in a wave. Keeping the first to end would favour short ones."""
         waves = range(count, 0, -self.env.num_envs)
         self._observations = None
         return Episodes.join([self._wave(policy, min(left, self.env.num_envs), longest, info_keys) for left in waves])
 
     def _wave(self, policy: Policy, count: int, longest: int, info_keys: Sequence[str]) -> Episodes:
-        current, fit, steps = self._reset(), self._action_fitter(), list[tuple[np.ndarray, ...]]()
+        current = self._reset()
+        fit = self._action_fitter()
+        steps = list[tuple[np.ndarray, ...]]()
         running = np.arange(self.env.num_envs) < count
-        lengths, was_cut = np.where(running, longest, 0), running.copy()
+        lengths = np.where(running, longest, 0)
+        was_cut = running.copy()
         while len(steps) < longest:
             actions = policy(current, self.rng)
             following, rewards, terminated, truncated, info = self.env.step(fit(actions))
             steps.append((current, actions, np.array(rewards, float), *(_entry(info, key) for key in info_keys)))
             current = np.array(following)  # an environment may reuse its buffers
-            if (ended := running & (terminated | truncated)).any():
+            ended = running & (terminated | truncated)
+            if ended.any():
                 lengths[ended], was_cut[ended] = len(steps), ~terminated[ended]
-                if not (running := running & ~ended).any():
+                running = running & ~ended
+                if not running.any():
                     break
         kept = np.arange(len(steps)) < lengths[:, None]
         columns = zip(("observations", "actions", "rewards", *info_keys), zip(*steps, strict=True), strict=True)
@@ -162,7 +167,7 @@ def _entry(info: dict, key: str) -> np.ndarray:
 
 
 def draw_actions(parameters: np.ndarray, is_discrete: bool, rng: np.random.Generator | None) -> np.ndarray:
-    """From logits, or from means followed by log deviations. With no generator, the most likely action."""
+    """Draw actions from logits, or from means and log deviations. With no generator, take the likeliest."""
     if is_discrete:
         return (parameters if rng is None else parameters + rng.gumbel(size=parameters.shape)).argmax(1)
     size = parameters.shape[1] // 2

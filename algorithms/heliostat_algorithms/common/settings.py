@@ -13,23 +13,27 @@ class Settings(BaseModel):
 
     @classmethod
     def taken_from(cls, config: BaseModel, **changes: Any) -> Self:
-        """This class's fields of a wider config. A job's own class is in a script, which Ray's tasks cannot import."""
+        """Take this class's fields from a job's wider config, whose own class Ray's tasks cannot import."""
         return cls(**config.model_dump(include=set(cls.model_fields)) | changes)
 
 
 class AugmentConfig(Settings):
     flip: bool = Field(False, description="Mirror half of the training images.")
-    shift: int = Field(0, ge=0, description="Move each by up to this many pixels.")
-    cutout: int = Field(0, ge=0, description="Blank a square of this side in each.")
+    shift: int = Field(
+        0, ge=0, description="Move each training image by up to this many pixels. 4 is usual at 32 × 32."
+    )
+    cutout: int = Field(
+        0, ge=0, description="Blank a square of this side in each training image. Half its side is usual."
+    )
 
 
 class AgentConfig(Settings):
     """The fields that reinforcement-learning jobs share."""
 
     env: str = Field("CartPole-v1", description="A Gymnasium id, envpool/ID, or your factory as module:attribute.")
-    env_args: dict[str, Any] = Field({}, description="Its keywords.")
+    env_args: dict[str, Any] = Field({}, description="Keyword arguments for the environment or its factory.")
     runners: int = Field(0, ge=0, description="Remote env runners. With 0, the trial's own process samples.")
-    evaluation_episodes: int = Field(16, ge=1, description="Episodes in each evaluation.")
+    evaluation_episodes: int = Field(16, ge=1, description="Episodes in each evaluation. 10 to 100 is usual.")
     evaluations: int = Field(5, ge=1, description="Evenly spaced evaluations, each with a checkpoint.")
     max_episode_steps: int = Field(10_000, ge=1, description="Where whole episodes are collected, cut them here.")
 

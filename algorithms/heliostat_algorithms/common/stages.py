@@ -15,7 +15,7 @@ _LOGS, _CHECKPOINTS = 50, 4  # in each stage that trains
 
 
 class Stages:
-    """Call the stages in the same order at every start. Those that a checkpoint holds are restored and not repeated.
+    """Runs resumable stages. Call them in the same order at each start; finished ones are restored.
 
     torch's generator is seeded from the stage's name and step, so it needs no saving, and a stage's result does not
     depend on which others ran.
@@ -37,7 +37,7 @@ class Stages:
         steps: int,
         take_step: Callable[[int], Mapping[str, torch.Tensor]],
     ) -> None:
-        """`take_step` makes one update, and returns what to log as `name/…`."""
+        """Run a training stage. `take_step` makes one update, and returns what to log as `name/…`."""
         saved = self._state.get(name, {"steps": 0, "optimizers": []})
         if saved["steps"]:
             module.load_state_dict(saved["module"])
@@ -55,7 +55,7 @@ class Stages:
                 self._save(name, {"steps": done, "module": weights, "optimizers": states})
 
     def measure(self, name: str, compute: Callable[[], Mapping[str, float]]) -> dict[str, float]:
-        """Figures, which are logged as `name/…`."""
+        """Run a stage that computes figures, and log them as `name/…`."""
         if name not in self._state:
             self.seed(name)
             figures = {key: float(value) for key, value in compute().items()}

@@ -34,7 +34,7 @@ class Examples:
 
 
 def read_examples(source: Source, label: str | None = None, *, ignore: Collection[str] = ()) -> Examples:
-    """`label` names a column or an array, if it is none of `LABEL_NAMES`. `ignore` names columns to leave out."""
+    """Read features and labels. `label` is needed if none is in `LABEL_NAMES`; `ignore` leaves columns out."""
     if source in BUILT_IN:
         from sklearn import datasets
 
@@ -49,7 +49,8 @@ def read_examples(source: Source, label: str | None = None, *, ignore: Collectio
         examples = _from_table(read_table(source), str(source), label, ignore)
     if not examples.features.size:
         raise UsageError(f"{source} holds no features.")
-    if not (finite := np.isfinite(examples.features)).all():
+    finite = np.isfinite(examples.features)
+    if not finite.all():
         row, column = np.argwhere(~finite.reshape(len(finite), -1))[0]
         name = repr(examples.columns[column]) if examples.columns else f"feature {column + 1}"
         raise UsageError(f"{source}, data row {row + 1}: {name} is missing or not finite.")
@@ -132,20 +133,21 @@ def _from_table(table: pa.Table, place: str, label: str | None, ignore: Collecti
         return Examples(_pixels(encoded, f"{place}, column {kept[0]!r}"), labels)
     blocks, columns = [np.empty((len(table), 0))], []
     for name in kept:
-        blocks.append(block := _numbers(table[name], f"{place}, column {name!r}"))
+        block = _numbers(table[name], f"{place}, column {name!r}")
+        blocks.append(block)
         columns += [name] if block.shape[1] == 1 else [f"{name}[{index}]" for index in range(block.shape[1])]
     return Examples(np.hstack(blocks), labels, columns)
 
 
 def _may_be_a_feature(cells: pa.ChunkedArray) -> bool:
-    """The row numbers of a shuffled table look no different, so this is a doubt and not a verdict."""
+    """Whether a column called `id` or `index` may be a feature. A shuffled table's row numbers look like one too."""
     if pa.types.is_integer(cells.type):
         return not (np.diff(cells.to_numpy().astype(float)) > 0).all()
     return pa.types.is_floating(cells.type)
 
 
 def _encoded_images(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """A column of bytes, or of Hugging Face's `{bytes, path}`."""
+    """Return a column's encoded images: bytes, or Hugging Face's `{bytes, path}`."""
     if pa.types.is_struct(cells.type) and "bytes" in cells.type.names:
         return pc.struct_field(cells, "bytes")
     return cells if pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type) else None

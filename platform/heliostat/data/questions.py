@@ -17,7 +17,7 @@ def read_question_records(source: Source) -> list[dict[str, Any]]:
 
 
 def _mmlu_names(file: SourceFile) -> list[str] | None:
-    """None unless the first row, like most below it, is a question, its options and the letter of one."""
+    """Return MMLU's column names, if most rows, the first among them, are a question, options and a letter."""
     try:
         rows = next(read_csv(file.with_settings(header="none", names=None)))
     except (StopIteration, UsageError):  # the ordinary reading will succeed, or say why not

@@ -28,7 +28,7 @@ def is_connected() -> bool:
 
 
 def gpu_share(config: ClientConfig, models: int) -> float:
-    """The largest share at which every actor of a run fits the cluster at once."""
+    """The largest share at which every actor of a trial fits the cluster at once."""
     import ray
 
     if config.gpus is not None:
@@ -38,7 +38,7 @@ def gpu_share(config: ClientConfig, models: int) -> float:
 
 
 class _Holder:
-    """Loads on first use: an error in a constructor would reach the caller only as a dead actor."""
+    """The actor. It loads its model on first use, since a constructor's error shows only as a dead actor."""
 
     def __init__(self, source: str, dtype: str, device: str) -> None:
         self._arguments = source, dtype, device
@@ -124,7 +124,7 @@ class SharedEngine:
 
 
 def _key(name: str) -> tuple[str, ...]:
-    """A handle is of no use once this process has left its cluster, even if it joins the same one again."""
+    """Return a key for this connection to Ray. Actor handles do not outlive one, even on the same cluster."""
     import ray
 
     context = ray.get_runtime_context()  # which connects, if need be

@@ -10,7 +10,7 @@ Batch = dict[str, Request]  # by key
 
 
 def batches(requests: Batch, size: int) -> Iterator[Batch]:
-    """A batch has one set of choices and one length limit, and its prompts start alike."""
+    """Group requests into batches with the same choices and length limit, whose prompts start alike."""
     if size == 1:
         yield from ({key: request} for key, request in requests.items())
         return

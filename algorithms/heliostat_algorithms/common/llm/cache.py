@@ -59,7 +59,7 @@ class Cache:
 
     @contextmanager
     def locked(self, keys: Iterable[str]) -> Iterator[None]:
-        """Keeps other runs from paying for these keys meanwhile. Sorted, so that two cannot deadlock."""
+        """Lock these keys, so that no other trial pays for them too. Sorted, two lockers cannot deadlock."""
         with ExitStack() as stack:
             for stripe in sorted({key[:3] for key in keys}):
                 stack.enter_context(FileLock(self._locks / stripe))

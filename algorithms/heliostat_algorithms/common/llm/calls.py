@@ -51,13 +51,13 @@ class Request:
 
     @property
     def most_input_tokens(self) -> int:
-        """No tokenizer makes more than a token of a byte."""
+        """An upper bound on the prompt's tokens: no tokenizer makes more than one of a byte."""
         return len(self.prompt.encode(errors="replace")) + len(repr(self.form)) + _TEMPLATE_TOKENS
 
 
 @dataclass(frozen=True)
 class Reply:
-    """With a `failure`, the reply is no answer, whatever `text` holds."""
+    """A model's answer. With a `failure` it is no answer, whatever `text` holds."""
 
     text: str = ""
     logprobs: Sequence[float] = ()
@@ -83,7 +83,7 @@ class Prices:
 
     @classmethod
     def stated_by(cls, model: ModelSpec) -> "Prices":
-        """A local model has none until its speed has been measured."""
+        """Return a model's stated prices. A local one has none until its speed has been measured."""
         return cls(model.price_in, model.price_out) if isinstance(model, Endpoint) else cls()
 
     def dollars(self, input_tokens: float, output_tokens: float) -> float:
@@ -136,10 +136,12 @@ def digest(*parts: object) -> str:
 
 
 def shared_length(rows: Sequence[Sequence[object]]) -> int:
-    """Of the prefix that some texts, or lists of tokens, have in common."""
+    """Return the length of the prefix that some texts, or lists of tokens, have in common."""
     differences = (place for place, column in enumerate(zip(*rows, strict=False)) if len(set(column)) > 1)
     return next(differences, min(map(len, rows)))
 
 
 def failure_of(text: str, *, cut_off: bool) -> str | None:
-    return CUT_OFF if cut_off else None if text.strip() else EMPTY
+    if cut_off:
+        return CUT_OFF
+    return None if text.strip() else EMPTY

@@ -34,7 +34,7 @@ class ModelDown(UsageError):
 
 
 class Client:
-    """`cache` is the place for replies unless the config names one. `device` is that of local models."""
+    """Asks models through a cache and under a spending cap. `cache` is the default place for replies."""
 
     def __init__(
         self, config: ClientConfig | None = None, *, cache: str | Path = DEFAULT_LOCATION, device: str = "cpu"
@@ -51,7 +51,7 @@ class Client:
         return Cache(self._location)
 
     def open(self, specs: Mapping[str, ModelSpec]) -> dict[str, Model]:
-        """Open a run's models together, so that the local ones can share the GPUs out."""
+        """Open a trial's models together, so that the local ones can share the GPUs out."""
         local_count = sum(not isinstance(spec, Endpoint) for spec in specs.values())
         return {
             name: EndpointModel(name, spec)
@@ -89,7 +89,7 @@ class Client:
         return [replies[key] for key in keys]
 
     def state(self) -> dict[str, Any]:
-        """What a resumed run cannot learn from the cache."""
+        """Return what a resumed trial cannot learn from the cache."""
         return {"undelivered": self.undelivered, "unconfirmed": self.meter.unconfirmed}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -103,7 +103,7 @@ class Client:
 
     @contextmanager
     def reporting_to(self, folder: Path) -> Iterator[Self]:
-        """Leaves usage.json in `folder`, also after an error. An input error gains the commonest cause of failure."""
+        """Write usage.json to `folder` at the end, even after an error, which gains the commonest failure."""
         try:
             yield self
         except UsageError as error:

@@ -20,14 +20,16 @@ class Endpoint(Settings):
     api_key: SecretStr | None = Field(None, description="The key, best given as env:VARIABLE. It is never stored.")
     price_in: float = Field(ge=0, description="Dollars for a million prompt tokens.")
     price_out: float = Field(ge=0, description="Dollars for a million generated tokens.")
-    api: Literal["chat", "completions"] = Field("chat", description="The route to call.")
+    api: Literal["chat", "completions"] = Field(
+        "chat", description="Call /chat/completions, or /completions for a base model."
+    )
     limit_field: Literal["max_completion_tokens", "max_tokens"] = Field(
         "max_completion_tokens", description="What the chat route calls the limit on generated tokens."
     )
     parameters: dict[str, Any] = Field({}, description="Added to each request; null leaves a parameter out.")
-    concurrency: int = Field(8, ge=1, le=256, description="Requests in flight at once.")
-    timeout_s: float = Field(120.0, gt=0, description="How long to wait for one attempt.")
-    retries: int = Field(4, ge=0, le=20, description="Further attempts after a 429, a 5xx or a timeout.")
+    concurrency: int = Field(8, ge=1, le=256, description="Requests in flight at once. 4 to 32 is usual.")
+    timeout_s: float = Field(120.0, gt=0, description="Seconds to wait for the reply to one request.")
+    retries: int = Field(4, ge=0, le=20, description="Times to repeat a request after a 429, a 5xx or a timeout.")
 
     @field_validator("base_url")
     @classmethod
@@ -48,9 +50,9 @@ class Endpoint(Settings):
 
 
 class ClientConfig(Settings):
-    max_dollars: float = Field(5.0, ge=0, description="The spending cap of one run. Cached replies count in full.")
+    max_dollars: float = Field(5.0, ge=0, description="Dollars that one trial may spend. Cached replies count in full.")
     cache: str | None = Field(None, description="A folder or bucket URI for replies, in place of the usual one.")
-    batch_size: int = Field(16, ge=1, le=256, description="Prompts that a local model takes at once.")
+    batch_size: int = Field(16, ge=1, le=256, description="Prompts that a local model takes at once. 8 to 64 is usual.")
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
         "auto", description="A local model's precision; auto is bfloat16 on a GPU and else float32."
     )
@@ -64,13 +66,13 @@ ModelSpec = str | Endpoint
 
 
 def portable(source: str) -> str:
-    """A folder of the hub's cache as `owner/name@commit`, which any machine can find."""
+    """Respell a folder of the hub's cache as `owner/name@commit`, which any machine can find."""
     snapshot = _HUB_SNAPSHOT.fullmatch(source)
     return f"{snapshot['repo'].replace('--', '/')}@{snapshot['commit']}" if snapshot else source
 
 
 def by_name(local: Sequence[str], endpoints: Mapping[str, Endpoint]) -> dict[str, ModelSpec]:
-    """Local models are called by the last part of their name, and numbered where that is taken."""
+    """Name all models. A local one takes the last part of its source, numbered where that is taken."""
     specs: dict[str, ModelSpec] = {}
     for number, source in enumerate(map(portable, local), start=1):
         name = source.rstrip("/").rpartition("/")[2].partition("@")[0]

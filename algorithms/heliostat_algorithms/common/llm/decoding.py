@@ -34,7 +34,8 @@ class PrefixCache:
         if not (prefix and self._is_usable):
             return 0, None
         known = shared_length([prefix, self._tokens])
-        cache, stale = self._cache if known else DynamicCache(), len(self._tokens) - known
+        cache = self._cache if known else DynamicCache()
+        stale = len(self._tokens) - known
         self._tokens = []  # in case the model raises
         if known and stale:
             cache.crop(-stale)
@@ -48,7 +49,7 @@ class PrefixCache:
 
 
 class Decoding:
-    """`logits` is [batch, vocabulary], for the token after the prompt."""
+    """A batch being continued. `logits` is [batch, vocabulary], for the token after the prompt."""
 
     logits: Tensor
     cache: Any
@@ -88,7 +89,7 @@ class CausalDecoding(Decoding):
 
 
 class Seq2SeqDecoding(Decoding):
-    """An encoder reads in both directions, so no prefix can be reused."""
+    """Decoding for an encoder-decoder model, which reads in both directions and so can reuse no prefix."""
 
     def __init__(self, model: Any, prompts: Sequence[Tokens]) -> None:
         tokens, mask = _left_padded([prompt[::-1] for prompt in prompts], model.device)

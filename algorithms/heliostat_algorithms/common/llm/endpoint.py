@@ -97,7 +97,7 @@ class EndpointModel:
         return logprobs.top_logprobs[0] if logprobs and logprobs.top_logprobs else {}
 
     def _scrubbed(self, text: str) -> str:
-        """Servers quote the key in their complaints. Masking a very short one would only garble the text."""
+        """Mask the key, which servers quote in their errors. A very short one is left, as that would garble."""
         return text.replace(self._key, "***") if len(self._key) >= 8 else text
 
 
@@ -118,7 +118,7 @@ def _response_format(form: Sequence[FormField]) -> dict[str, Any]:
 
 
 def _choice_logprobs(choices: Sequence[str], first_tokens: dict[str, float]) -> tuple[float, ...]:
-    """A token counts for the one choice that it spells or starts. One with no token falls below all listed."""
+    """Credit each listed token to the choice that it spells or starts. A choice with none ranks last."""
     mass = dict.fromkeys(choices, 0.0)
     for token, logprob in first_tokens.items():
         start = token.strip()

@@ -38,7 +38,7 @@ class Engine:
 
     @torch.inference_mode()
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        """The requests share their `choices`, `max_tokens` and `chat`. No prompt is ever shortened."""
+        """Answer requests that share their `choices`, `max_tokens` and `chat`. No prompt is ever shortened."""
         first = requests[0]
         choices = [self._encode_choice(choice, first) for choice in first.choices]
         room = self._context - max(map(len, choices), default=first.max_tokens)
@@ -54,7 +54,7 @@ class Engine:
 
     @torch.inference_mode()
     def seconds_per_token(self, batch_size: int) -> dict[str, float]:
-        """For prompts that share nothing and for decoding, in full batches, after one pass to warm up."""
+        """Time a prompt's token and a generated one, in full batches that share no prefix, after a warm-up."""
         self._start([[0, 1]])
         began = time.perf_counter()
         decoding = self._start([[row % 2] * _TIMED_PROMPT_TOKENS for row in range(batch_size)])
@@ -73,7 +73,7 @@ class Engine:
         return CausalDecoding(self.model, prompts, self._prefixes)
 
     def _score(self, prompts: Sequence[Tokens], choices: Sequence[Tokens]) -> list[Reply]:
-        """Each choice's log-probability is the sum over its tokens."""
+        """Return each choice's log-probability, summed over its tokens."""
         decoding = self._start(prompts)
         totals = decoding.logits.log_softmax(dim=1)[:, [choice[0] for choice in choices]]
         for column, choice in enumerate(choices):
@@ -125,8 +125,10 @@ class Engine:
         return self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 
     def _encode_choice(self, choice: str, request: Request) -> Tokens:
-        """As it is spelt where it will stand: at the start of a reply, or after a space in running text."""
-        before, gap = ("", "") if self._prefixes is None else ("\n", "") if self._is_chat(request) else (":", " ")
+        """Tokenize a choice as it will stand: at the start of a reply, or after a space in running text."""
+        before, gap = ("\n", "") if self._is_chat(request) else (":", " ")
+        if self._prefixes is None:  # an encoder-decoder's reply follows nothing
+            before, gap = "", ""
         skipped = len(self.tokenizer.encode(before, add_special_tokens=False))
         return self.tokenizer.encode(before + gap + choice, add_special_tokens=False, split_special_tokens=True)[
             skipped:

@@ -13,7 +13,7 @@ from heliostat_base.errors import UsageError
 
 
 class LocalModel:
-    """It runs in shared actors if this process is connected to Ray and holds no GPU itself, and else right here."""
+    """A local model. It runs in shared Ray actors, unless this process has a GPU or no Ray connection."""
 
     attempts = 1
 
@@ -23,7 +23,8 @@ class LocalModel:
         self._source, self._config, self._device = portable(source), config, device
         self._is_shared = device == "cpu" and actors.is_connected()
         self._gpus = actors.gpu_share(config, among) if self._is_shared else float(device != "cpu")
-        self._dtype = config.dtype if config.dtype != "auto" else "bfloat16" if self._gpus else "float32"
+        usual_dtype = "bfloat16" if self._gpus else "float32"
+        self._dtype = usual_dtype if config.dtype == "auto" else config.dtype
         self.name, self.identity = name, digest(_fingerprint(self._source), self._dtype)
         self.batch_size, self.concurrency = config.batch_size, config.replicas if self._is_shared else 1
         self.prices = self._measured_prices(cache)
@@ -42,17 +43,18 @@ class LocalModel:
         return Engine(self._source, self._dtype, self._device)
 
     def _measured_prices(self, cache: Cache) -> Prices:
-        """Hourly cost over throughput. The speed is cached, so that costs repeat from run to run."""
+        """Price tokens as the hourly cost over the measured speed, which is cached so that costs repeat."""
         key = digest("speed", self.identity, bool(self._gpus), self.batch_size)
         with cache.locked([key]):
             if (seconds := cache.read(key)) is None:
-                cache.write(key, seconds := self._engine.seconds_per_token(self.batch_size))
+                seconds = self._engine.seconds_per_token(self.batch_size)
+                cache.write(key, seconds)
         per_second = self._config.dollars_per_hour / 3600
         return Prices(1e6 * per_second * seconds["input"], 1e6 * per_second * seconds["output"])
 
 
 def _fingerprint(source: str) -> str:
-    """A folder's content, or a hub model's commit."""
+    """Return a digest of a folder's content, or a hub model's commit."""
     if Path(source).is_dir():
         files = sorted(path for path in Path(source).iterdir() if path.is_file() and not path.name.startswith("."))
         return digest([(path.name, _sha256(path)) for path in files])
@@ -61,7 +63,7 @@ def _fingerprint(source: str) -> str:
     name, _, revision = source.partition("@")
     try:
         return Path(hf_hub_download(name, "config.json", revision=revision or None)).parent.name
-    except (OSError, ValueError) as error:
+    except Exception as error:  # failures to connect share no base class
         raise UsageError(f"{source} is neither a folder nor a model on the hub ({type(error).__name__}).") from None
 
 

@@ -11,7 +11,7 @@ from heliostat_algorithms.common.llm.calls import Reply
 
 @dataclass
 class Usage:
-    """One model's distinct calls in a run. `dollars` is their full price, and `paid` leaves out the cached ones."""
+    """One model's distinct calls in a trial. `dollars` is their full price; `paid` omits the cached ones."""
 
     calls: int = 0
     cached: int = 0
@@ -23,7 +23,7 @@ class Usage:
 
 
 class Meter:
-    """Cached replies count in full, so that the cap holds over all the attempts of a run together."""
+    """Keeps spending under the cap. Cached replies count in full, so it holds over all of a trial's attempts."""
 
     def __init__(self, max_dollars: float) -> None:
         self.max_dollars = max_dollars

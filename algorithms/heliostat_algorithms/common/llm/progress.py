@@ -26,7 +26,7 @@ class Progress:
         return len(self._client.undelivered) > self._saved_failures
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Log and checkpoint, unless the run has been at this step before."""
+        """Log and checkpoint, unless the trial has been at this step before."""
         if step <= self.step:
             return
         self.step, self._saved_failures = step, len(self._client.undelivered)

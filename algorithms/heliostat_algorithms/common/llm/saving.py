@@ -22,7 +22,7 @@ class Saved(ModelCard, Settings, ser_json_inf_nan="null"):
 
     @classmethod
     def load(cls, path: str | Path, api_key: SecretStr | str | None = None) -> Self:
-        """`path` is the saved folder, or the file in it."""
+        """Load a saved result from its folder, or from the file in it."""
         try:
             return cls.read_from(path)._with_key(api_key)
         except UsageError:  # its details may quote a key

@@ -11,7 +11,7 @@ from heliostat_algorithms.common.llm.calls import FormField, Request
 
 
 class Writer:
-    """Samples from a stream of its own, so that a reply does not depend on the rest of the batch."""
+    """Writes one reply, with a random stream of its own so that the rest of the batch cannot change it."""
 
     def __init__(self, request: Request, tokenizer: Any, end_tokens: set[int]) -> None:
         self.text, self.length, self.is_complete = "", 0, False
@@ -20,7 +20,7 @@ class Writer:
         self._tokens = self._fill_form() if request.form else self._write_text()
 
     def next_token(self, logits: Tensor) -> int | None:
-        """None once the reply is complete or at its limit."""
+        """Choose the next token, or return None once the reply is complete or at its limit."""
         if self.is_complete or self.length == self._request.max_tokens:
             return None
         self._logits = logits
@@ -40,7 +40,7 @@ class Writer:
             yield token
 
     def _fill_form(self) -> Iterator[int]:
-        """We write the punctuation and the keys, and the model only the values."""
+        """Write a JSON form's punctuation and keys, and let the model choose only the values."""
         values: dict[str, str] = {}
         for field in self._request.form:
             yield from self._encode(f'{", " if values else "{"}"{field.name}": "')

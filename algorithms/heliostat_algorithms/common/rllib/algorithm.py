@@ -23,7 +23,7 @@ _COLLECTION_TRIES = 5
 
 
 class ArrayConfig(AlgorithmConfig):
-    """Each field of `settings_class` is an attribute and a keyword of `training`, so Tune can search it."""
+    """An RLlib config in which each field of `settings_class` is an attribute, so Tune can search it."""
 
     settings_class: ClassVar[type[BaseModel]]
     default_module: ClassVar[type]
@@ -80,7 +80,7 @@ class ArrayConfig(AlgorithmConfig):
 
 
 class ArrayAlgorithm(Algorithm):
-    """A subclass writes `improve` with `collect` and `learn`."""
+    """An RLlib algorithm on arrays. A subclass writes `improve`, using `collect` and `learn`."""
 
     config_class: ClassVar[Callable[[], ArrayConfig]]
     config: Any
@@ -106,11 +106,11 @@ class ArrayAlgorithm(Algorithm):
 
     @property
     def env_steps(self) -> int:
-        """Before this iteration."""
+        """The environment steps taken before this iteration."""
         return int(self.metrics.peek((keys.ENV_RUNNER_RESULTS, keys.NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0))
 
     def collect(self, work: Callable[[ArrayEnvRunner], Collected]) -> list[Collected]:
-        """From every runner, at the present weights, without a time limit.
+        """Collect samples from every runner at the present weights, without a time limit.
 
         If one is lost, all collect again: the survivors' part alone would favour short episodes.
         """
@@ -123,7 +123,8 @@ class ArrayAlgorithm(Algorithm):
             return work(runner)
 
         for _ in range(_COLLECTION_TRIES):
-            if len(parts := self._on_samplers(with_weights)) == self.config.num_env_runners:
+            parts = self._on_samplers(with_weights)
+            if len(parts) == self.config.num_env_runners:
                 return parts
             self._await_lost_runners()
         raise RuntimeError(f"An env runner failed in each of {_COLLECTION_TRIES} tries. See its error in the log.")
@@ -147,7 +148,7 @@ class ArrayAlgorithm(Algorithm):
             self._on_samplers(lambda runner: runner.restore_sampler(samplers.get(runner.worker_index)))
 
     def _await_lost_runners(self) -> None:
-        """While a runner's process is starting, RLlib's probe of it fails at once."""
+        """Wait for runners that are being restarted. RLlib's own probe of one fails at once."""
         group, deadline = self.env_runner_group, time.monotonic() + self.config.env_runner_restore_timeout_s
         while group.num_healthy_remote_workers() < self.config.num_env_runners:
             if not self.config.restart_failed_env_runners or time.monotonic() > deadline:
@@ -183,6 +184,6 @@ class ArrayLearner(TorchLearner):
 
     @property
     def rng(self) -> np.random.Generator:
-        """A new stream for each update, so that a checkpoint needs no generator's state."""
+        """Return a new random stream for each update, so that a checkpoint needs no generator's state."""
         place = (self._learner_index, self._weights_seq_no)
         return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=place))

@@ -25,7 +25,7 @@ _MOST_EVALUATION_ENVS = 64
 
 
 class ArrayEnvRunner(EnvRunner, Checkpointable):
-    """It runs no connectors and no per-episode callbacks: wrap the environment instead.
+    """An env runner that fills arrays. It runs no connectors or episode callbacks: wrap the env instead.
 
     A module may offer `array_policy(explore)`, a NumPy `Policy` with its present weights, to bypass torch.
     """
@@ -65,7 +65,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         return self._rng(self.TRAINING)
 
     def collect_steps(self, count: int) -> Rollout:
-        """`count` more steps of each training environment."""
+        """Take `count` more steps in each training environment."""
         rollout, ended = self._collector.steps(self._policy(self.config.explore), count)
         self._note(rollout.env_steps(), ended, self._collector.recent)
         return rollout
@@ -81,7 +81,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         explore: bool | None = None,
         **_: Any,
     ) -> list[Rollout | Episodes]:
-        """What `Algorithm.evaluate` calls. It has environments and seeds of its own, and so never disturbs training."""
+        """Play evaluation episodes, in environments and with seeds of their own, so training is not disturbed."""
         if explore is None:
             explore = (self.config.evaluation_config or {}).get("explore", self.config.explore)
         collector = Collector(self._evaluation_env, self._rng(self.EVALUATION))
@@ -93,7 +93,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         return [rollout]
 
     def get_metrics(self) -> Any:
-        """RLlib's usual keys. Means are over the last 100 episodes of a stream, or over the episodes asked for."""
+        """Return RLlib's usual metrics: means over a stream's last 100 episodes, or over those asked for."""
         log, returns = self.metrics.log_value, [each for each, _ in self._ended]
         log(keys.NUM_ENV_STEPS_SAMPLED, self._steps, reduce="sum")
         log(keys.NUM_ENV_STEPS_SAMPLED_LIFETIME, self._steps, reduce="lifetime_sum")
@@ -109,7 +109,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         return self.metrics.reduce()
 
     def get_state(self, *_: Any, **__: Any) -> dict[str, Any]:
-        """What all runners share. Each one's environments are in `sampler_state`."""
+        """Return the state that all runners share. Each one's environments are in `sampler_state`."""
         return {COMPONENT_RL_MODULE: self.module.get_state(), keys.WEIGHTS_SEQ_NO: self._weights_seq_no}
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -118,7 +118,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
             self._weights_seq_no = state.get(keys.WEIGHTS_SEQ_NO, 0)
 
     def sampler_state(self) -> bytes | None:
-        """None for a simulator that cannot be saved, which then starts new episodes after a restore."""
+        """Return this runner's environments, or None if they cannot be saved and so start anew on a restore."""
         parts = getattr(self.env.unwrapped, "envs", [self.env])
         if isinstance(parts[0].unwrapped, gym.utils.EzPickle):  # it would come back as it was built
             return None
@@ -128,7 +128,8 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
             return None
 
     def restore_sampler(self, state: bytes | None) -> None:
-        if state and (collector := pickle.loads(state)).env.num_envs == self.env.num_envs:
+        collector = state and pickle.loads(state)
+        if collector and collector.env.num_envs == self.env.num_envs:
             self.env.close()
             self._collector, self.env = collector, collector.env
 
@@ -144,7 +145,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
 
     @cached_property
     def _collector(self) -> Collector:
-        """Made at first use, when a restarted runner has the present weights' number and so draws new seeds."""
+        """The collector, made at first use, when a restarted runner knows the update's number for its seeds."""
         return Collector(self.env, self._rng(self.TRAINING))
 
     @cached_property
@@ -163,7 +164,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         return in_lockstep(self._created_env, count)
 
     def _single_env(self, make: Callable[[str, Any], gym.Env]) -> gym.Env:
-        """For a subclass whose envs have names of their own, which `make` knows."""
+        """Make one environment: with `make` if a subclass knows its name, and otherwise as RLlib does."""
         return make(self.config.env, self.config.env_config) if self._is_named else self._created_env()
 
     @property
