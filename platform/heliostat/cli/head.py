@@ -71,6 +71,8 @@ def up(arguments: Sequence[str]) -> int:
         "--dashboard-host=127.0.0.1",
         f"--dashboard-port={parsed.port}",
     ]
+    # By default these are fixed. If another Ray on this machine holds the agent's port, no job can be submitted.
+    command += [f"--{name}-port=0" for name in ("dashboard-agent-listen", "min-worker", "max-worker")]
     command += [f"--num-{name}={value}" for name in ("cpus", "gpus") if (value := getattr(parsed, name)) is not None]
     log = _record().with_suffix(".log")
     log.parent.mkdir(parents=True, exist_ok=True)
