@@ -1,15 +1,18 @@
+import compileall
 import os
 import secrets
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
-from support.commands import Head, free_port, heliostat
+from support import lanes, warm
+from support.commands import CHECKOUT, Head, free_port, run
+from support.startup.warm_start import IS_COMMAND
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,12 +30,43 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_enable_open_telemetry="0",  # as in `Cluster`, for the tests that call `ray.init` themselves
+    RAY_worker_niceness="0",  # or a worker would get a thirtieth of a core that another lane uses too
     MLFLOW_DISABLE_TELEMETRY="true",
+    OMP_NUM_THREADS="1",  # two processes with two threads each slow each other fourfold on two cores
 )
+warm.prepare(SCRATCH)
+
+
+def pytest_configure(config):
+    if not lanes.is_lane(config):  # PYTHONDONTWRITEBYTECODE would make each new process compile all that it imports
+        for folder in ("platform", "algorithms"):
+            compileall.compile_dir(CHECKOUT / folder, quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the rewritten test modules, for the other lanes and the next run."""
+    with mock.patch.object(sys, "dont_write_bytecode", False):
+        return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    lanes.mark_and_order(items)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    return lanes.scheduler(config, log)
 
 
 def pytest_unconfigure():
     shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def warm_attempts(request):
+    warm.allow("attempts", request.node.get_closest_marker("warm_attempts") is not None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -55,7 +89,7 @@ def empty_mlflow(tmp_path_factory):
     """Creating MLflow's tables takes seconds, so most tests start from a copy."""
     file = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
     create = f"import mlflow; mlflow.MlflowClient('sqlite:///{file}').search_experiments()"
-    subprocess.run([sys.executable, "-c", create], cwd=file.parent, check=True, capture_output=True)
+    run(sys.executable, "-c", create, cwd=file.parent, env={IS_COMMAND: "1"})
     return file
 
 
@@ -79,21 +113,20 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def head(empty_mlflow):
-    """The one cluster that tests share: `heliostat up`, typed in the checkout."""
+    """The one cluster that the tests of a lane share: `heliostat up`, typed in the checkout."""
     folder = SCRATCH / "home"
     folder.mkdir()
     shutil.copy(empty_mlflow, folder)
     port, variables = free_port(), {"RAY_TMPDIR": str(SCRATCH / "up"), "HELIOSTAT_HOME": str(folder)}
     variables["RAY_enable_open_telemetry"] = "1"  # Ray's default
+    command = ["heliostat", "up", "--cpus", 2, "--gpus", 0, "--port", port]
     for _ in range(3):  # on a busy machine Ray gives up waiting for its own processes
-        up = heliostat(
-            "up", "--cpus", 2, "--gpus", 0, "--port", port, env=variables, cwd=Path(__file__).parents[1], status=None
-        )
+        up = run(*command, env=variables, cwd=CHECKOUT, status=None)
         if up.returncode == 0:
             break
     assert up.returncode == 0, up.stdout
     yield Head((SCRATCH / "up/ray/ray_current_cluster").read_text(), f"http://127.0.0.1:{port}", folder, variables)
-    heliostat("down", env=variables)
+    run("heliostat", "down", env=variables)
 
 
 @pytest.fixture(scope="module")

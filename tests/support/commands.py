@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from support.startup.warm_start import IS_COMMAND
+
 CHECKOUT = Path(__file__).parents[2]
 TIMEOUT_S = 400
 
@@ -48,8 +50,8 @@ def run(*command, env=None, status=0, **settings):
     return done
 
 
-def heliostat(*arguments, **settings):
-    return run("heliostat", *arguments, **settings)
+def heliostat(*arguments, env=None, **settings):
+    return run("heliostat", *arguments, env=(env or {}) | {IS_COMMAND: "1"}, **settings)
 
 
 def results(*arguments, **settings):

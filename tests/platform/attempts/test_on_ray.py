@@ -37,6 +37,7 @@ for step in trial.steps(8, engine=engine):
 """
 
 
+@pytest.mark.warm_attempts
 @pytest.mark.parametrize("place", ["cluster", "two_nodes"])
 def test_a_preempted_rank_makes_all_save_and_resume_their_generators_and_folder(place, project, control, request):
     request.getfixturevalue(place)
@@ -67,8 +68,8 @@ def test_sigterm_to_a_worker_lets_its_attempt_save(cluster, project, control):
         folder = Path(psutil.Process(pid).cwd()).parents[1].with_suffix(".claim").read_text().partition("\n")[0]
         (worker,) = (
             each
-            for each in psutil.process_iter(["cmdline"])
-            if "ray::" in str(each.info["cmdline"]) and any(folder in file.path for file in each.open_files())
+            for each in psutil.process_iter(["cmdline", "open_files"])
+            if "ray::" in str(each.info["cmdline"]) and folder in str(each.info["open_files"])
         )
         worker.terminate()
         control.release()

@@ -11,7 +11,7 @@ from support.commands import heliostat, results, started
 from support.tracked import assert_mirrored, client_for
 from support.walking import assert_unbroken
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("home", "project")]
+pytestmark = [pytest.mark.slow, pytest.mark.warm_attempts, pytest.mark.usefixtures("home", "project")]
 
 
 def losses(outcome):

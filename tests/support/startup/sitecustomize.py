@@ -5,6 +5,12 @@ By default, two fifths of the time to import RLlib and exit goes to the garbage 
 
 import atexit
 import gc
+import os
 
 gc.set_threshold(50_000)
 atexit.register(gc.freeze)
+
+if "TESTS_WARM_SERVERS" in os.environ:
+    import warm_start
+
+    warm_start.hand_over()
