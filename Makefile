@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV := .venv
+PIP ?= $(VENV)/bin/python -m pip
 MODELS := HuggingFaceTB/SmolLM2-135M HuggingFaceTB/SmolLM2-135M-Instruct sentence-transformers/all-MiniLM-L6-v2
 export PATH := $(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/bin:$(PATH)
 
@@ -9,7 +10,7 @@ install: $(VENV)/.model
 
 $(VENV)/.packages: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,server,cloud,endpoints,minatar,point-clouds,clustering,diffusion,minari,mujoco]"
+	$(PIP) install --quiet --constraint constraints.txt --editable ".[dev,server,cloud,endpoints,minatar,point-clouds,clustering,diffusion,minari,mujoco]"
 	touch $@
 
 # A model that the hub withholds does not fail the set-up: a job downloads what it lacks, and a test skips.
@@ -23,11 +24,13 @@ $(VENV)/.model: $(VENV)/.packages
 run: install
 	$(VENV)/bin/python jobs/skipgpt.py $(ARGS)
 
+# ARGS="-n 0" runs the tests in one process.
 test: install
-	$(VENV)/bin/pytest -m "not slow" $(ARGS)
+	$(VENV)/bin/pytest -m "not slow" -n auto --maxprocesses 4 $(ARGS)
 
+# These often wait for Ray, so three lanes fit on two cores.
 test-slow: install
-	$(VENV)/bin/pytest -m slow $(ARGS)
+	$(VENV)/bin/pytest -m slow -n 3 $(ARGS)
 
 lint: $(VENV)/.packages
 	$(VENV)/bin/ruff check .

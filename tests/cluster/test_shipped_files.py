@@ -69,7 +69,10 @@ def test_no_file_holds_a_credential():
     assert {path: found for path in FILES if (found := literal_credentials(path.read_text()))} == {}
 
 
-@pytest.mark.parametrize("script", ["cluster/slurm/heliostat.sbatch", "cluster/mlflow/serve.sh", ".ci/install-servers"])
+@pytest.mark.parametrize(
+    "script",
+    ["cluster/slurm/heliostat.sbatch", "cluster/mlflow/serve.sh", ".ci/install-servers", ".ci/run", ".ci/uv-pip"],
+)
 def test_shellcheck_passes(script):
     require("shellcheck")
     assert run("shellcheck", REPOSITORY / script).stdout == ""
