@@ -82,6 +82,7 @@ def test_the_readers(project, private_ray):
 
 
 @pytest.mark.slow
+@pytest.mark.warm_attempts
 def test_rllibs_algorithms(script, private_ray):
     stock, ours, configs = blocks("docs/rllib.md", "python")
     append(script, stock)

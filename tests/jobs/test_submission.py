@@ -40,6 +40,7 @@ def test_ray_job_submit_runs_the_job_where_the_head_was_started(head, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.warm_attempts
 def test_ray_job_submit_with_a_working_dir_runs_the_uploaded_code(head, copy):
     with (copy / "algorithms/heliostat_algorithms/skipgpt/config.py").open("a") as method:
         method.write("\nprint('the uploaded method')\n")
@@ -148,6 +149,7 @@ def make():
 
 
 @pytest.mark.slow
+@pytest.mark.warm_attempts
 def test_from_a_wheel_remote_runners_use_a_users_env_and_an_edit_to_it_is_recomputed(copy, tmp_path, home, cluster):
     environment = install("wheel", copy, tmp_path)
     (folder := tmp_path / "work").mkdir()
