@@ -1,4 +1,6 @@
+import atexit
 import compileall
+import gc
 import os
 import secrets
 import shutil
@@ -33,6 +35,7 @@ os.environ.update(
     RAY_worker_niceness="0",  # or a worker would get a thirtieth of a core that another lane uses too
     MLFLOW_DISABLE_TELEMETRY="true",
     OMP_NUM_THREADS="1",  # two processes with two threads each slow each other fourfold on two cores
+    OMP_WAIT_POLICY="PASSIVE",  # for the trials that ask for two: a thread that waits leaves its core to other lanes
 )
 warm.prepare(SCRATCH)
 
@@ -62,6 +65,7 @@ def pytest_xdist_make_scheduler(config, log):
 
 def pytest_unconfigure():
     shutil.rmtree(SCRATCH, ignore_errors=True)
+    atexit.unregister(gc.freeze)  # from `sitecustomize`; with it, Triton would list its objects as leaked
 
 
 @pytest.fixture(autouse=True)

@@ -39,6 +39,7 @@ _READ_IN_C += " LD_PRELOAD OMP_NUM_THREADS"
 # These differ often, most because a parent's own imports set them, and to no consequence.
 _IMMATERIAL = {"PYTEST_CURRENT_TEST", "PATH", "COLUMNS", "LINES", *_SET_FOR_IMPORTS}
 _IMMATERIAL |= {"RAY_CLIENT_MODE", "TF_CPP_MIN_LOG_LEVEL", "TORCHINDUCTOR_CACHE_DIR", "PYTORCH_NVML_BASED_CUDA_CHECK"}
+_IMMATERIAL |= {"RAY_SCHEDULER_EVENTS", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"}
 
 
 def import_libraries(kind):
