@@ -11,13 +11,14 @@ from support.commands import heliostat, results, started
 from support.tracked import assert_mirrored, client_for
 from support.walking import assert_unbroken
 
-pytestmark = [pytest.mark.slow, pytest.mark.warm_attempts, pytest.mark.usefixtures("home", "project")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("home", "project")]
 
 
 def losses(outcome):
     return load_study(outcome["study"]).trials[0].curves()["loss"].values.tolist()
 
 
+@pytest.mark.warm_attempts
 def test_a_killed_rank_restarts_and_another_worker_count_is_refused(cluster, home, control):
     command = ["run", "regression.py", control, "deepspeed.zero_stage=2"]
     control.order("hold", 3)
@@ -38,6 +39,7 @@ def test_a_killed_rank_restarts_and_another_worker_count_is_refused(cluster, hom
     assert losses(resumed) == pytest.approx(losses(alone), rel=1e-5)
 
 
+@pytest.mark.warm_attempts
 def test_a_scheduler_prunes_distributed_trials(cluster):
     search = ["lr=0.1,1e-4", "--scheduler", "asha", "--rung", 7, "--max-concurrent", 1]
     outcome = results("run", "regression.py", *search, "--workers", 2)

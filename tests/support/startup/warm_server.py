@@ -165,6 +165,7 @@ def main(kind, address):
     if os.fork():  # so that it is no part of its first client's family
         Path(f"{address}.terms").write_bytes(marshal.dumps((sys.executable, read)))
         os._exit(0)
+    os.nice(max(0, 5 - os.nice(0)))  # Ray gives its daemons only seconds to start, so they go first
     gc.freeze()
     sys.dont_write_bytecode &= kind == "command"  # the others run copies of the source, which nobody edits
     become(*serve(listener, owner), set_by_imports)
