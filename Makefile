@@ -10,14 +10,14 @@ install: $(VENV)/.model
 
 $(VENV)/.packages: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
-	$(PIP) install --quiet --constraint constraints.txt --editable ".[dev,server,cloud,endpoints,minatar,point-clouds,clustering,diffusion,minari,mujoco]"
+	$(PIP) install --quiet --constraint constraints.txt --editable ".[all,dev,server,cloud]"
 	touch $@
 
 # A model that the hub withholds does not fail the set-up: a job downloads what it lacks, and a test skips.
 # The stamp waits for all of them, so the next `make` tries again.
 $(VENV)/.model: $(VENV)/.packages
 	missing=; for model in $(MODELS); do \
-		$(VENV)/bin/python -c "from heliostat.hub import fetch; fetch('$$model')" || missing="$$missing $$model"; \
+		$(VENV)/bin/python -m heliostat.hub $$model || missing="$$missing $$model"; \
 	done; \
 	if [ -n "$$missing" ]; then echo "Going on without:$$missing"; else touch $@; fi
 
