@@ -17,14 +17,14 @@ REFERENCE_TEXT = "builtin:pydoc"
 
 class Config(heliostat.Config, SkipGPTConfig):
     model: heliostat.Model = Field(
-        "HuggingFaceTB/SmolLM2-135M", description="A Llama, Mistral, Qwen2, Qwen3, Gemma-2 or GPT-2 model."
+        "HuggingFaceTB/SmolLM2-135M", description="The model to gate: a Llama, Mistral, Qwen2, Qwen3, Gemma-2 or GPT-2."
     )
-    data: heliostat.Data = Field(REFERENCE_TEXT, description="Text; the default is Python's reference manual.")
+    data: heliostat.Data = Field(REFERENCE_TEXT, description="Text to tune on; by default Python's reference manual.")
     column: str | None = Field(None, description="The column that holds the text, if its name is unusual.")
     test_data: heliostat.Data | None = Field(None, description="Text to score, in place of a part of `data`.")
     choice: list[heliostat.Data] = Field([], description="Files of multiple-choice questions, as [a,b].")
-    choice_labels: heliostat.Data | None = Field(None, description="Answers, for a file that has none (PIQA).")
-    questions: int = Field(200, ge=1, description="Most questions scored from each file.")
+    choice_labels: heliostat.Data | None = Field(None, description="Answers for a choice file without any (PIQA).")
+    questions: int = Field(200, ge=1, description="Most questions scored from each file. More narrow the interval.")
     saved: heliostat.Model | None = Field(
         None, description="A saved model, such as run:RUN_ID/model, to use in place of stage 1."
     )
@@ -73,7 +73,7 @@ PAPER = {
 
 @cache
 def stated_architecture(model: str) -> str | None:
-    """From config.json alone, so that a model is refused before its weights are fetched."""
+    """Read a model's type from config.json alone, so that it can be refused before its weights are fetched."""
     from heliostat import hub
 
     folder = Path(model).expanduser()
@@ -144,7 +144,7 @@ def skipgpt(config: Config, trial: heliostat.Trial) -> None:
 
 
 def read_tasks(config: Config) -> dict[str, Any]:
-    """Evenly spaced questions from each file, under a name that is safe in a metric."""
+    """Read evenly spaced questions from each file, under a name that is safe in a metric."""
     from heliostat.data import read_text
     from heliostat.data.questions import read_question_records
     from heliostat.data.settings import split_settings

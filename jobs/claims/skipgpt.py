@@ -54,7 +54,7 @@ def ratio(study: StudyResult, ours: str, theirs: str) -> Interval:
 
 
 def ratio_over_windows(study: StudyResult, ours: str, theirs: str) -> Interval:
-    """For an arm of one seed: the paired interval over its test windows."""
+    """Return the perplexity ratio of an arm of one seed, with the paired interval over its test windows."""
     (trial,) = study.trials
     mean, low, high = (trial.metrics[f"{ours}/perplexity_over_{theirs}{end}"] for end in ("", "_low", "_high"))
     return Interval(mean, low, high, trial.config["text"]["test_windows"])
@@ -170,48 +170,35 @@ LLAMA_2 = Arm(
     },
     gpus=1,
 )
-on_llama_2 = partial(claim, setting="Llama-2-7B, 25%, 7 tasks", arms={"study": LLAMA_2}, scale="paper")
+on_llama_3 = partial(claim, source="paper", scale="paper", setting="Llama-3.1-8B, 7 tasks")
+on_llama_2 = partial(claim, source="paper", scale="paper", setting="Llama-2-7B, 25%, 7 tasks", arms={"study": LLAMA_2})
 
 
 def accuracy_kept(study: StudyResult, ours: str, theirs: str) -> float:
     return float((study.values(f"{ours}/mean_acc") / study.values(f"{theirs}/mean_acc"))[0])
 
 
-@claim(
-    "At 25%, routers keep over 90% of dense accuracy",
-    source="paper",
-    scale="paper",
-    setting="Llama-3.1-8B, 7 tasks",
-    published="94.1% (second-hand)",
-    arms={"study": LLAMA_25},
+@on_llama_3(
+    "At 25%, routers keep over 90% of dense accuracy", published="94.1% (second-hand)", arms={"study": LLAMA_25}
 )
 def keeps_accuracy_at_25(study: StudyResult) -> Finding:
     return Finding.above(accuracy_kept(study, "skipgpt", "dense"), 0.9)
 
 
-@claim(
-    "At 40%, routers keep over 80% of dense accuracy",
-    source="paper",
-    scale="paper",
-    setting="Llama-3.1-8B, 7 tasks",
-    published="81.2% (second-hand)",
-    arms={"study": LLAMA_40},
+@on_llama_3(
+    "At 40%, routers keep over 80% of dense accuracy", published="81.2% (second-hand)", arms={"study": LLAMA_40}
 )
 def keeps_accuracy_at_40(study: StudyResult) -> Finding:
     return Finding.above(accuracy_kept(study, "skipgpt", "dense"), 0.8)
 
 
-@on_llama_2(
-    "LoRA brings accuracy back to 98% of dense + LoRA", source="paper", published="69.50 against 69.98 (second-hand)"
-)
+@on_llama_2("LoRA brings accuracy back to 98% of dense + LoRA", published="69.50 against 69.98 (second-hand)")
 def lora_recovers_accuracy(study: StudyResult) -> Finding:
     return Finding.above(accuracy_kept(study, "skipgpt_lora", "dense_lora"), 0.98)
 
 
 @on_llama_2(
-    "Two stages beat training routers and LoRA together (accuracy ratio)",
-    source="paper",
-    published="69.50 against 48.16 (second-hand)",
+    "Two stages beat training routers and LoRA together (accuracy ratio)", published="69.50 against 48.16 (second-hand)"
 )
 def two_stages_beat_joint(study: StudyResult) -> Finding:
     return Finding.above(accuracy_kept(study, "skipgpt_lora", "joint"), 1.0)

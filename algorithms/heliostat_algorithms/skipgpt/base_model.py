@@ -24,7 +24,7 @@ class Base(BaseModel):
     revision: str | None = None
 
     def config(self) -> Any:
-        """The model's configuration. Refuses an unsupported architecture before any weight is read."""
+        """Read the model's configuration. Refuses an unsupported architecture before any weight is read."""
         if self.name.startswith("builtin:"):
             if self.name != _TINY and not self.name.startswith(f"{_TINY}-"):
                 raise UsageError(f"There is no model {self.name!r}. The built-in one is {_TINY!r}.")
@@ -56,7 +56,7 @@ class Base(BaseModel):
         return model.to(device)
 
     def tokenizer(self) -> Any:
-        """Pads on the left, as generation needs."""
+        """Load the tokenizer, set to pad on the left as generation needs."""
         self.config()
         if self.name.startswith(_TINY):
             tokenizer = _byte_tokenizer()
@@ -69,7 +69,7 @@ class Base(BaseModel):
 
 
 def tiny_config(model_type: str) -> Any:
-    """Four narrow blocks, with the family's own traits switched on."""
+    """Configure a model of four narrow blocks, with the family's own traits switched on."""
     family_of(model_type)
     grouped = {"num_key_value_heads": 2, "intermediate_size": 64}
     sliding = {**grouped, "sliding_window": 5}

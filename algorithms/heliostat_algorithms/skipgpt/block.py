@@ -1,5 +1,6 @@
 """A decoder block whose attention and MLP each sit behind a gate: h <- h + g * f(h)."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from heliostat_algorithms.skipgpt.attention import apply_optional, gathered_attention, keys_and_values
 from heliostat_algorithms.skipgpt.families import Family, SplitProjection
 from heliostat_algorithms.skipgpt.gates import Argmax, Given, Policy, Random, Static
 from heliostat_algorithms.skipgpt.router import Router
@@ -96,7 +97,7 @@ class GatedBlock(nn.Module):
         return policy(module, margin, routing.real), margin
 
     def _add_attention(self, hidden: Tensor, gate: Tensor, kept: int | None, context: dict[str, Any]) -> Tensor:
-        """`kept` counts the open gates on the gathered path, and is None on the masked one."""
+        """Add the gated attention. `kept` counts the open gates, and is None on the masked path."""
         if kept == 0 and context.get("cache") is None:
             return hidden  # no query now and none later, so no keys either
         family = self.family
@@ -133,3 +134,70 @@ def _open_rows(gate: Tensor) -> Tensor:
 
 def _add_rows(hidden: Tensor, rows: Tensor, update: Tensor) -> Tensor:
     return hidden.flatten(0, 1).index_add(0, rows, update).view_as(hidden)
+
+
+def keys_and_values(attention: Any, family: Family, hidden: Tensor, context: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """Return the cached and the new keys and values, each [batch, heads, keys, head_dim]. Updates the cache.
+
+    `hidden` is [batch, tokens, width], already normalised; `context` is what the model passed to the block.
+    """
+    heads = (*hidden.shape[:2], -1, attention.head_dim)
+    keys = apply_optional(attention, family.key_norm, attention.get_submodule(family.key)(hidden).view(heads))
+    if (rotation := context.get("position_embeddings")) is not None:
+        keys = _rotate(keys, *rotation)
+    keys = keys.transpose(1, 2)
+    values = attention.get_submodule(family.value)(hidden).view(heads).transpose(1, 2)
+    cache = context.get("cache")
+    return (keys, values) if cache is None else cache.update(keys, values, attention.layer_idx)
+
+
+def gathered_attention(
+    attention: Any, family: Family, hidden: Tensor, rows: Tensor, keys: Tensor, values: Tensor, context: dict[str, Any]
+) -> Tensor:
+    """Attend from the tokens at `rows` (rising indices into batch * tokens) to all keys. Returns [rows, width]."""
+    batch, tokens, _ = hidden.shape
+    rotation = context.get("position_embeddings")  # cos and sin, [1 or batch, tokens, head_dim]
+    queries = attention.get_submodule(family.query)(hidden.flatten(0, 1).index_select(0, rows))
+    queries = apply_optional(attention, family.query_norm, queries.view(len(rows), -1, attention.head_dim))
+    sequence, position = rows // tokens, rows % tokens
+    if rotation is not None:
+        queries = _rotate(queries, *(part.expand(batch, -1, -1)[sequence, position] for part in rotation))
+
+    mask = context.get("attention_mask")  # [batch, 1, tokens, keys], or None where the causal flag will do
+    if mask is None and 2 * len(rows) > batch * tokens:
+        # The causal kernel does half the work of a masked one, so leave these queries in their places.
+        slot, slots = position, tokens
+    else:
+        # Sequences keep different numbers of tokens: pack each to the left.
+        slot = torch.arange(len(rows), device=rows.device) - torch.searchsorted(sequence, sequence)
+        slots = len(rows) if batch == 1 else int(slot.max()) + 1
+        positions = position.new_full((batch, slots), tokens - 1).index_put_((sequence, slot), position)
+        if mask is not None:
+            sequences = torch.arange(batch, device=mask.device)[:, None]
+            mask = mask.expand(batch, -1, -1, -1)[sequences, 0, positions][:, None]
+        elif tokens > 1:
+            mask = (torch.arange(keys.shape[2], device=keys.device) <= positions[..., None])[:, None]
+
+    places = sequence * slots + slot  # the outputs of the other slots are never read
+    packed = queries.new_zeros(batch * slots, *queries.shape[1:]).index_copy_(0, places, queries)
+    eager = sys.modules[type(attention).__module__].eager_attention_forward
+    outputs, _ = ALL_ATTENTION_FUNCTIONS.get_interface(attention.config._attn_implementation, eager)(
+        attention,
+        packed.unflatten(0, (batch, slots)).transpose(1, 2),
+        keys,
+        values,
+        mask,
+        scaling=attention.scaling,
+        softcap=getattr(attention, "attn_logit_softcapping", None),
+    )
+    return attention.get_submodule(family.output)(outputs.reshape(batch * slots, -1).index_select(0, places))
+
+
+def apply_optional(owner: nn.Module, name: str | None, hidden: Tensor) -> Tensor:
+    return hidden if name is None else getattr(owner, name)(hidden)
+
+
+def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotary positions for [..., heads, head_dim], with cos and sin of shape [..., head_dim]."""
+    first, second = heads.chunk(2, dim=-1)
+    return heads * cos.unsqueeze(-2) + torch.cat((-second, first), dim=-1) * sin.unsqueeze(-2)

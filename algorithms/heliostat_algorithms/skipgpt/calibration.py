@@ -23,7 +23,7 @@ _MOST_PASSES = 12
 def calibrate(
     model: SkipModel, windows: Tensor, batch_size: int, target: float, unit: BudgetUnit, start: float = 0.0
 ) -> float:
-    """A threshold that skips `target` of `windows`; where ties forbid that, the least that is above it.
+    """Find a threshold that skips `target` of `windows`; where ties forbid that, the least that skips more.
 
     Each pass proposes the threshold that would be exact if the margins stayed as they were. They move,
     since a gate changes what later routers read, so proposals are kept inside a bisection bracket.
@@ -46,7 +46,7 @@ def calibrate(
 
 
 def _margins(model: SkipModel, windows: Tensor, batch_size: int, threshold: float) -> Tensor:
-    """[modules, all tokens]"""
+    """Return the routers' margins under this threshold, as [modules, all tokens]."""
 
     @torch.no_grad()
     def margins(batch: Tensor) -> Tensor:

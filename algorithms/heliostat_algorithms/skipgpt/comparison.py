@@ -10,19 +10,17 @@ import torch
 from heliostat_algorithms.common.journal import Journal
 from heliostat_algorithms.skipgpt import pruning, results
 from heliostat_algorithms.skipgpt.base_model import Base
-from heliostat_algorithms.skipgpt.choice import score_choices
 from heliostat_algorithms.skipgpt.config import Baseline, RouterLayout, SkipGPTConfig
 from heliostat_algorithms.skipgpt.engine import EngineFactory, TorchEngine
-from heliostat_algorithms.skipgpt.evaluation import TextScore, score_text
+from heliostat_algorithms.skipgpt.evaluation import TextScore, score_choices, score_text
 from heliostat_algorithms.skipgpt.gates import DENSE, Argmax, FixedCapacity, Policy, Random, Static
 from heliostat_algorithms.skipgpt.lora import add_lora, merge_lora
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.questions import Question
 from heliostat_algorithms.skipgpt.results import Row
-from heliostat_algorithms.skipgpt.saving import Card, Tuned, Weights, is_router, router_weights, set_weights
-from heliostat_algorithms.skipgpt.start import start_routers
+from heliostat_algorithms.skipgpt.saving import Card, Tuned, is_router, router_weights, set_weights
 from heliostat_algorithms.skipgpt.text import Windows
-from heliostat_algorithms.skipgpt.training import Stage, Trainer
+from heliostat_algorithms.skipgpt.training import Stage, Trainer, start_routers
 from heliostat_base.errors import UsageError
 
 _LABELS: dict[Baseline, str] = {
@@ -47,7 +45,7 @@ class Outcome:
 
 
 class Comparison:
-    """`Comparison(config, base, windows).run()`. With several workers, each runs it and gets the same.
+    """Tunes the routers and scores them beside the baselines. With several workers, each gets the same outcome.
 
     `saved` stands in for stage 1: stage 2 starts from its routers, and without stage 2 it is scored as it is.
     `published` is the name to save for the base model, if `base` is a local copy of it.
@@ -83,10 +81,11 @@ class Comparison:
             tuned = replace(tuned, card=tuned.card.model_copy(update={"lora": None}), adapter={})
         name, label = ("skipgpt_lora", "SkipGPT + LoRA") if tuned.adapter else ("skipgpt", "SkipGPT")
         row, test = self._score(name, label, self._serve(tuned))
-        routers, cost = tuned, float(test.skip_rates @ self._shares)
-        rows = [
-            each for baseline in dict.fromkeys(config.baselines) for each in self._baseline(baseline, routers, cost)
-        ]
+        routers = tuned
+        cost = float(test.skip_rates @ self._shares)
+        rows = []
+        for baseline in dict.fromkeys(config.baselines):
+            rows += self._baseline(baseline, routers, cost)
         rows.append(row)
 
         if config.lora.steps:
@@ -115,7 +114,7 @@ class Comparison:
         joint: bool = False,
         is_result: bool = False,
     ) -> Tuned:
-        """Stage 1. `joint` trains an adapter along with the routers, for as long as both stages take."""
+        """Run stage 1. `joint` trains an adapter along with the routers, for as long as both stages take."""
         config, measured = self._config, self._survey
         model = self._fresh(layout)
         # Under a fixed capacity only the ranking of tokens counts, and a warm start has none.
@@ -135,11 +134,12 @@ class Comparison:
             threshold=kept.threshold,
             lora=config.lora if joint else None,
         )
-        routers, adapter = _apart(start | kept.weights)
-        return Tuned(card, routers, adapter)
+        weights = start | kept.weights
+        routers = {key: value for key, value in weights.items() if is_router(key)}
+        return Tuned(card, routers, {key: value for key, value in weights.items() if key not in routers})
 
     def _recover(self, routers: Tuned) -> Tuned:
-        """Stage 2. The adapter changes what the routers read, so the threshold is calibrated again."""
+        """Run stage 2. The adapter changes what the routers read, so the threshold is calibrated again."""
         lora, model = self._config.lora, self._serve(routers)
         add_lora(model, lora, self._seed)
         kept = self._trainer.train(model, Stage("skipgpt_lora", lora.steps, tunes_routers=False, is_result=True))
@@ -166,9 +166,8 @@ class Comparison:
                 model.policy = Random(cost, self._seed)
             case "fixed_capacity":
                 policy = FixedCapacity(1 - cost)
-                model = self._serve(
-                    self._tune_routers(name, config.router.model_copy(update={"per": "module"}), policy=policy)
-                )
+                layout = config.router.model_copy(update={"per": "module"})
+                model = self._serve(self._tune_routers(name, layout, policy=policy))
                 model.policy = policy
             case "block_router":
                 model = self._serve(self._tune_routers(name, config.router.model_copy(update={"per": "block"})))
@@ -177,19 +176,16 @@ class Comparison:
         return [self._score(name, label, model)[0]]
 
     def _at_cost(
-        self,
-        name: str,
-        label: str,
-        order: pruning.Order,
-        cost: float,
-        score: Callable[[str, str, Static], Row],
+        self, name: str, label: str, order: pruning.Order, cost: float, score: Callable[[str, str, Static], Row]
     ) -> list[Row]:
-        """A static method removes whole units, so score it just below and above the cost and interpolate."""
+        """Score a static method just below and above the cost, and interpolate: it removes only whole units."""
         masks, weights = zip(*pruning.masks_around(order, self._shares, cost), strict=True)
+        unit = "block" if len(order[0]) == 2 else "module"
         rows = []
         for mask in masks:
-            count, unit = len(mask.shut) // len(order[0]), "block" if len(order[0]) == 2 else "module"
-            rows.append(score(f"{name}_{count}", f"{label}, {count} {unit}{'s' * (count != 1)}", mask))
+            count = len(mask.shut) // len(order[0])
+            units = unit if count == 1 else f"{unit}s"
+            rows.append(score(f"{name}_{count}", f"{label}, {count} {units}", mask))
         return [*rows, results.interpolate(name, f"{label} at equal cost", rows, weights)]
 
     def _mask(self, name: str, label: str, mask: Static) -> Row:
@@ -241,11 +237,6 @@ class Comparison:
     @cached_property
     def _tokenizer(self) -> Any:
         return self._base.tokenizer()
-
-
-def _apart(weights: Weights) -> tuple[Weights, Weights]:
-    routers = {name: value for name, value in weights.items() if is_router(name)}
-    return routers, {name: value for name, value in weights.items() if name not in routers}
 
 
 def _check(config: SkipGPTConfig, revision: str | None, sizes: Any, saved: Tuned | None) -> None:

@@ -1,4 +1,4 @@
-"""SkipGPT's settings. The defaults suit a run of a hundred steps; the paper's are for ten thousand."""
+"""SkipGPT's settings. The defaults suit a hundred steps; the paper's are for ten thousand."""
 
 from typing import Literal, Self
 
@@ -34,7 +34,7 @@ def check_architecture(model_type: str) -> None:
 class RouterLayout(Settings):
     """What a router reads and decides. Saved routers keep the layout they were tuned with."""
 
-    per: Literal["module", "block"] = Field("module", description="One router a module, or one a block.")
+    per: Literal["module", "block"] = Field("module", description="Give each module or each block a router.")
     normalise: bool = Field(True, description="Standardise the router's input; the paper's is raw.")
     keep_first: bool = Field(True, description="Never skip a module for a sequence's first token.")
 
@@ -43,10 +43,14 @@ class StartConfig(Settings):
     """Where stage 1 starts. A margin is z_run - z_skip."""
 
     warm: bool = Field(True, description="Start as ShortGPT; the paper starts from random routers.")
-    kept_margin: float = Field(3.0, gt=0, description="Margin of a block that ShortGPT only just keeps.")
-    dropped_margin: float = Field(-2.0, lt=0, description="Margin of the blocks that ShortGPT removes.")
+    kept_margin: float = Field(
+        3.0, gt=0, description="Starting margin of a block that ShortGPT only just keeps. Higher skips it less often."
+    )
+    dropped_margin: float = Field(
+        -2.0, lt=0, description="Starting margin of the blocks that ShortGPT removes. Lower samples them less often."
+    )
     slope: float = Field(
-        3.0, ge=0, description="Extra margin for each unit of log influence above the least kept block's."
+        3.0, ge=0, description="Extra margin per unit of log influence above the least kept block's. Higher skips less."
     )
     pin_ratio: float = Field(
         3.0, gt=1, description="Blocks with this many times the least kept block's influence start out never skipped."
@@ -56,29 +60,41 @@ class StartConfig(Settings):
 class LoraConfig(Settings):
     """Stage 2: LoRA on the query, value and MLP gate projections, with the routers frozen."""
 
-    steps: int = Field(0, ge=0, description="Steps of stage 2; 0 leaves it out.")
-    lr: float = Field(1e-3, gt=0, description="Peak learning rate; 10% warm-up, then cosine.")
-    rank: int = Field(16, ge=1, description="Rank of each adapter.")
-    alpha: float = Field(32.0, gt=0, description="An adapter is scaled by alpha / rank.")
-    dropout: float = Field(0.0, ge=0, lt=1, description="Dropout on an adapter's input.")
+    steps: int = Field(0, ge=0, description="Steps of stage 2. 0 leaves it out; the paper takes 10,000.")
+    lr: float = Field(
+        1e-3,
+        gt=0,
+        description="Peak rate of the adapters, after a 10% warm-up and before a cosine. 1e-4 to 1e-3 is usual.",
+    )
+    rank: int = Field(16, ge=1, description="Rank of each adapter. 8 to 64 is usual.")
+    alpha: float = Field(
+        32.0, gt=0, description="An adapter is scaled by alpha / rank. Once or twice the rank is usual."
+    )
+    dropout: float = Field(0.0, ge=0, lt=1, description="Dropout on an adapter's input. 0 to 0.1 is usual.")
 
 
 class TextConfig(Settings):
     """How text becomes windows. In reading order, the text is cut into test, validation and tuning parts."""
 
-    separator: str | None = Field("\n", description="Put after each document; null is the end-of-text token.")
-    test_share: float = Field(0.2, gt=0, lt=1, description="Share of the text held out for the result.")
+    separator: str | None = Field("\n", description="Text put after each document; null is the end-of-text token.")
+    test_share: float = Field(
+        0.2, gt=0, lt=1, description="Share of the text held out for the result. More leaves less to tune on."
+    )
     validation_share: float = Field(
         0.15, gt=0, lt=1, description="Share held out to calibrate the budget and choose a checkpoint."
     )
-    test_windows: int = Field(24, ge=2, description="Most windows scored for the result.")
+    test_windows: int = Field(24, ge=2, description="Most windows scored for the result. More narrow its interval.")
     test_stride: int | None = Field(
         None, ge=1, description="Tokens between the starts of test windows; by default they spread evenly."
     )
-    validation_windows: int = Field(8, ge=2, description="Most windows scored at each validation.")
-    calibration_windows: int = Field(8, ge=1, description="Tuning windows on which baselines rank modules.")
+    validation_windows: int = Field(
+        8, ge=2, description="Most windows scored at each validation. More calibrate the budget more closely."
+    )
+    calibration_windows: int = Field(
+        8, ge=1, description="Tuning windows on which baselines rank modules. More steady the ranking."
+    )
     drop_repeats: bool = Field(True, description="Remove held-out paragraphs that recur in a later part.")
-    max_characters: int = Field(100_000_000, ge=1, description="Stop reading after this much text.")
+    max_characters: int = Field(100_000_000, ge=1, description="Most characters to read. More take more memory.")
 
     @model_validator(mode="after")
     def _leaves_tuning_text(self) -> Self:
@@ -88,17 +104,23 @@ class TextConfig(Settings):
 
 
 class SkipGPTConfig(Settings):
-    sparsity: float = Field(0.25, gt=0, lt=1, description="The budget: the share to skip, over all tokens.")
+    sparsity: float = Field(
+        0.25, gt=0, lt=1, description="Share to skip, over all tokens. The paper uses 0.25 and 0.4."
+    )
     budget_unit: BudgetUnit = Field(
         "parameters", description="Weigh each module by its parameters, or count modules as the paper does."
     )
-    budget_weight: float = Field(8.0, ge=0, description="alpha in loss + alpha * |skipped - sparsity|.")
+    budget_weight: float = Field(
+        8.0, ge=0, description="alpha in loss + alpha * |skipped - sparsity|. Higher holds the budget more tightly."
+    )
 
-    steps: int = Field(50, ge=0, description="Steps of stage 1, router tuning.")
-    batch_size: int = Field(2, ge=1, description="Windows in a step, over all workers.")
-    window: int = Field(128, ge=4, description="Tokens in a window.")
-    lr: float = Field(4e-3, ge=0, description="Learning rate of the routers' weights.")
-    bias_lr: float = Field(0.1, ge=0, description="Learning rate of the routers' biases.")
+    steps: int = Field(50, ge=0, description="Steps of stage 1, which tunes the routers. The paper takes 10,000.")
+    batch_size: int = Field(2, ge=1, description="Windows in a step, over all workers. The paper takes 16.")
+    window: int = Field(128, ge=4, description="Tokens in a window. Longer ones take more memory.")
+    lr: float = Field(4e-3, ge=0, description="Learning rate of the routers' weights. The paper uses 2e-3.")
+    bias_lr: float = Field(
+        0.1, ge=0, description="Learning rate of the routers' biases. Higher moves whole modules' skip rates faster."
+    )
     decay_share: float = Field(
         0.5, ge=0, le=1, description="Final share of stage 1 in which the learning rates fall to zero."
     )
@@ -107,11 +129,13 @@ class SkipGPTConfig(Settings):
         gt=0,
         description="AdamW's epsilon for the routers. A large one keeps settled routers from drifting.",
     )
-    weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay, in both stages.")
-    clip_norm: float = Field(1.0, gt=0, description="Largest gradient norm, in both stages.")
-    estimator: Estimator = Field("trapezoid", description="Gradient of a gate; the paper's is straight-through gumbel.")
-    first_temperature: float = Field(5.0, gt=0, description="The gumbel estimator's tau at the first step.")
-    last_temperature: float = Field(1.0, gt=0, description="The gumbel estimator's tau at the last step.")
+    weight_decay: float = Field(0.0, ge=0, description="Weight decay of AdamW in both stages. 0 to 0.1 is usual.")
+    clip_norm: float = Field(1.0, gt=0, description="Gradients are clipped to this norm in both stages. 1 is usual.")
+    estimator: Estimator = Field(
+        "trapezoid", description="How a gate's gradient is estimated. The paper uses straight-through gumbel."
+    )
+    first_temperature: float = Field(5.0, gt=0, description="The gumbel estimator's first tau. Higher is smoother.")
+    last_temperature: float = Field(1.0, gt=0, description="The gumbel estimator's last tau. Lower is sharper.")
     distillation: float = Field(
         0.0, ge=0, le=1, description="Share of stage 1's target that is the dense model's prediction."
     )
@@ -123,11 +147,13 @@ class SkipGPTConfig(Settings):
     lora: LoraConfig = LoraConfig()
 
     text: TextConfig = TextConfig()
-    validate_every: int = Field(25, ge=1, description="Steps between validations and checkpoints.")
-    evaluation_batch_size: int = Field(4, ge=1, description="Windows in one scoring pass of one worker.")
+    validate_every: int = Field(25, ge=1, description="Steps between validations and checkpoints. More is faster.")
+    evaluation_batch_size: int = Field(
+        4, ge=1, description="Windows in a worker's scoring pass. More take more memory."
+    )
     gradient_checkpointing: bool = Field(False, description="Recompute activations to save memory.")
     baselines: list[Baseline] = Field(
-        ["dense", "shortgpt"], description="What stands beside SkipGPT, each at SkipGPT's cost."
+        ["dense", "shortgpt"], description="Methods to score beside SkipGPT, each at SkipGPT's cost."
     )
     block_order: list[int] | None = Field(
         None, description="Blocks for ShortGPT to remove first, from 0; by default it ranks them itself."

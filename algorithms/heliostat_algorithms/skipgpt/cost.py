@@ -22,7 +22,7 @@ class Sparsity:
 
 @dataclass(frozen=True)
 class Costs:
-    """Sizes of a model, with one entry a module in each array. FLOPs are those of matrix products."""
+    """Sizes of a model, with one value a module in each array. FLOPs are those of matrix products."""
 
     parameters: NDArray[np.float64]
     gated_flops: NDArray[np.float64]  # the MLP, or the query and output projections

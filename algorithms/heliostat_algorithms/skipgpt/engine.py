@@ -1,5 +1,6 @@
-"""What training needs of its surroundings, and plain versions of each for use as a library."""
+"""The interface of a training engine, and a plain torch one for use as a library."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,14 +21,11 @@ class Engine(training.Engine, Protocol):
     def trained_weights(self) -> dict[str, Tensor]: ...
 
 
-class EngineFactory(Protocol):
-    def __call__(
-        self, model: nn.Module, optimizer: torch.optim.Optimizer, /, *, batch_size: int, clip_norm: float
-    ) -> Engine: ...
+EngineFactory = Callable[..., Engine]  # called with (model, optimizer, batch_size=, clip_norm=)
 
 
 class TorchEngine:
-    """One process, plain torch."""
+    """Trains in one process with plain torch, in `accumulation` micro-batches a step."""
 
     shards_parameters = False
 

@@ -1,6 +1,6 @@
 """Where each supported architecture keeps the parts of a decoder block."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from heliostat_algorithms.skipgpt.config import check_architecture
 
 @dataclass(frozen=True)
 class Family:
-    """Attribute paths. `blocks` starts at the base model, the projections at the attention module."""
+    """An architecture's attribute paths. `blocks` starts at the base model, the projections at the attention."""
 
     blocks: str = "layers"
     attention: str = "self_attn"
@@ -29,14 +29,10 @@ class Family:
     positional: tuple[str, ...] = ()
 
 
-_LLAMA = Family()
 FAMILIES = {
-    "llama": _LLAMA,
-    "mistral": _LLAMA,
-    "qwen2": _LLAMA,
-    "qwen3": replace(_LLAMA, query_norm="q_norm", key_norm="k_norm"),
-    "gemma2": replace(
-        _LLAMA,
+    **dict.fromkeys(("llama", "mistral", "qwen2"), Family()),
+    "qwen3": Family(query_norm="q_norm", key_norm="k_norm"),
+    "gemma2": Family(
         after_attention="post_attention_layernorm",
         before_mlp="pre_feedforward_layernorm",
         after_mlp="post_feedforward_layernorm",

@@ -13,7 +13,7 @@ _SHOWN_TOKENS = 64
 
 
 def draw_skip_map(gates: NDArray[np.bool_], tokens: Sequence[str], path: Path) -> None:
-    """`gates` is [modules, windows, tokens], true where a module ran; `tokens` spells the first window."""
+    """Draw `gates`, [modules, windows, tokens] and true where a module ran. `tokens` spells the first window."""
     skipped = ~gates
     blocks = np.arange(len(gates) // 2)
     figure = new_figure(11, 8)

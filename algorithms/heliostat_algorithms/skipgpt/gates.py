@@ -37,7 +37,7 @@ class Random:
     seed: int
 
     def draw(self, modules: int, tokens: Tensor) -> Given:
-        """Each sequence seeds its own gates, so they depend on neither its batch mates nor its worker."""
+        """Draw each sequence's gates from its own seed, so they depend on neither its batch nor its worker."""
         draws = [
             np.random.default_rng([self.seed, *sequence]).random((modules, len(sequence)))
             for sequence in tokens.tolist()

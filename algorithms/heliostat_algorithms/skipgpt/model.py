@@ -79,7 +79,7 @@ class SkipModel(nn.Module):
         routing: Routing | None = None,
         **options: Any,
     ) -> Output:
-        """`options` go to the language model: `use_cache`, `cache`, `logits_to_keep` and so on."""
+        """Run a gated pass. `options` go to the language model: `use_cache`, `cache`, `logits_to_keep`, etc."""
         routing = routing or Routing(self.policy, self.gathered)
         if isinstance(routing.policy, Random):
             routing.policy = routing.policy.draw(self.module_count, input_ids)
@@ -98,7 +98,7 @@ class SkipModel(nn.Module):
             self.blocks[module // 2].routers[module % 2] = FoldedRouter(router)
 
     def generate(self, *inputs: Any, **options: Any) -> Any:
-        """transformers' `generate`, with its arguments and its result."""
+        """Call transformers' `generate`, with its arguments and its result."""
         if isinstance(self.policy, FixedCapacity):
             raise UsageError("Fixed-capacity routing ranks a whole sequence, so it cannot generate one.")
         return self.language_model.generate(*inputs, **options)

@@ -35,7 +35,7 @@ def take_step(
     dropout_seed: int = 0,
     real: Tensor | None = None,
 ) -> dict[str, float]:
-    """`tokens` and `real` (false at padding) are the global batch; `policy_for` gates some rows of it."""
+    """Step on the global batch `tokens`. `real` is false at padding, and `policy_for` gates some of its rows."""
     mask, workers = real, Workers.here()
     real = torch.ones_like(tokens, dtype=torch.bool) if real is None else real.bool()
     predicts = real[:, :-1] & real[:, 1:]
@@ -47,7 +47,7 @@ def take_step(
         return engine(tokens[rows], None if mask is None else mask[rows], routing, **options)
 
     def skipped_in(rows: slice, output: Output) -> Tensor:
-        """These rows' part of r."""
+        """Return these rows' part of the skipped share r."""
         return shares @ ((1 - output.gates) * real[rows]).sum((1, 2)) / real.sum()
 
     totals = torch.zeros(2, device=tokens.device)

@@ -20,7 +20,7 @@ Order = list[tuple[int, ...]]  # groups of modules, the first to be removed firs
 
 @dataclass(frozen=True)
 class Survey:
-    """One dense pass over calibration text. Influence is 1 - mean cos(input, output), as in ShortGPT."""
+    """Statistics of a dense pass over calibration text. Influence is ShortGPT's 1 - mean cos(input, output)."""
 
     block_influence: NDArray[np.float64]
     module_influence: NDArray[np.float64]
@@ -61,12 +61,12 @@ def shortgpt_order(measured: Survey, first: Sequence[int] = ()) -> Order:
 
 
 def module_drop_order(measured: Survey) -> Order:
-    """Joint Layer Drop: ShortGPT's score for each attention and MLP module."""
+    """Order the attention and MLP modules by ShortGPT's score, as Joint Layer Drop does."""
     return [(module,) for module in measured.module_influence.argsort(kind="stable").tolist()]
 
 
 def perplexity_drop_order(model: SkipModel, windows: Tensor, batch_size: int) -> Order:
-    """After Shortened LLaMA: blocks by the calibration loss when each alone is removed."""
+    """Order the blocks by the calibration loss when each alone is removed, after Shortened LLaMA."""
     losses = [
         score_text(model, windows, batch_size, Static(frozenset(block))).losses.mean()
         for block in _whole_blocks(range(len(model.blocks)))
@@ -75,7 +75,7 @@ def perplexity_drop_order(model: SkipModel, windows: Tensor, batch_size: int) ->
 
 
 def skip_rate_order(skip_rates: NDArray[np.float64]) -> Order:
-    """The modules that routers skip most often. What routers gain over this, they gain by being dynamic."""
+    """Order the modules by how often routers skip them. What routers gain over this comes from being dynamic."""
     return [(module,) for module in (-skip_rates).argsort(kind="stable").tolist()]
 
 

@@ -31,7 +31,7 @@ class Question:
 
 
 def read_questions(records: Sequence[Record], labels: Sequence[str] | None = None) -> list[Question]:
-    """`labels` holds one answer a record, for files that come without them, as PIQA's do."""
+    """Turn records into questions. `labels` holds one answer a record, for files without them, such as PIQA's."""
     records = flattened(records)
     columns = Columns(records, "The questions")
     layout = next((name for name in _TEXT_COLUMNS if columns.find(name)), None)
@@ -79,7 +79,7 @@ def _answers(records: Sequence[Record], columns: Columns, labels: Sequence[str] 
 
 
 def _prompt(layout: str, text: str, passage: str) -> str:
-    """`Question:` and `Answer:` are added only where they are lacking. A text to be continued gets neither."""
+    """Build a prompt, adding `Question:` and `Answer:` where they lack. A text to be continued gets neither."""
     is_asked = layout != "ctx" and (layout != "query" or text.startswith("Question:"))
     if is_asked and not split_cue(text)[1]:
         has_lead = re.search(r"^(Question|Q):", text, re.MULTILINE)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from heliostat_algorithms.skipgpt.choice import ChoiceScore, accuracy
 from heliostat_algorithms.skipgpt.cost import Sparsity
-from heliostat_algorithms.skipgpt.evaluation import Estimate, exp_of_mean
+from heliostat_algorithms.skipgpt.evaluation import ChoiceScore, Estimate, accuracy, exp_of_mean
 
 _PAIRS = (
     ("skipgpt", "shortgpt"),
@@ -21,7 +20,7 @@ _PAIRS = (
 
 @dataclass(frozen=True)
 class Row:
-    """One model on the test text and the questions."""
+    """One model's scores on the test text and the questions."""
 
     name: str  # the prefix of its metrics
     label: str
@@ -35,17 +34,14 @@ class Row:
 
 
 def interpolate(name: str, label: str, rows: Sequence[Row], weights: Sequence[float]) -> Row:
-    """What lies between static masks: linear in log perplexity, accuracy and sparsity."""
+    """Make a row between those of static masks: linear in log perplexity, accuracy and sparsity."""
 
     def mean(part: Callable[[Row], Any]) -> Any:
         return np.average([part(row) for row in rows], axis=0, weights=weights)
 
     def choice(task: str) -> ChoiceScore:
-        return ChoiceScore(
-            mean(lambda row: row.choices[task].correct),
-            mean(lambda row: row.choices[task].correct_normalised),
-            mean(lambda row: row.choices[task].skip_rates),
-        )
+        fields = zip(*(astuple(row.choices[task]) for row in rows), strict=True)
+        return ChoiceScore(*(np.average(values, axis=0, weights=weights) for values in fields))
 
     sparsity = Sparsity(*mean(lambda row: astuple(row.sparsity)).tolist())
     return Row(name, label, mean(lambda row: row.losses), sparsity, {task: choice(task) for task in rows[0].choices})

@@ -26,11 +26,11 @@ class Router(nn.Module):
         self.register_buffer("spread", torch.ones(width))
 
     def forward(self, hidden: Tensor) -> Tensor:
-        """[batch, tokens, width] -> [batch, tokens], in fp32 whatever the model's precision."""
+        """Map [batch, tokens, width] to margins [batch, tokens], in fp32 whatever the model's precision."""
         return _margin(hidden, *self.fold(), self.normalise)
 
     def fold(self) -> tuple[Tensor, Tensor]:
-        """The one direction [1, width] and offset that the two logits and the standardisation come to."""
+        """Reduce the two logits and the standardisation to one direction [1, width] and an offset."""
         weight, bias = self.weight.float(), self.bias.float()
         direction = (weight[:1] - weight[1:]) / self.spread
         offset = bias[0] - bias[1] - (direction * self.mean).sum()
@@ -38,7 +38,7 @@ class Router(nn.Module):
 
     @torch.no_grad()
     def start_random(self, generator: torch.Generator) -> None:
-        """The paper's start: Kaiming-uniform weights and no bias."""
+        """Start as the paper does, with Kaiming-uniform weights and no bias."""
         weight = nn.init.kaiming_uniform_(torch.empty(self.weight.shape), a=math.sqrt(5), generator=generator)
         self.weight.copy_(weight)
         self.bias.zero_()
@@ -51,7 +51,7 @@ class Router(nn.Module):
 
 
 class FoldedRouter(nn.Module):
-    """A router for serving. In decoding the cost is per operation, and folding at each call doubles theirs."""
+    """A router folded once, for serving. Folding at each call would double its operations in decoding."""
 
     direction: Tensor
     offset: Tensor

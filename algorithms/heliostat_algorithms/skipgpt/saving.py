@@ -64,7 +64,7 @@ class Tuned:
 def load(
     folder: str | Path, *, base: str | None = None, device: str = "cpu", dtype: torch.dtype | None = None
 ) -> tuple[SkipModel, Any]:
-    """The saved model, whose `generate` skips, and its tokenizer.
+    """Load a saved model, whose `generate` skips, and its tokenizer.
 
     `base` says where the base model is, if it has moved. `dtype` is fp32 on a CPU and else bf16 by default.
     """

@@ -47,7 +47,7 @@ def make_windows(
     config: TextConfig,
     test_documents: Iterable[str] | None = None,
 ) -> Windows:
-    """With `test_documents`, those are the test part and `documents` gives the other two."""
+    """Cut documents into windows. With `test_documents`, those are the test part and `documents` the other two."""
     separator = tokenizer.eos_token if config.separator is None else config.separator
     if separator is None:
         raise UsageError("This tokenizer has no end-of-text token. Set text.separator to a string.")
@@ -88,7 +88,7 @@ def make_windows(
 
 
 def _paragraphs(documents: Iterable[str], separator: str, max_characters: int) -> Iterator[str]:
-    """Pieces that end at a blank line or at a document's end. Joined, they are the text again."""
+    """Cut the text at blank lines and at each document's end. Joined, the pieces are the text again."""
     for document in documents:
         kept = document[:max_characters]
         *paragraphs, last = re.split(r"(?<=\n\n)(?=[^\n])", kept)
@@ -120,7 +120,7 @@ def _without(paragraphs: list[str], others: list[str], separator: str) -> list[s
 
 
 def _tokenise(paragraphs: list[str], tokenizer: Any, separator: str) -> Tensor:
-    """A special token counts as one only in the separator. Spelt in a document, it is plain text."""
+    """Tokenise the text. A special token counts as one only in the separator; in a document it is plain text."""
     encode = partial(tokenizer.encode, add_special_tokens=False, verbose=False)
     separator_ids = encode(separator)
     is_special = separator_ids != encode(separator, split_special_tokens=True)

@@ -1,9 +1,10 @@
-"""The training loop of both stages, and of every baseline that trains."""
+"""The routers' start, and the training loop of both stages and of every baseline that trains."""
 
 import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from heliostat_algorithms.common.journal import Journal, Recorder
@@ -15,8 +16,35 @@ from heliostat_algorithms.skipgpt.evaluation import score_text
 from heliostat_algorithms.skipgpt.gates import Argmax, Policy, Sampled, gumbel_difference
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.objective import Objective, take_step
+from heliostat_algorithms.skipgpt.pruning import Survey, masks_around, shortgpt_order
 from heliostat_algorithms.skipgpt.saving import Weights, is_router
 from heliostat_algorithms.skipgpt.text import Windows
+
+# Never sampled shut. Without a vital module the loss is far from quadratic in its gate, so the slope there can say
+# "stay shut", and one unlucky sample then teaches the router to skip it for a whole class of tokens.
+PINNED_MARGIN = 20.0
+
+
+def start_routers(model: SkipModel, measured: Survey, config: SkipGPTConfig, seed: int) -> None:
+    """Set the first weights. A warm start equals ShortGPT under argmax, but samples its closest calls both ways."""
+    generator = torch.Generator().manual_seed(seed)
+    order = shortgpt_order(measured, config.block_order or ())
+    dropped, _ = masks_around(order, model.costs.shares(config.budget_unit), config.sparsity)[-1]
+    influence = np.log(measured.block_influence.clip(min=1e-9))
+    least_kept = min((influence[k // 2] for k in model.routers if k not in dropped.shut), default=0.0)
+    for module, router in model.routers.items():
+        if router.normalise:
+            router.mean.copy_(measured.mean[module])
+            router.spread.copy_(measured.spread[module])
+        if not config.start.warm:
+            router.start_random(generator)
+        elif module in dropped.shut:
+            router.start_constant(config.start.dropped_margin)
+        elif influence[module // 2] - least_kept > np.log(config.start.pin_ratio):
+            router.start_constant(PINNED_MARGIN)
+        else:
+            excess = influence[module // 2] - least_kept
+            router.start_constant(config.start.kept_margin + config.start.slope * excess)
 
 
 @dataclass(frozen=True)
@@ -79,9 +107,7 @@ class Trainer:
             if step > 0:
                 self._set_learning_rates(optimizer, (step - 1) / stage.steps, step / stage.steps)
                 metrics = self._step(model, engine, stage, step - 1)
-                self.recorder.log(
-                    first + step, {f"{stage.name}/train/{name}": value for name, value in metrics.items()}
-                )
+                self.recorder.log(first + step, {f"{stage.name}/train/{key}": value for key, value in metrics.items()})
             if step % self.config.validate_every == 0 or step == stage.steps:
                 self.recorder.log(first + step, self._validate(model, engine, stage))
                 self._save(first + step, engine)
@@ -93,9 +119,8 @@ class Trainer:
         objective = Objective(config.sparsity, config.budget_unit, recompute=config.gradient_checkpointing)
         samples = stage.tunes_routers and isinstance(model.policy, Argmax)
         if stage.tunes_routers:
-            objective = replace(
-                objective, distillation=config.distillation, budget_weight=samples * config.budget_weight
-            )
+            budget_weight = config.budget_weight if samples else 0.0
+            objective = replace(objective, distillation=config.distillation, budget_weight=budget_weight)
         # Stage 2 reads on from where stage 1 stopped, and every adapter sees the same text.
         position = step if stage.tunes_routers else config.steps + step
         tokens = self.windows.batch(position, config.batch_size, self.seed).to(model.device)
@@ -120,18 +145,17 @@ class Trainer:
             router.bias.requires_grad_(stage.tunes_routers)
             router.weight.requires_grad_(stage.tunes_routers and (config.dynamic == "all" or module % 2 == 0))
         peaks = {"weight": config.lr, "bias": config.bias_lr, "adapter": config.lora.lr}
-        members: dict[str, list[torch.nn.Parameter]] = {}
+        groups: dict[str, dict[str, Any]] = {}
         for name, weight in model.named_parameters():
             if weight.requires_grad:
-                members.setdefault(name.rpartition(".")[2] if is_router(name) else "adapter", []).append(weight)
-        groups = [{"params": each, "kind": kind, "peak": peaks[kind]} for kind, each in members.items()]
-        for group in groups:
-            if group["kind"] != "adapter":
-                group["eps"] = config.epsilon
-        return torch.optim.AdamW(groups, weight_decay=config.weight_decay)
+                kind = name.rpartition(".")[2] if is_router(name) else "adapter"
+                epsilon = {} if kind == "adapter" else {"eps": config.epsilon}
+                group = groups.setdefault(kind, {"params": [], "kind": kind, "peak": peaks[kind], **epsilon})
+                group["params"].append(weight)
+        return torch.optim.AdamW(list(groups.values()), weight_decay=config.weight_decay)
 
     def _set_learning_rates(self, optimizer: torch.optim.Optimizer, before: float, after: float) -> None:
-        """`before` and `after` are the shares of the stage that are done around this step."""
+        """Set the rates for a step that takes the stage's progress from the share `before` to `after`."""
         decay = self.config.decay_share
         routers = min(1.0, (1 - before) / decay) if decay else 1.0
         adapter = min(after / 0.1, (1 + math.cos(math.pi * max(before - 0.1, 0) / 0.9)) / 2)
@@ -140,19 +164,13 @@ class Trainer:
 
     def _validate(self, model: SkipModel, engine: Engine, stage: Stage) -> dict[str, float]:
         config, windows, policy = self.config, self.windows.validation, model.policy
+        batch_size = config.evaluation_batch_size
         threshold = 0.0
         if isinstance(policy, Argmax):
-            # The search always starts from the stage's own threshold, so a resumed run finds the same one.
-            threshold = calibrate(
-                model,
-                windows,
-                config.evaluation_batch_size,
-                config.sparsity,
-                config.budget_unit,
-                policy.threshold,
-            )
+            # The search always starts from the stage's own threshold, so a resumed trial finds the same one.
+            threshold = calibrate(model, windows, batch_size, config.sparsity, config.budget_unit, policy.threshold)
             policy = Argmax(threshold)
-        score = score_text(model, windows, config.evaluation_batch_size, policy)
+        score = score_text(model, windows, batch_size, policy)
         perplexity = score.perplexity.value
         if stage.name not in self._kept or perplexity < self._kept[stage.name].perplexity:
             self._kept[stage.name] = Kept(engine.trained_weights(), threshold, perplexity)

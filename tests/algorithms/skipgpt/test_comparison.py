@@ -14,7 +14,7 @@ from heliostat_algorithms.skipgpt.evaluation import score_text
 from heliostat_algorithms.skipgpt.gates import DENSE, Static
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.saving import Tuned, load, load_text_generator
-from heliostat_algorithms.skipgpt.start import PINNED_MARGIN, start_routers
+from heliostat_algorithms.skipgpt.training import PINNED_MARGIN, start_routers
 from heliostat_base.errors import UsageError
 
 

@@ -10,8 +10,8 @@ import torch
 from scipy import stats
 from tokenizers import processors
 
-from heliostat_algorithms.skipgpt.choice import accuracy, option_scores, score_choices
 from heliostat_algorithms.skipgpt.config import TextConfig
+from heliostat_algorithms.skipgpt.evaluation import accuracy, option_scores, score_choices
 from heliostat_algorithms.skipgpt.gates import DENSE
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.questions import Question, read_questions
