@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from heliostat_algorithms.elmo.config import EncoderConfig, HeadConfig
+from heliostat_algorithms.elmo.dataset import read_phenotypes
 from heliostat_algorithms.elmo.encoder import Encoder
 from heliostat_algorithms.elmo.head import Pairs, fastest_chunk
-from heliostat_algorithms.elmo.phenotypes import read_phenotypes
 from heliostat_algorithms.elmo.renee import ReneeHead
 
 BATCH, FP16_LARGEST = 64, torch.finfo(torch.float16).max

@@ -23,21 +23,25 @@ class Config(heliostat.Config, ElmoConfig):
     data: heliostat.Data = Field(PHENOTYPES, description="Texts or features, or a folder with a data set's splits.")
     labels: heliostat.Data | None = Field(None, description="A row of labels for each of data's, if it has none.")
     label_names: heliostat.Data | None = Field(None, description="The labels in order: lbl.json, Y.txt or Mulan XML.")
-    validation_data: heliostat.Data | None = Field(None, description="In place of a part of data.")
-    validation_labels: heliostat.Data | None = Field(None, description="As labels, for validation_data.")
-    test_data: heliostat.Data | None = Field(None, description="In place of a part of data.")
-    test_labels: heliostat.Data | None = Field(None, description="As labels, for test_data.")
+    validation_data: heliostat.Data | None = Field(None, description="Rows to validate on, in place of a part of data.")
+    validation_labels: heliostat.Data | None = Field(None, description="Labels of validation_data, if it has none.")
+    test_data: heliostat.Data | None = Field(None, description="Rows to test on, in place of a part of data.")
+    test_labels: heliostat.Data | None = Field(None, description="Labels of test_data, if it has none.")
     test_filter: heliostat.Data | None = Field(None, description="`row label` pairs to take out of test predictions.")
     model: heliostat.Model = Field(
-        "sentence-transformers/all-MiniLM-L6-v2", description="The encoder. Numeric features need none."
+        "sentence-transformers/all-MiniLM-L6-v2",
+        description="The model that encodes texts. Numeric features need none.",
     )
     zero_stage: int = Field(
-        0, ge=0, le=2, description="DeepSpeed's, for a mixed or fp32 encoder. Above 0, resume on as many workers."
+        0,
+        ge=0,
+        le=2,
+        description="DeepSpeed's ZeRO stage, for a mixed or fp32 encoder. Above 0, resume on as many workers.",
     )
     saved: heliostat.Model | None = Field(
         None, description="A saved tagger, such as run:RUN_ID/model, to label data or score test_data without training."
     )
-    top_k: int = Field(5, ge=1, le=1000, description="Labels predicted for each row.")
+    top_k: int = Field(5, ge=1, le=1000, description="Labels predicted for each row. 5 is usual.")
 
     @property
     def has_own_data(self) -> bool:
@@ -164,10 +168,8 @@ def reader(config: Config) -> "Reader":
     from heliostat.data import examples, files, settings, sources, stream_batches
     from heliostat_algorithms.elmo.reading import Reader, Storage
 
-    storage = Storage(
-        sources.list_files, files.read_lines, examples.read_arrays, stream_batches, settings.split_settings
-    )
-    return Reader(storage, config.layout)
+    openers = sources.list_files, files.read_lines, examples.read_arrays, stream_batches, settings.split_settings
+    return Reader(Storage(*openers), config.layout)
 
 
 def read_inputs(config: Config, device: str) -> "tuple[Dataset, Encoder | None]":

@@ -30,26 +30,16 @@ RATES = Arm(
     values={**ON_BIBTEX, "lr": f"{USUAL},{SMALL}", "baselines": ["fp32", "bf16", "fp8_nearest", "fp8_bit_trick"]},
     **THREE_SEEDS,
 )
-FORMATS = Arm(
-    values={
-        **SLICE,
-        "steps": 470,
-        "batch_size": 128,
-        "dropout": 0,
-        "encoder.train": False,
-        "baselines": ["fp32", "bf16"],
-    },
-    **THREE_SEEDS,
-)
+FIXED_FEATURES = {**SLICE, "steps": 470, "batch_size": 128, "dropout": 0, "encoder.train": False}
+FORMATS = Arm(values={**FIXED_FEATURES, "baselines": ["fp32", "bf16"]}, **THREE_SEEDS)
 FROZEN = Arm(values={**SLICE, "encoder.train": False}, first_seed=10)
 TUNED = Arm(values={**SLICE, "encoder.frozen_share": 0.88}, first_seed=10)
 BUILT_IN = Arm(values={"steps": 300, "validate_every": 300, "select.train_rows": 2000, "select.test_rows": 640})
 
-AT_USUAL_RATE, AT_SMALL_RATE = (f"Bibtex, lr {lr}, 3 seeds" for lr in (USUAL, SMALL))
 ON_AMAZON = "(Amazon-3M)"
 
-at_usual_rate = partial(claim, setting=AT_USUAL_RATE, arms={"study": RATES})
-at_small_rate = partial(claim, setting=AT_SMALL_RATE, arms={"study": RATES})
+at_usual_rate = partial(claim, setting=f"Bibtex, lr {USUAL}, 3 seeds", arms={"study": RATES})
+at_small_rate = partial(claim, setting=f"Bibtex, lr {SMALL}, 3 seeds", arms={"study": RATES})
 on_slice = partial(claim, setting="TIB slice, frozen MiniLM, 3 seeds", arms={"study": FORMATS})
 
 
@@ -78,9 +68,8 @@ def validation_hits(study: StudyResult) -> np.ndarray:
 
 @at_usual_rate("fp32 reaches a P@1 of 61", gated=True)
 def bibtex_fp32(study: StudyResult) -> Finding:
-    return Finding.above(
-        mean_interval(points(study, "fp32", lr=USUAL)), 61, f"commonest {points(study, 'commonest')[0]:.1f}"
-    )
+    note = f"commonest {points(study, 'commonest')[0]:.1f}"
+    return Finding.above(mean_interval(points(study, "fp32", lr=USUAL)), 61, note)
 
 
 @at_usual_rate(
@@ -153,10 +142,8 @@ def beats_the_floor(study: StudyResult) -> Finding:
 )
 def tuning_helps(frozen: StudyResult, tuned: StudyResult) -> Finding:
     ours, theirs = validation_hits(tuned), validation_hits(frozen)
-    note = (
-        f"{ours.mean():.1f} against {theirs.mean():.1f}; on test {points(tuned)[0]:.1f} against {points(frozen)[0]:.1f}"
-    )
-    return Finding.above(paired_interval(ours, theirs), 0, note)
+    on_test = f"on test {points(tuned)[0]:.1f} against {points(frozen)[0]:.1f}"
+    return Finding.above(paired_interval(ours, theirs), 0, f"{ours.mean():.1f} against {theirs.mean():.1f}; {on_test}")
 
 
 @claim(

@@ -37,7 +37,7 @@ class _Attribute(NamedTuple):
 
 
 def read_arff(lines: Iterable[str], place: str, label_names: Collection[str]) -> tuple[csr_array, Tags | None]:
-    """The labels are the attributes in `label_names`, or else those that the relation counts, as in `-C 6`."""
+    """Read features and labels: the attributes in `label_names`, or else those the relation counts, as `-C 6`."""
     worded = ((number, words) for number, line in enumerate(lines, 1) if (words := _words(line)))
     relation, attributes = _header(worded, place)
     # What a sparse row leaves out has the first declared value, which need not be a zero.
@@ -100,12 +100,13 @@ def _header(worded: Iterator[tuple[int, list[str]]], place: str) -> tuple[str, l
 
 
 def _attribute(words: list[str], column: int, place: str) -> _Attribute:
-    """Numbers stay numbers, and NO and YES are 0 and 1. Any other nominal value gets a column of its own."""
+    """Parse an attribute. Numbers stay, NO and YES are 0 and 1, and any other nominal value gets its own column."""
     if len(words) > 1 and words[1].lower().startswith(("numeric", "real", "integer")):
         return _Attribute(_unquoted(words[0]), column, 1, None)
     if len(words) < 4 or (words[1], words[-1]) != ("{", "}"):
         raise UsageError(f"{place}: only numeric and nominal attributes are read, not {' '.join(words):.60}.")
-    name, values = _unquoted(words[0]), list(map(_unquoted, words[2:-1]))
+    name = _unquoted(words[0])
+    values = list(map(_unquoted, words[2:-1]))
     if all(map(_NUMBER.fullmatch, values)):
         return _Attribute(name, column, 1, {value: (column, float(value)) for value in values})
     if all(value.lower() in _TRUTHS for value in values):

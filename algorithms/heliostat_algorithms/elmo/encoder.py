@@ -1,8 +1,12 @@
 """A transformer whose last layer, averaged over a text's tokens, gives that text's features."""
 
+import hashlib
+import json
 import string
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +48,7 @@ class Encoder(nn.Module):
 
     @classmethod
     def load(cls, name: str, settings: EncoderConfig, device: str = "cpu") -> "Encoder":
-        """`name` is a folder, `owner/name[@revision]` or `builtin:tiny`. The device `meta` reads no weights."""
+        """Load a folder, `owner/name[@revision]` or `builtin:tiny`. The device `meta` reads no weights."""
         dtype = torch.float32 if settings.precision == "fp32" else torch.bfloat16
         source = hub_arguments(name)
         with refusing(f"Cannot use {name} as the encoder", OSError, ValueError, SafetensorError):
@@ -63,7 +67,7 @@ class Encoder(nn.Module):
 
     @contextmanager
     def in_training(self, config: EncoderConfig) -> Iterator[None]:
-        """An FP8 layer scales by its whole input. Outside training, a text's features depend on that text alone."""
+        """Switch on FP8 and dropout as configured. Outside, a text's features depend on that text alone."""
         set_linears(self.transformer, fp8=config.fp8)
         self.train(config.inner_dropout)
         yield
@@ -72,12 +76,11 @@ class Encoder(nn.Module):
 
     def tokenize(self, texts: Texts) -> list[list[int]]:
         encoded = self.tokenizer(list(texts), truncation=True, max_length=self.max_tokens, split_special_tokens=True)
-        return [
-            each or [self._padding] for each in encoded["input_ids"]
-        ]  # some tokenizers make nothing of an empty text
+        # Some tokenizers make nothing of an empty text.
+        return [each or [self._padding] for each in encoded["input_ids"]]
 
     def forward(self, texts: Texts) -> Tensor:
-        """[texts, width], in fp32."""
+        """Return the features, [texts, width], in fp32."""
         tokens = self.tokenize(texts)
         passes = passes_of(list(map(len, tokens)), self.transformer.device.type)
         pooled = torch.cat([self._pool([tokens[row] for row in rows]) for rows in passes])
@@ -109,7 +112,7 @@ class Encoder(nn.Module):
 
 
 def passes_of(lengths: Sequence[int], device_type: str) -> list[np.ndarray]:
-    """Rows in groups of like length."""
+    """Group the rows into passes of like length."""
     order, size = np.argsort(lengths, kind="stable"), TEXTS_IN_A_PASS[device_type]
     return [order[start : start + size] for start in range(0, len(order), size)]
 
@@ -122,8 +125,41 @@ def _described(source: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def _tiny() -> tuple[Any, Any]:
-    """A small random BERT that reads letters."""
+    """Return the config and tokenizer of a small random BERT that reads letters."""
     config = BertConfig(
         vocab_size=len(_TINY_WORDS), hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=64
     )
     return config, BertTokenizer(vocab={word: number for number, word in enumerate(_TINY_WORDS)})
+
+
+def embed_once(encoder: Encoder, texts: np.ndarray, workers: Workers, cache: Path | None) -> np.ndarray:
+    """Embed texts with a frozen encoder, through a cache on disk that the trials of a study share."""
+    if cache is None:
+        return encoder.embed(texts, workers).numpy()
+    file = cache / f"{_fingerprint(encoder, texts)}.npy"
+    # Embedding is collective, so either all workers read the file or none does.
+    if workers.total(int(file.exists()), encoder.transformer.device) == workers.count:
+        return np.load(file)
+    features = encoder.embed(texts, workers).numpy()
+    if not file.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        partial = cache / f".{uuid.uuid4().hex}.npy"
+        np.save(partial, features)
+        partial.replace(file)
+    return features
+
+
+def _fingerprint(encoder: Encoder, texts: np.ndarray) -> str:
+    """Hash all that the features depend on: the code, the model, its weights and the tokens."""
+    transformer = encoder.transformer
+    settings = {name: value for name, value in transformer.config.to_dict().items() if not name.startswith("_")}
+    surroundings = [version("torch"), version("transformers"), transformer.device.type, settings]
+    digest = hashlib.sha256(json.dumps(surroundings, sort_keys=True, default=str).encode())
+    for module in "encoder.py", "linears.py":
+        digest.update(Path(__file__).with_name(module).read_bytes())
+    for weights in transformer.parameters():
+        if weights.requires_grad:  # the unused pooler may be random
+            digest.update(weights.detach().cpu().contiguous().view(torch.uint8).numpy().data)
+    for start in range(0, len(texts), 1024):
+        digest.update(json.dumps(encoder.tokenize(texts[start : start + 1024])).encode())
+    return digest.hexdigest()

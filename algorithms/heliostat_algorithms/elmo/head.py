@@ -3,7 +3,6 @@
 import importlib.util
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +14,39 @@ from torch.nn.functional import softplus
 
 from heliostat_algorithms.common.training import ALONE, Workers
 from heliostat_algorithms.elmo.blocks import read_rows, write_rows
+from heliostat_algorithms.elmo.chunks import Chunk, Update
 from heliostat_algorithms.elmo.config import HeadConfig
-from heliostat_algorithms.elmo.noise import Noise, unit_interval
-from heliostat_algorithms.elmo.ranking import NO_KEY, Ranking, from_keys, to_keys
-from heliostat_algorithms.elmo.rounding import DTYPES, FP8, nearest_fp8, round_into, widen
+from heliostat_algorithms.elmo.rounding import DTYPES, FP8, Noise, nearest_fp8, round_into, unit_interval, widen
 
 LOSS_ROWS = 8  # the update never needs the loss, so it is taken from this many rows of a batch
+NO_KEY = torch.iinfo(torch.int64).min
+_LOW_32 = 0xFFFFFFFF
+
+
+class Ranking(NamedTuple):
+    labels: Tensor  # [rows, k], best first; -1 where fewer than k labels were left
+    scores: Tensor  # their probabilities
+
+
+def to_keys(logits: Tensor, labels: range) -> Tensor:
+    """Pack logits into int64 keys, whose top-k lists merge exactly over chunks and over workers.
+
+    The logit is the high half and the label's complement the low half, so a tie goes to the smaller label.
+    """
+    ordered = _flip_negatives((logits + 0.0).view(torch.int32))  # the sum turns -0.0 into 0.0
+    complements = _LOW_32 - torch.arange(labels.start, labels.stop, device=logits.device)
+    return ordered.long().bitwise_left_shift_(32).bitwise_or_(complements)
+
+
+def from_keys(keys: Tensor) -> Ranking:
+    logits = _flip_negatives((keys >> 32).int()).view(torch.float32)
+    absent = keys == NO_KEY
+    return Ranking((_LOW_32 - (keys & _LOW_32)).masked_fill(absent, -1), logits.sigmoid().masked_fill(absent, 0))
+
+
+def _flip_negatives(bits: Tensor) -> Tensor:
+    """Makes the bits of floats sort as integers, and is its own inverse."""
+    return (bits >> 31).bitwise_and_(0x7FFFFFFF).bitwise_xor_(bits)
 
 
 class Diverged(FloatingPointError):
@@ -45,30 +71,10 @@ class Pairs:
         return cls(np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices, device)
 
     def within(self, labels: range) -> tuple[Tensor, Tensor]:
-        """As an index into a chunk's [batch, labels]."""
+        """Return the pairs among these labels, as an index into a chunk's [batch, labels]."""
         start, stop = np.searchsorted(self._labels, [labels.start, labels.stop])
         rows, numbers = self._pairs[:, start:stop]
         return rows, numbers - labels.start
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Views of some neighbouring labels' state."""
-
-    labels: range
-    weights: Tensor  # [labels, width]
-    errors: Tensor  # Kahan's buffer, in bf16, for the rows `compensated` of `weights`
-    compensated: Tensor
-
-
-@dataclass(frozen=True)
-class Update:
-    """W <- round(decay * W - lr * G^T X)."""
-
-    features: Tensor  # X
-    lr: float
-    decay: float
-    noise: Noise
 
 
 def fastest_chunk(width: int, batch_size: int, device_type: str) -> int:
@@ -78,7 +84,7 @@ def fastest_chunk(width: int, batch_size: int, device_type: str) -> int:
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    """Accumulated and returned in fp32."""
+    """Multiply two matrices, accumulating and returning in fp32."""
     return torch.mm(left, right, out_dtype=torch.float32) if left.dtype == torch.bfloat16 else left @ right
 
 
@@ -130,7 +136,8 @@ class Head:
         inputs = self._as_operand(features)
         logit_inputs = self._as_operand(widen(nearest_fp8(features))) if self.weights.dtype == FP8 else inputs
         update = Update(inputs, lr, 1 - lr * self.config.weight_decay, Noise(self.seed, step, self.width, self.device))
-        feature_gradient, loss = torch.zeros_like(features), features.new_zeros(())
+        feature_gradient = torch.zeros_like(features)
+        loss = features.new_zeros(())
         for chunk in self.chunks():
             weights = self._widened(chunk)
             gradient, chunk_loss = logit_gradient(product(logit_inputs, weights.T), positives.within(chunk.labels))
@@ -186,14 +193,16 @@ class Head:
         )
         if not self._is_rounded:
             return  # `values` is the chunk itself
-        if has_errors := len(chunk.errors) > 0:
-            values[chunk.compensated] = exact = values[chunk.compensated] + chunk.errors
+        has_errors = len(chunk.errors) > 0
+        if has_errors:
+            exact = values[chunk.compensated] + chunk.errors
+            values[chunk.compensated] = exact
         round_into(chunk.weights, values, self.config.rounding, update.noise.draw(chunk.labels))
         if has_errors:
             chunk.errors.copy_(exact - widen(chunk.weights[chunk.compensated]))
 
     def _finish(self, features: Tensor, loss: Tensor, feature_gradient: Tensor | None) -> Step:
-        """Every worker sees the same sums, so all of them stop or none does."""
+        """Add up the workers' losses and gradients. All see the same sums, so all raise `Diverged` or none does."""
         mean_loss = self.workers.add_up(loss).item() / min(len(features), LOSS_ROWS)
         checked = features if feature_gradient is None else features + self.workers.add_up(feature_gradient)
         if not (math.isfinite(mean_loss) and checked.isfinite().all()):

@@ -18,7 +18,7 @@ def kahan_add(weights: Tensor, errors: Tensor, update: Tensor) -> None:
 
 
 class KahanAdamW(torch.optim.Optimizer):
-    """Both moments and the rounding error have the weights' type: 8 bytes a bf16 weight with the weight itself."""
+    """AdamW with Kahan summation. Both moments and the error have the weights' type: 8 bytes a bf16 weight."""
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from heliostat_algorithms.elmo.head import Chunk, Update
+from heliostat_algorithms.elmo.chunks import Chunk, Update
 
 TILE = {"TILE_LABELS": 128, "TILE_WIDTH": 64, "TILE_BATCH": 32}
 

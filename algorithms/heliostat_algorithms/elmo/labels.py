@@ -33,7 +33,7 @@ class Tags:
 
     @classmethod
     def of_numbers(cls, rows: Sequence[Sequence[int | str]], place: str, count: int | None = None) -> "Tags":
-        """`count` is the number of labels, where a header states it."""
+        """Build tags from each row's label numbers. `count` is the number of labels, where a header states it."""
         try:
             numbers = np.fromiter(map(int, chain.from_iterable(rows)), np.int64)
         except (ValueError, OverflowError) as error:
@@ -42,7 +42,8 @@ class Tags:
         if count is not None and count > MAX_LABELS:
             raise UsageError(f"{place} declares {count:,} labels. The limit is {MAX_LABELS:,}.")
         limit = MAX_LABELS if count is None else count
-        if len(outside := np.flatnonzero((numbers < 0) | (numbers >= limit))):
+        outside = np.flatnonzero((numbers < 0) | (numbers >= limit))
+        if len(outside):
             row = np.searchsorted(starts, outside[0], side="right")
             raise UsageError(f"{place}, data row {row}: label {numbers[outside[0]]} is not in 0 to {limit - 1:,}.")
         return cls(_marks(numbers, starts, count or int(numbers.max(initial=-1)) + 1), place)
@@ -79,7 +80,7 @@ def number_alike(parts: Sequence[Tags], known: Vocabulary | None) -> tuple[list[
 
 
 def _places_in_list(part: Tags, numbers: dict[str, int], count: int) -> np.ndarray | None:
-    """For labels that are given by number: each column's place in the list of names."""
+    """Return each column's place in the list of names, or None if the labels are not given by number."""
     if part.names is None:
         places, highest = np.arange(part.matrix.shape[1]), part.matrix.shape[1] - 1
     elif all(map(str.isdecimal, part.names)) and not numbers.keys() >= set(part.names):
@@ -113,7 +114,7 @@ class Splitter:
 
 
 def _unpacked(cell: Any, place: str) -> str | list[str]:
-    """A list of labels, or text that has yet to be split. A list may come as JSON, Python or NumPy prints it."""
+    """Return a cell's labels, or its text if that has yet to be split. Reads JSON, Python and NumPy lists."""
     if not isinstance(cell, str):
         return [_name(each, place) for each in (cell if isinstance(cell, list) else [cell]) if each is not None]
     cell = cell.strip()
@@ -135,7 +136,7 @@ def _name(label: Any, place: str) -> str:
 
 
 def _find_separator(cells: list[str], place: str, are_lines: bool) -> str | None:
-    """Lines are space-separated by convention, whereas a table's labels often hold spaces."""
+    """Guess what separates labels. Lines use spaces by convention, whereas a table's labels often hold spaces."""
     mark = next((mark for mark in "\t|;," if any(mark in cell for cell in cells)), None)
     names = (name.strip() for cell in cells for name in (cell.split(mark) if mark else [cell]))
     spaced = [name for name in names if " " in name]

@@ -12,7 +12,7 @@ from heliostat_base.errors import UsageError
 
 
 def multiplies_natively(weights: Tensor) -> bool:
-    """Without bf16 instructions, a CPU's bf16 products are 6 to 30 times slower than its fp32 ones."""
+    """Whether the device multiplies this type well. A CPU without bf16 instructions is 6 to 30 times slower."""
     has_bf16 = any(present for name, present in torch.cpu.get_capabilities().items() if "bf16" in name)
     return weights.is_cuda or weights.dtype == torch.float32 or has_bf16
 
@@ -69,14 +69,16 @@ def set_linears(model: nn.Module, *, fp8: bool) -> None:
                 raise UsageError("encoder.fp8 needs a GPU with FP8 products: compute capability 8.9 or above.")
             model.set_submodule(name, torchao_linear(old))
             continue
-        kind = SimulatedFp8Linear if in_fp8 else nn.Linear if multiplies_natively(old.weight) else WidenedLinear
+        kind: type[nn.Linear] = nn.Linear if multiplies_natively(old.weight) else WidenedLinear
+        if in_fp8:
+            kind = SimulatedFp8Linear
         new = kind(old.in_features, old.out_features, device="meta")
         new.weight, new.bias = old.weight, old.bias
         model.set_submodule(name, new)
 
 
 def torchao_linear(linear: nn.Linear) -> nn.Module:
-    """Off a GPU, torchao emulates its products."""
+    """Convert a layer to torchao's FP8 one, whose products are emulated off a GPU."""
     float8 = require("torchao.float8", extra="elmo-gpu")
     config = float8.Float8LinearConfig(pad_inner_dim=True, emulate=not linear.weight.is_cuda)
     return float8.convert_to_float8_training(linear, config=config)

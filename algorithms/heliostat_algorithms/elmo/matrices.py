@@ -27,7 +27,7 @@ def is_sparse_text(first_lines: Sequence[str]) -> bool:
 
 
 def read_sparse_text(lines: Iterable[str], place: str) -> tuple[csr_array, Tags | None]:
-    """The `column:value` pairs, and the labels in front of them. A header is `rows columns [labels]`."""
+    """Read the `column:value` pairs, and the labels in front of them. A header is `rows columns [labels]`."""
     numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.startswith("#"))
     first = next(numbered, (1, ""))
     header = list(map(int, first[1].split())) if _HEADER.fullmatch(first[1].strip()) else []
@@ -51,7 +51,7 @@ def read_sparse_text(lines: Iterable[str], place: str) -> tuple[csr_array, Tags 
 
 
 def matrix_of(arrays: Mapping[str, np.ndarray], place: str) -> np.ndarray | csr_array:
-    """What `scipy.sparse.save_npz` or `numpy.save` wrote, in fp32."""
+    """Rebuild the matrix that `scipy.sparse.save_npz` or `numpy.save` wrote, in fp32."""
     try:
         if "format" in arrays:
             matrix = _scipy_matrix(arrays)
@@ -75,7 +75,8 @@ def checked(matrix: np.ndarray | csr_array, place: str) -> np.ndarray | csr_arra
 
 
 def _scipy_matrix(arrays: Mapping[str, np.ndarray]) -> csr_array:
-    kind, shape = arrays["format"].astype(str).item(), tuple(arrays["shape"])
+    kind = arrays["format"].astype(str).item()
+    shape = tuple(arrays["shape"])
     if kind == "coo":
         places = tuple(arrays["coords"]) if "coords" in arrays else (arrays["row"], arrays["col"])
         return sparse.coo_array((arrays["data"], places), shape=shape).tocsr()
@@ -101,7 +102,8 @@ class RowBuilder:
     def matrix(self, place: str, width: int | None) -> csr_array:
         columns = np.array(self._columns, np.int32)
         width = int(columns.max(initial=-1)) + 1 if width is None else width
-        if len(outside := np.flatnonzero((columns < 0) | (columns >= width))):
+        outside = np.flatnonzero((columns < 0) | (columns >= width))
+        if len(outside):
             row = np.searchsorted(self._starts, outside[0], side="right")
             raise UsageError(f"{place}, data row {row}: column {columns[outside[0]]} is not in 0 to {width - 1:,}.")
         values = np.array(self._values, np.float32)

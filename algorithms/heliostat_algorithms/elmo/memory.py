@@ -30,7 +30,7 @@ _HEAP_BYTES_AN_ACTIVATION = {2: 3.2, 4: 4.3}
 
 @dataclass(frozen=True)
 class Plan:
-    """For one worker, in bytes beyond its imports. On a GPU, they are the GPU's bytes."""
+    """One worker's chunk size, and its memory in bytes beyond its imports. On a GPU, they are the GPU's bytes."""
 
     chunk_labels: int
     head_bytes: int
@@ -46,7 +46,7 @@ class Plan:
 
 
 def plan_memory(config: ElmoConfig, data: Dataset, encoder: "Encoder | None", workers: int, device_type: str) -> Plan:
-    """The chunk is the fastest one, or the largest that `memory_gib` leaves room for."""
+    """Predict a worker's memory, with the fastest chunk or the largest that `memory_gib` leaves room for."""
     labels, batch = -(-len(data.labels.kept) // workers), config.batch_size
     width = (encoder.width if encoder else data.train.inputs.shape[1]) + config.head.bias
     heads = sum(_head_bytes(head, labels, width, batch) for head in config.heads.values())
@@ -68,7 +68,7 @@ def plan_memory(config: ElmoConfig, data: Dataset, encoder: "Encoder | None", wo
 
 
 def report(config: ElmoConfig, data: Dataset, encoder: "Encoder | None", workers: int) -> dict[str, object]:
-    """For a dry run, which does not know the workers' device."""
+    """Return a dry run's figures, for a CPU and a GPU, since it does not know the workers' device."""
     if encoder and config.encoder.train:
         config.check_tuning(workers)
     cpu, gpu = (plan_memory(config, data, encoder, workers, device_type) for device_type in ("cpu", "cuda"))

@@ -25,7 +25,7 @@ _WAITING_BYTES = 128 << 20
 
 
 class Predictor:
-    """For `Dataset.map_batches` with `batch_format="pyarrow"`. It adds the columns `labels` and `scores`.
+    """Adds the columns `labels` and `scores`, in `Dataset.map_batches` with `batch_format="pyarrow"`.
 
     A row is a `text`, or for a tagger of numeric features the lists `columns` and `values`.
     """
@@ -73,20 +73,16 @@ def predict_share(
             if number % workers.count == workers.rank:
                 yield block
 
-    here: dict[str, Any] = {
-        "num_cpus": 0,
-        "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()},
-    }
-    here |= {"batch_size": None, "batch_format": "pyarrow"}
+    node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    here: dict[str, Any] = {"num_cpus": 0, "label_selector": node, "batch_size": None, "batch_format": "pyarrow"}
     device = f"cuda:{torch.cuda.current_device()}" if device == "cuda" else device
     guest = str(tagger), top_k, device, torch.get_num_threads(), os.environ.get("CUDA_VISIBLE_DEVICES")
     dataset: ray.data.Dataset = ray.data.from_items([source])  # unlike from_arrow, it starts no task that needs a CPU
     context = dataset.context
     context.enable_progress_bars, context.target_max_block_size = False, 1 << 20
     context.raise_original_map_exception = context.execution_options.preserve_order = True
-    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-        object_store_memory=_WAITING_BYTES
-    )
+    limits = ray.data.ExecutionResources.for_limits(object_store_memory=_WAITING_BYTES)
+    context.execution_options.resource_limits = limits
     dataset = dataset.map_batches(read, compute=ray.data.TaskPoolStrategy(size=1), **here)
     dataset = dataset.map_batches(_Guest, fn_constructor_args=guest, compute=ray.data.ActorPoolStrategy(size=1), **here)
     try:

@@ -61,7 +61,7 @@ class Reader:
         self.storage, self._layout, self._splitter = storage, layout, Splitter(layout.label_separator)
 
     def blocks(self, source: str, label_names: Collection[str] = ()) -> Iterator[Block]:
-        """The rows in order. Texts are streamed. `label_names` tells an ARFF file's labels from its features."""
+        """Yield the rows in order, streaming texts. `label_names` tells an ARFF file's labels from its features."""
         suffix, file = self._identify(source)
         if suffix in _TABLES:
             for table in self.storage.tables(source):
@@ -81,7 +81,7 @@ class Reader:
                 yield Block(as_texts(texts))
 
     def labelled(self, source: str, labels: str | None, label_names: Collection[str] = ()) -> tuple[Inputs, Tags]:
-        """`labels` is a file with a row for each of `source`, if that does not hold them itself."""
+        """Read inputs and their tags. `labels` is a file with a row for each, if `source` does not hold them."""
         parts, cells, tags, column = [], [], None, None
         for block in self.blocks(source, label_names):
             parts.append(block.inputs)
@@ -100,7 +100,8 @@ class Reader:
             tags = self._tags_of_cells(cells, column, source)
         elif are_texts(inputs) and (lines := split_labels(list(self._lines(self._identify(source)[1])))):
             rows = self._splitter.split(lines.labels, source, are_lines=False)
-            inputs, tags = as_texts(lines.texts), Tags.of_names(rows, source)
+            inputs = as_texts(lines.texts)
+            tags = Tags.of_names(rows, source)
         if tags is None:
             raise UsageError(
                 f"{source} holds no labels. Name the file that has them, as labels= (or validation_labels=, "
@@ -128,7 +129,7 @@ class Reader:
         return [name or str(number) for number, name in enumerate(names)]
 
     def pairs(self, source: str, shape: tuple[int, int]) -> csr_array:
-        """A filter file's `row label` lines, as a matrix."""
+        """Read a filter file's `row label` lines as a matrix."""
         pairs = []
         for number, line in enumerate(self._lines(self._identify(source)[1]), 1):
             if words := line.replace(",", " ").split():
@@ -202,7 +203,7 @@ class Reader:
 
 
 def _aligned(inputs: Inputs, tags: Tags, source: str) -> tuple[Inputs, Tags]:
-    """Empty lines at the end of either file are no rows."""
+    """Refuse inputs and tags of different lengths, but for empty lines at the end of either, which are dropped."""
     rows = min(inputs.shape[0], tags.matrix.shape[0])
     has_more_inputs = any(inputs[rows:]) if are_texts(inputs) else inputs.shape[0] > rows
     if has_more_inputs or tags.matrix[rows:].nnz:

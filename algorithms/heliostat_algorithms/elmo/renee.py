@@ -31,10 +31,12 @@ class ReneeHead(Head):
 
     @torch.no_grad()
     def step(self, features: Tensor, positives: Pairs, lr: float, step: int, *, backward: bool = True) -> Step:
-        inputs, half_weights = features.half().float(), self.weights.half()
+        inputs = features.half().float()
+        half_weights = self.weights.half()
         logits = half_weights.new_empty(len(features), len(self.labels))
         half_gradient = torch.empty_like(half_weights)
-        feature_gradient, loss = torch.zeros_like(features), features.new_zeros(())
+        feature_gradient = torch.zeros_like(features)
+        loss = features.new_zeros(())
         for chunk in self.chunks():
             own = slice(chunk.labels.start - self.labels.start, chunk.labels.stop - self.labels.start)
             weights = half_weights[own].float()

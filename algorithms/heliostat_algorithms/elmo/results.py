@@ -1,4 +1,4 @@
-"""What a run leaves for people: a table, a figure and the predictions on held-out rows."""
+"""What a trial leaves for people: a table, a figure and the predictions on held-out rows."""
 
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 from matplotlib.ticker import PercentFormatter
 
 from heliostat_algorithms.common.figures import new_figure, save_figure
-from heliostat_algorithms.elmo.evaluation import COMMONEST, DEPTH, Scored, prediction_columns
-from heliostat_algorithms.elmo.metrics import hits_of
+from heliostat_algorithms.elmo.evaluation import COMMONEST, DEPTH, Scored, hits_of, prediction_columns
 from heliostat_algorithms.elmo.reading import are_texts
 from heliostat_algorithms.elmo.tagger import Tagger
 
@@ -26,7 +25,7 @@ _FLOOR = "commonest labels"
 
 
 def write(tagger: Tagger, scores: dict[str, dict[str, Scored]], folder: Path) -> list[dict[str, Any]]:
-    """`scores` is by split, then by the prefix of a head's metrics. Returns the table, in points."""
+    """Write predictions and a figure, and return the table in points. `scores` is by split, then by head's prefix."""
     names, table = {"": f"{tagger.head.config.format} (saved)", COMMONEST: _FLOOR}, []
     for split, by_prefix in scores.items():
         pq.write_table(_predictions(tagger, by_prefix[""]), folder / f"{split}.parquet")
@@ -50,10 +49,12 @@ def _predictions(tagger: Tagger, scored: Scored) -> pa.Table:
 def _draw(heads: dict[str, Scored], split: str, path: Path) -> None:
     figure = new_figure(11, 4.2)
     overall, by_frequency = figure.subplots(1, 2)
-    first, width = next(iter(heads.values())), 0.8 / len(heads)
+    first = next(iter(heads.values()))
+    width = 0.8 / len(heads)
     for number, (name, scored) in enumerate(heads.items()):
         shift, colour = (number + 0.5) * width - 0.4, "0.75" if name == _FLOOR else f"C{number}"
-        values, recalls = [scored.metrics[each] for each in _HEADINGS], [share for share, _ in scored.recall.values()]
+        values = [scored.metrics[each] for each in _HEADINGS]
+        recalls = [share for share, _ in scored.recall.values()]
         overall.bar(np.arange(len(values)) + shift, values, width, color=colour, label=name)
         by_frequency.bar(np.arange(len(recalls)) + shift, recalls, width, color=colour)
 

@@ -1,18 +1,58 @@
-"""Moving values between fp32 and the 16- and 8-bit formats."""
+"""Moving values between fp32 and the 16- and 8-bit formats, and the random bits that rounding takes."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from heliostat_algorithms.elmo.config import Format, Rounding
-from heliostat_algorithms.elmo.noise import top_bits
 
 FP8 = torch.float8_e4m3fn
 FP8_LARGEST, FP8_SMALLEST_NORMAL = 448.0, 2.0**-6
 DTYPES: dict[Format, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp8": FP8, "renee": torch.float32}
+_LOW_32 = 0xFFFFFFFF
+
+
+class Noise:
+    """One step's draws: key[label] * multiplier[column] + offset[column], modulo 2^32.
+
+    They depend on (seed, step, label, column) alone, so on no chunk or worker count. Each draw is uniform and any
+    two are independent, which is all that the mean and variance of the rounding error depend on. It costs one
+    pass over a chunk, a tenth of what a generator takes.
+    """
+
+    def __init__(self, seed: int, step: int, width: int, device: torch.device | str = "cpu") -> None:
+        words = np.random.default_rng([seed, step]).integers(-(2**31), 2**31, (2, width + 1), dtype=np.int32)
+        self._salts = [int(word) & _LOW_32 for word in words[:, 0]]
+        self.multipliers = torch.tensor(words[0, 1:] | 1, device=device)  # odd, so that no bit of a key is lost
+        self.offsets = torch.tensor(words[1, 1:], device=device)
+
+    def keys(self, labels: range) -> Tensor:
+        """A salted xor-shift-multiply hash of each label's number, as int32."""
+        keys = torch.arange(labels.start, labels.stop, device=self.offsets.device)
+        for salt in self._salts:
+            keys ^= salt
+            keys = (keys ^ keys >> 16) * 0x21F0AAAD & _LOW_32
+            keys = (keys ^ keys >> 15) * 0x735A2D97 & _LOW_32
+        return (keys ^ keys >> 15).int()
+
+    def draw(self, labels: range) -> Tensor:
+        """Draw [labels, width] of int32. The high bits are the well mixed ones."""
+        return (self.keys(labels)[:, None] * self.multipliers).add_(self.offsets)
+
+
+def top_bits(draws: Tensor, count: int) -> Tensor:
+    """Uniform integers below 2^count. Overwrites `draws`."""
+    return draws.bitwise_right_shift_(32 - count).bitwise_and_((1 << count) - 1)
+
+
+def unit_interval(draws: Tensor) -> Tensor:
+    """Uniform fp32 in [0, 1). Overwrites `draws`."""
+    # Random mantissa bits under the exponent of 1.0 are uniform in [1, 2).
+    return top_bits(draws, 23).bitwise_or_(0x3F800000).view(torch.float32).sub_(1)
 
 
 def widen(stored: Tensor) -> Tensor:
-    """Finite values as fp32. An fp32 tensor is returned itself."""
+    """Convert finite values to fp32. An fp32 tensor is returned itself."""
     if stored.dtype != FP8 or stored.is_cuda:
         return stored.float()
     # torch decodes FP8 one value at a time on a CPU. Moved into an fp16's fields, the same bits mean
@@ -44,7 +84,7 @@ def round_into(stored: Tensor, values: Tensor, rounding: Rounding, draws: Tensor
 
 
 def _encode_fp8(codes: Tensor, values: Tensor, draws: Tensor) -> None:
-    """The same addition of random bits, made unbiased below 2^-6.
+    """Round stochastically to FP8 codes by adding random bits, without the bias below 2^-6.
 
     m + max(m, 2^-6) lifts every magnitude m by one binade: it doubles a normal one, and moves the subnormal ones to
     [2^-6, 2^-5), where three mantissa bits have their step of 2^-9. The top bits are then FP8's code plus a constant.

@@ -66,7 +66,7 @@ def with_bias(features: Tensor, config: HeadConfig) -> Tensor:
 
 @dataclass
 class Tagger:
-    """With several workers, each holds its share of the head and all must call the same methods."""
+    """Ranks labels. With several workers, each holds its share of the head and all must call the same methods."""
 
     description: Description
     labels: LabelSet
@@ -132,12 +132,13 @@ class Tagger:
                 rows = slice(start + first, start + first + len(features))
                 pairs = None if blocked is None else Pairs.of(blocked[rows], head.device)
                 ranking = head.rank(with_bias(features, head.config), k, pairs)
-                labels[rows], scores[rows] = ranking.labels.cpu().numpy(), ranking.scores.cpu().numpy()
+                labels[rows] = ranking.labels.cpu().numpy()
+                scores[rows] = ranking.scores.cpu().numpy()
         return np.where(labels < 0, -1, self.labels.kept[labels]), scores
 
 
 def load_text_tagger(folder: Path) -> Callable[..., list[str]]:
-    """For MLflow: each answer is a JSON list. A tagger of numeric features takes rows such as `5:0.2 9:1.1`."""
+    """Load a tagger for MLflow, answering in JSON lists. A numeric one takes rows such as `5:0.2 9:1.1`."""
     tagger = Tagger.load(folder, best_device())
 
     def predict(texts: list[str], top_k: int = 5) -> list[str]:

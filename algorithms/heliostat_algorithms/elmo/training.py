@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import psutil
@@ -17,7 +17,6 @@ from heliostat_algorithms.common.journal import Journal, Recorder
 from heliostat_algorithms.common.training import ALONE, Engine, Workers, seed_of
 from heliostat_algorithms.elmo.config import OBJECTIVE, ElmoConfig, HeadConfig
 from heliostat_algorithms.elmo.dataset import Dataset
-from heliostat_algorithms.elmo.engine import TorchEngine
 from heliostat_algorithms.elmo.evaluation import COMMONEST, Scored, evaluate, evaluate_commonest
 from heliostat_algorithms.elmo.head import Diverged, Pairs
 from heliostat_algorithms.elmo.kahan import KahanAdamW
@@ -30,6 +29,36 @@ if TYPE_CHECKING:
     from heliostat_algorithms.elmo.encoder import Encoder
 
 _ORDER, _DROPOUT, _INNER_DROPOUT = range(3)  # streams of random numbers
+
+
+class TorchEngine:
+    """Trains the encoder in plain torch, for use as a library. The job uses DeepSpeed's engine."""
+
+    def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer, workers: Workers = ALONE) -> None:
+        self._model, self._optimizer, self._workers = model, optimizer, workers
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self._model(*inputs)
+
+    def descend(self, loss: Tensor) -> None:
+        (loss / self._workers.count).backward()
+        for weights in self._model.parameters():
+            if weights.grad is not None:
+                self._workers.add_up(weights.grad)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+
+    def save(self, folder: Path) -> None:
+        if self._workers.rank == 0:
+            torch.save([self._model.state_dict(), self._optimizer.state_dict()], folder / "engine.pt")
+
+    def load(self, folder: Path) -> None:
+        weights, optimizer = torch.load(folder / "engine.pt", map_location="cpu", weights_only=True)
+        self._model.load_state_dict(weights)
+        self._optimizer.load_state_dict(optimizer)
+
+    def close(self) -> None:
+        del self._model, self._optimizer
 
 
 @dataclass(frozen=True)
@@ -47,7 +76,7 @@ def schedule(step: int, steps: int, warmup_share: float) -> float:
 
 
 def batch_rows(seed: int, step: int, batch_size: int, row_count: int) -> np.ndarray:
-    """Shuffled epochs are laid end to end, so that every batch is full and a step's rows need no state."""
+    """Return a step's rows. Shuffled epochs are laid end to end, so every batch is full and needs no state."""
     epochs, places = np.divmod(np.arange((step - 1) * batch_size, step * batch_size), row_count)
     return np.concatenate([_order(seed, each, row_count)[places[epochs == each]] for each in np.unique(epochs)])
 
@@ -58,7 +87,7 @@ def _order(seed: int, epoch: int, row_count: int) -> np.ndarray:
 
 
 class Training:
-    """`encoder` is None for numeric features. `cache` is a folder for a frozen encoder's features."""
+    """Trains the heads and the `encoder`, which is None for numeric features. `cache` keeps frozen features."""
 
     def __init__(
         self,
@@ -74,7 +103,9 @@ class Training:
         cache: Path | None = None,
     ) -> None:
         self.config, self.data, self.encoder, self.seed, self.workers = config, data, encoder, seed, workers
-        self._device, self._recorder, self._cache = torch.device(device), Recorder(journal), cache
+        self._device = torch.device(device)
+        self._recorder = Recorder(journal)
+        self._cache = cache
         self._frozen_steps = config.frozen_steps if encoder else config.steps
         if self._frozen_steps < config.steps:
             config.check_tuning(workers.count)
@@ -93,7 +124,7 @@ class Training:
         self.taggers = {prefix: self._new_tagger(head) for prefix, head in config.heads.items()}
 
     def run(self) -> Outcome:
-        """Raises `Diverged`, after logging a NaN as the objective."""
+        """Train, validate and test. Raises `Diverged` after logging a NaN as the objective."""
         config, step, validation = self.config, self._resume(), {}
         stops = {*range(config.validate_every, config.steps, config.validate_every), self._frozen_steps, config.steps}
         try:
@@ -129,14 +160,14 @@ class Training:
         else:
             features = self._fixed_features(rows)
         mask = self._dropout_mask(step, features.shape)
-        inputs, positives = with_bias(features * mask, config.head), Pairs.of(self._targets[rows], self._device)
+        inputs = with_bias(features * mask, config.head)
+        positives = Pairs.of(self._targets[rows], self._device)
 
         lr = config.lr * schedule(step, config.steps, config.warmup_share)
         metrics = {"train/lr": lr, "train/epoch": step * len(rows) / len(self.data.train)}
         for prefix, tagger in self.taggers.items():
-            metrics[f"{prefix}train/loss"], gradient = tagger.head.step(
-                inputs, positives, lr, step, backward=engine is not None
-            )
+            taken = tagger.head.step(inputs, positives, lr, step, backward=engine is not None)
+            metrics[f"{prefix}train/loss"], gradient = taken
             if engine and isinstance(tagger.head, ReneeHead):
                 metrics["train/loss_scale"] = tagger.head.loss_scale
 
@@ -165,7 +196,7 @@ class Training:
         return dense_features(self._embed(self.encoder, "train")[rows], self._device)
 
     def _embed(self, encoder: "Encoder", split: str) -> np.ndarray:
-        from heliostat_algorithms.elmo.embeddings import embed_once
+        from heliostat_algorithms.elmo.encoder import embed_once
 
         if split not in self._embedded:
             self._embedded[split] = embed_once(encoder, getattr(self.data, split).inputs, self.workers, self._cache)

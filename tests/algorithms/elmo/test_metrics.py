@@ -7,9 +7,8 @@ from sklearn.metrics import ndcg_score
 
 from heliostat_algorithms.elmo.config import ElmoConfig
 from heliostat_algorithms.elmo.dataset import LabelSet, Split
-from heliostat_algorithms.elmo.evaluation import evaluate_commonest
+from heliostat_algorithms.elmo.evaluation import evaluate_commonest, inverse_propensities, recall_by_frequency, score
 from heliostat_algorithms.elmo.labels import Tags, Vocabulary
-from heliostat_algorithms.elmo.metrics import inverse_propensities, recall_by_frequency, score
 
 TRUTH = Tags.of_numbers([[0, 3], [6], []], "truth").matrix
 RANKED = np.array([[3, 1, 0, 2, 4], [0, 1, -1, -1, -1], [6, 5, 4, 3, 2]])

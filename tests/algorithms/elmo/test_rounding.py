@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from heliostat_algorithms.elmo.kahan import KahanAdamW, kahan_add
-from heliostat_algorithms.elmo.noise import Noise, unit_interval
-from heliostat_algorithms.elmo.rounding import FP8, round_into, widen
+from heliostat_algorithms.elmo.rounding import FP8, Noise, round_into, unit_interval, widen
 
 CODES = torch.tensor([code for code in range(256) if code & 0x7F != 0x7F], dtype=torch.uint8).view(FP8)
 EVERY_BF16 = torch.arange(-(2**15), 2**15).short().view(torch.bfloat16).float()

@@ -12,15 +12,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits, pad
 from heliostat_algorithms.common.training import ALONE
 from heliostat_algorithms.elmo import results
 from heliostat_algorithms.elmo.config import OBJECTIVE, ElmoConfig, EncoderConfig, Layout
-from heliostat_algorithms.elmo.embeddings import embed_once
-from heliostat_algorithms.elmo.encoder import TINY, Encoder
-from heliostat_algorithms.elmo.engine import TorchEngine
+from heliostat_algorithms.elmo.encoder import TINY, Encoder, embed_once
 from heliostat_algorithms.elmo.evaluation import evaluate, read_test
 from heliostat_algorithms.elmo.head import Diverged
 from heliostat_algorithms.elmo.memory import GIB, plan_memory
 from heliostat_algorithms.elmo.reading import Reader, as_texts
 from heliostat_algorithms.elmo.tagger import Tagger, load_text_tagger
-from heliostat_algorithms.elmo.training import Training, batch_rows, schedule
+from heliostat_algorithms.elmo.training import TorchEngine, Training, batch_rows, schedule
 from heliostat_base.errors import UsageError
 
 
