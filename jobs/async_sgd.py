@@ -60,8 +60,8 @@ def check(config: Config) -> None:
 def async_sgd(config: Config, trial: heliostat.Trial) -> None:
     from heliostat.data import read_examples
     from heliostat_algorithms.async_sgd import report
-    from heliostat_algorithms.async_sgd.datasets import Dataset
     from heliostat_algorithms.async_sgd.experiment import Experiment
+    from heliostat_algorithms.async_sgd.problems import Dataset
     from heliostat_algorithms.async_sgd.saving import Trained
 
     rows = read_examples(config.data, config.label, ignore=config.ignore) if config.data else None

@@ -56,6 +56,10 @@ def medians(study: StudyResult, *baselines: str) -> str:
     return "; ".join(f"{name} {', '.join(f'{e:.1e}' for e in study.values(f'{name}/error'))}" for name in baselines)
 
 
+def lower_error(study: StudyResult, ours: str, theirs: str) -> Finding:
+    return Finding.below(ratio(study, ours, theirs), 1, note=medians(study, ours, theirs))
+
+
 @on_periodic(
     "Mini-batching with B = 1 is as good at τ = 1,000 as at τ = 10 (spread of its error)",
     source="paper",
@@ -67,12 +71,12 @@ def the_tail_does_not_matter(study: StudyResult) -> Finding:
     return Finding.below(errors.max() / errors.min() - 1, 0.05, note=medians(study, "minibatch", "plain"))
 
 
-@on_periodic("Tuned plain SGD is 10 times worse at τ = 100", gated=True)
+@on_periodic("Tuned plain SGD is 10 times worse than mini-batching at τ = 100", gated=True)
 def plain_suffers_at_100(study: StudyResult) -> Finding:
     return Finding.above(study.values("plain/error")[1] / study.values("minibatch/error")[1], 10)
 
 
-@on_periodic("Tuned plain SGD is 50 times worse at τ = 1,000", gated=True)
+@on_periodic("Tuned plain SGD is 50 times worse than mini-batching at τ = 1,000", gated=True)
 def plain_suffers_at_1000(study: StudyResult) -> Finding:
     return Finding.above(ratio(study, "plain", "minibatch"), 50)
 
@@ -91,7 +95,7 @@ def the_synchronous_step_is_safe(study: StudyResult) -> Finding:
     return Finding.below(last(study, "minibatch/worst_error"), 1e-3)
 
 
-@at_full_step("Plain SGD diverges at that step (seeds of 10)", gated=True)
+@at_full_step("Plain SGD diverges at the synchronous step 1/β (seeds of 10)", gated=True)
 def plain_diverges_at_that_step(study: StudyResult) -> Finding:
     return Finding.above(last(study, "plain/diverged"), 8)
 
@@ -107,7 +111,7 @@ def acceleration_survives(study: StudyResult) -> Finding:
     return Finding.above(ratio(study, "plain", "minibatch_accelerated"), 3, note=note)
 
 
-@on_pareto("It wins seed by seed (of 10)", gated=True)
+@on_pareto("Tuned accelerated mini-batching beats tuned plain SGD seed by seed (of 10)", gated=True)
 def acceleration_wins_by_seed(study: StudyResult) -> Finding:
     return Finding.above(float((repeats(study, "minibatch_accelerated") < repeats(study, "plain")).sum()), 8)
 
@@ -139,7 +143,7 @@ def the_non_convex_sweep_meets_its_bound(study: StudyResult) -> Finding:
 
 
 @claim(
-    "A live run that loses an actor replays bit for bit (weights that differ)",
+    "A live trial that loses an actor replays bit for bit (weights that differ)",
     gated=True,
     setting="Quadratic, 4 Ray actors, 2,000 rounds, one killed",
     arms={"study": LIVE},
@@ -156,8 +160,7 @@ def a_live_run_replays(study: StudyResult) -> Finding:
     arms={"study": THOUSAND},
 )
 def wins_with_a_thousand_workers(study: StudyResult) -> Finding:
-    names = "minibatch_accelerated", "plain"
-    return Finding.below(ratio(study, *names), 1, note=medians(study, *names))
+    return lower_error(study, "minibatch_accelerated", "plain")
 
 
 @claim(
@@ -166,8 +169,7 @@ def wins_with_a_thousand_workers(study: StudyResult) -> Finding:
     arms={"study": NOISY},
 )
 def wins_under_noise(study: StudyResult) -> Finding:
-    names = "minibatch_accelerated", "plain"
-    return Finding.below(ratio(study, *names), 1, note=medians(study, *names))
+    return lower_error(study, "minibatch_accelerated", "plain")
 
 
 @claim(
@@ -186,5 +188,4 @@ def wins_on_logistic_regression(study: StudyResult) -> Finding:
     arms={"study": MIXTURE},
 )
 def wins_on_the_mixture(study: StudyResult) -> Finding:
-    names = "sweep_accelerated", "plain"
-    return Finding.below(ratio(study, *names), 1, note=medians(study, *names))
+    return lower_error(study, "sweep_accelerated", "plain")

@@ -50,7 +50,7 @@ class _Job(NamedTuple):
 
 
 class Live(Stateful):
-    """Each actor holds one job. One loop takes one result at a time, and gives that actor the newest point.
+    """Drives a method with actors that each hold one job. It takes one result at a time, and returns the newest point.
 
     Use it as a context, which starts the actors and ends them. Jobs in flight are not part of its state: after
     `restore`, every worker starts from the restored point. With `synchronous`, workers wait for each other.
@@ -136,7 +136,7 @@ class Live(Stateful):
         self._pending[self.actors[worker].gradient.remote(self.method.point, job.number)] = job
 
     def _replace(self, job: _Job, error: Exception) -> None:
-        """The job never arrives. The others carry on while a new actor starts."""
+        """Record a dead actor's job as lost, and start a new actor while the others carry on."""
         self.lost.append([self.round, job.worker, job.number])
         self._deaths[job.worker] += 1
         if self._deaths[job.worker] >= _DEATHS_WITHOUT_A_RESULT:
@@ -154,7 +154,7 @@ class Live(Stateful):
         return _RemoteWorker.options(**options).remote(self._shared_problem, cluster, self._seed, worker, devices)
 
     def _wait_for_actors(self) -> None:
-        """So that start-up is not recorded as a delay."""
+        """Wait until every actor has started, so that start-up is not recorded as a delay."""
         try:
             ray.get([actor.process_id.remote() for actor in self.actors], timeout=self._cluster.start_timeout_s)
         except ray.exceptions.GetTimeoutError:

@@ -1,14 +1,15 @@
-"""Workers on a virtual clock. Their traces do not depend on the weights, so methods can share one."""
+"""Workers on a virtual clock, and the trace that each kind of method meets. No trace depends on the weights."""
 
 import heapq
 import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from heliostat_algorithms.async_sgd.config import ClusterConfig
+from heliostat_algorithms.async_sgd.config import AsyncSGDConfig, ClusterConfig
 from heliostat_algorithms.async_sgd.streams import Purpose, Streams
 from heliostat_algorithms.async_sgd.traces import Trace
 from heliostat_base.errors import UsageError
@@ -31,7 +32,7 @@ class JobTimes:
 
     @classmethod
     def observed(cls, trace: Trace) -> "JobTimes":
-        """Each worker takes as long as it did in the trace, and then starts over."""
+        """Take job times from a trace: each worker takes as long as it did there, and then starts over."""
         if trace.starts is None or trace.ends is None:
             raise UsageError("Synchronous SGD needs job times, and this trace has no worker, start and end.")
         order = np.argsort(trace.workers, kind="stable")
@@ -53,7 +54,7 @@ def _draw(cluster: ClusterConfig, rng: np.random.Generator) -> float:
 
 
 def simulate(times: JobTimes, rounds: int) -> Trace:
-    """Each worker starts its next job as it delivers. Ties go to the lower worker."""
+    """Simulate workers that start their next job as they deliver. Ties go to the lower worker."""
     busy = [(times.seconds(worker, 0), worker, 0, 0, 0.0) for worker in range(times.workers)]
     heapq.heapify(busy)
     arrivals = []
@@ -65,7 +66,7 @@ def simulate(times: JobTimes, rounds: int) -> Trace:
 
 
 def simulate_synchronous(times: JobTimes, rounds: int, deadline: float = math.inf) -> Trace:
-    """All workers start together and wait for the slowest, until the rounds or the seconds run out."""
+    """Simulate workers that start together and wait for the slowest, until the rounds or the seconds run out."""
     arrivals: list[tuple[int, int, int, float, float]] = []
     start = 0.0
     for job in itertools.count():
@@ -76,3 +77,39 @@ def simulate_synchronous(times: JobTimes, rounds: int, deadline: float = math.in
         if len(arrivals) >= rounds or start > deadline:
             break
     return Trace.of_arrivals(arrivals[:rounds])
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One cluster's behaviour: an `observed` record or trace, or else job times drawn from the seed."""
+
+    config: AsyncSGDConfig
+    seed: int
+    observed: Trace | None = None
+
+    @cached_property
+    def times(self) -> JobTimes:
+        if self.observed is None:
+            return JobTimes.drawn(self.config.cluster, self.seed)
+        return JobTimes.observed(self.observed)
+
+    @cached_property
+    def asynchronous(self) -> Trace:
+        # The delays of workers that waited for each other say nothing of those that do not, but their job times do.
+        if self.observed is None or self._was_synchronous:
+            return simulate(self.times, self.config.steps)
+        return self.observed
+
+    @cached_property
+    def _was_synchronous(self) -> bool:
+        trace = self.observed
+        return trace is not None and trace.starts is not None and trace.has_barriers()
+
+    def trace_for(self, method: str, *, on_the_clock: bool = False) -> Trace:
+        """Return the trace that a method meets. `on_the_clock` stops synchronous workers when the others end."""
+        if method == "synchronous":
+            if self.observed is not None and self._was_synchronous and not on_the_clock:
+                return self.observed
+            ends = self.asynchronous.ends if on_the_clock else None
+            return simulate_synchronous(self.times, self.config.steps, math.inf if ends is None else ends[-1])
+        return self.asynchronous.without_delays() if method == "delay_free" else self.asynchronous

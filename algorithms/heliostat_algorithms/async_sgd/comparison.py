@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from heliostat_algorithms.async_sgd.clock import Scenario
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
 from heliostat_algorithms.async_sgd.factory import MethodFactory
 from heliostat_algorithms.async_sgd.replay import Replay
-from heliostat_algorithms.async_sgd.scenario import Scenario
 from heliostat_algorithms.async_sgd.traces import Trace
 
 _CURVE_POINTS = 30
@@ -42,12 +42,12 @@ class Standing:
 
 
 class Comparison:
-    """With an `observed` trace, seeds differ in their samples alone. Without, each also draws its own job times."""
+    """Tunes and scores baselines. Seeds differ in their samples and, without an `observed` trace, in job times."""
 
     def __init__(self, factory: MethodFactory, observed: Trace | None) -> None:
         self._factory, self._problem = factory, factory.problem
         config, tuning = factory.config, factory.config.tuning
-        first = (factory.seed + 1) << 32  # clear of every run's own seed
+        first = (factory.seed + 1) << 32  # clear of every trial's own seed
         scenarios = [Scenario(config, first + index, observed) for index in range(tuning.seeds + tuning.repeats)]
         self._for_tuning, self._for_report = scenarios[: tuning.seeds], scenarios[tuning.seeds :]
 
@@ -75,7 +75,7 @@ class Comparison:
         )
 
     def _tune(self, config: AsyncSGDConfig) -> dict[str, Any]:
-        """By the mean error, so that a setting which diverges on one seed loses."""
+        """Choose the setting with the lowest mean error, so that one which diverges on a seed loses."""
         lrs, at_once = config.tuning.lrs, max(1, _WEIGHTS_AT_ONCE // len(self._problem.start))
         tried: list[tuple[float, dict[str, Any]]] = []
         for size in config.sizes_to_tune:
@@ -117,5 +117,6 @@ def _median_curve(curves: list[Curve]) -> Curve:
 def _at_grid_edge(setting: dict[str, Any], config: AsyncSGDConfig) -> bool:
     """Whether a wider grid might do better. No size is smaller than 1."""
     lrs, sizes = config.tuning.lrs, config.tuning.sizes
-    lr_edges, size_edges = {min(lrs), max(lrs)}, {min(sizes), max(sizes)} - {1}
+    lr_edges = {min(lrs), max(lrs)}
+    size_edges = {min(sizes), max(sizes)} - {1}
     return any(value in (lr_edges if name == "lr" else size_edges) for name, value in setting.items())

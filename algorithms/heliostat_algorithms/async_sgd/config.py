@@ -1,4 +1,4 @@
-"""The settings of an asynchronous run, and of the comparison that follows it."""
+"""The settings of asynchronous training, and of the comparison that follows it."""
 
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -16,7 +16,7 @@ MAX_ROUNDS = 2_000_000
 
 
 def split_baseline(name: str) -> tuple[str, str]:
-    """`minibatch+accelerated` as its method and its optimiser."""
+    """Split a name such as `minibatch+accelerated` into its method and its optimiser."""
     method, _, optimizer = name.partition("+")
     return method, optimizer or "sgd"
 
@@ -30,7 +30,7 @@ def _check_name(name: str, built_in: tuple[str, ...]) -> str:
 class ClusterConfig(Settings):
     """The workers. A live worker computes its gradient and then sleeps for its job time."""
 
-    workers: int = Field(8, ge=1, le=100_000, description="Workers, each holding one job at a time.")
+    workers: int = Field(8, ge=1, le=100_000, description="Workers, each holding one job. More lengthen the delays.")
     times: Literal["constant", "exponential", "pareto", "mixture"] = Field(
         "pareto", description="How job times are drawn. mixture is exponential, with some jobs slowed."
     )
@@ -38,8 +38,12 @@ class ClusterConfig(Settings):
         0.005, ge=0, description="The scale of job times; 0 injects none, to measure a live cluster as it is."
     )
     pareto_shape: float = Field(1.1, ge=0.5, description="The Pareto exponent; the lower, the heavier the tail.")
-    slow_share: float = Field(0.08, ge=0, le=1, description="Share of the mixture's jobs that are slow.")
-    slow_factor: float = Field(150.0, ge=1, description="How many times longer a slow job takes.")
+    slow_share: float = Field(
+        0.08, ge=0, le=1, description="Share of the mixture's jobs that are slow. Higher gives more stragglers."
+    )
+    slow_factor: float = Field(
+        150.0, ge=1, description="How many times longer a slow job takes. Higher lengthens the longest delays."
+    )
     slowdowns: list[PositiveFloat] = Field(
         [1.0], min_length=1, description="A factor on each worker's job times, repeated as needed: [1,1,1,10]."
     )
@@ -47,7 +51,9 @@ class ClusterConfig(Settings):
         0.0, ge=0, description="CPUs that each actor reserves anywhere on the cluster; 0 shares the trial's."
     )
     actor_gpus: float = Field(0.0, ge=0, description="GPUs that each actor reserves; 0 shares the trial's device.")
-    start_timeout_s: float = Field(300.0, gt=0, description="How long to wait for the actors to start.")
+    start_timeout_s: float = Field(
+        300.0, gt=0, description="Seconds to wait for the actors to start. Raise it on a busy cluster."
+    )
     kill_rounds: list[Annotated[int, Field(ge=0)]] = Field(
         [], description="Kill a busy actor after each of these rounds, to rehearse failures."
     )
@@ -56,17 +62,17 @@ class ClusterConfig(Settings):
 class QuadraticConfig(Settings):
     """f = ½ Σ λ_j w_j², from w = 1, with λ spread evenly in log up to 1."""
 
-    dimensions: int = Field(20, ge=2, le=10_000_000, description="Number of weights.")
-    condition: float = Field(1e4, ge=1, description="Largest curvature over the smallest.")
-    noise: float = Field(0.01, ge=0, description="σ, the root mean square norm of a gradient's noise.")
+    dimensions: int = Field(20, ge=2, le=10_000_000, description="Number of weights. More make each gradient dearer.")
+    condition: float = Field(1e4, ge=1, description="Largest curvature over the smallest. Higher is harder.")
+    noise: float = Field(0.01, ge=0, description="σ, the RMS norm of a gradient's noise. Higher needs larger batches.")
 
 
 class ConstantsConfig(Settings):
     """What the theory's schedules need. Each is computed or estimated unless it is given."""
 
-    smoothness: PositiveFloat | None = Field(None, description="β, the largest curvature.")
-    noise: float | None = Field(None, ge=0, description="σ, the noise of one worker's gradient.")
-    gap: PositiveFloat | None = Field(None, description="F, at least f(start) - f*.")
+    smoothness: PositiveFloat | None = Field(None, description="β, the largest curvature. Higher shortens the step.")
+    noise: float | None = Field(None, ge=0, description="σ, the noise of one gradient. Higher enlarges batches.")
+    gap: PositiveFloat | None = Field(None, description="F, an upper bound on f(start) - f*.")
     distance: PositiveFloat | None = Field(None, description="D, at least the distance from the start to a minimum.")
 
 
@@ -79,22 +85,35 @@ class TuningConfig(Settings):
     sizes: list[PositiveInt] = Field(
         [1, 4, 16, 64], min_length=1, description="Values to try for accumulation, max_staleness or delay_scale."
     )
-    seeds: int = Field(3, ge=1, le=1000, description="Runs on which a setting is chosen, by its mean error.")
-    repeats: int = Field(10, ge=1, le=1000, description="Further runs on which it is reported.")
+    seeds: int = Field(
+        3, ge=1, le=1000, description="Seeds on which a setting is chosen, by its mean error. More choose more surely."
+    )
+    repeats: int = Field(
+        10, ge=1, le=1000, description="Further seeds on which the setting is reported. More steady its median."
+    )
 
 
 class AsyncSGDConfig(Settings):
     method: MethodName = Field("minibatch", description="The rule for using gradients that arrive late.")
-    optimizer: str = Field("sgd", description="sgd, accelerated, or a torch optimiser such as torch.optim:Adam.")
+    optimizer: str = Field("sgd", description="The inner optimiser: sgd, accelerated, or torch's, as torch.optim:Adam.")
     optimizer_args: dict[str, Any] = Field({}, description="Keyword arguments of that torch optimiser, less lr.")
     lr: PositiveFloat | None = Field(None, description="The step; by default the theory's, or a torch optimiser's own.")
     output: Literal["last", "average", "random"] = Field(
         "last", description="Which iterate is the answer. The accelerated optimiser has its own average."
     )
-    steps: int = Field(2000, ge=1, le=MAX_ROUNDS, description="Rounds: gradients that arrive, used or not.")
+    steps: int = Field(
+        2000,
+        ge=1,
+        le=MAX_ROUNDS,
+        description="Rounds to take, each a gradient that arrives, used or not. The paper preset takes 20,000.",
+    )
 
-    accumulation: int = Field(4, ge=1, description="minibatch: B, the gradients averaged in an update.")
-    quantile: float = Field(0.5, gt=0, le=1, description="quantile: q, the share of rounds to rely on.")
+    accumulation: int = Field(
+        4, ge=1, description="minibatch: B, the gradients averaged in an update. More give fewer, less noisy updates."
+    )
+    quantile: float = Field(
+        0.5, gt=0, le=1, description="quantile: q, the share of rounds to rely on. Higher admits longer delays."
+    )
     delay_bound: int | None = Field(
         None, ge=0, description="quantile: a bound on that quantile of the delays; by default the trace's own."
     )
@@ -106,30 +125,34 @@ class AsyncSGDConfig(Settings):
         0, ge=0, description="minibatch, quantile, sweep: also accept this many earlier points (no guarantee)."
     )
     max_staleness: int = Field(4, ge=1, description="threshold: R; a gradient that missed R updates is dropped.")
-    delay_scale: PositiveFloat = Field(4.0, description="delay_adaptive: c; the step shrinks by c / delay.")
+    delay_scale: PositiveFloat = Field(
+        4.0, description="delay_adaptive: c; a step shrinks by c / delay. Higher shrinks fewer steps."
+    )
 
     driver: Literal["live", "simulated"] = Field(
-        "live", description="Ray actors, or a virtual clock. With a trace, neither is used."
+        "live", description="Where the delays come from: Ray actors, or a virtual clock. A trace replaces both."
     )
     cluster: ClusterConfig = ClusterConfig()
-    verify_replay: bool = Field(True, description="After a live run, replay its record and compare the weights.")
+    verify_replay: bool = Field(True, description="After live training, replay its record and compare the weights.")
 
     model: str | None = Field(
         None,
         description="quadratic, logistic, mlp, or module:attribute for a function that builds a torch model. "
         "By default logistic if there is data, and else quadratic.",
     )
-    model_args: dict[str, Any] = Field({}, description="Keyword arguments of that function; mlp takes hidden.")
+    model_args: dict[str, Any] = Field({}, description="Keyword arguments of the model; mlp takes hidden.")
     task: Literal["classification", "regression"] = Field("classification", description="What a network's labels are.")
     loss: str | None = Field(
         None,
         description="module:attribute for a network's mean loss of (outputs, labels); "
         "by default cross-entropy or squared error.",
     )
-    batch_size: int = Field(8, ge=1, le=1_000_000, description="Rows behind one worker's gradient.")
+    batch_size: int = Field(
+        8, ge=1, le=1_000_000, description="Rows behind one worker's gradient. More lower its noise."
+    )
     standardise: bool = Field(True, description="Give each feature unit variance, and centre it.")
     intercept: bool = Field(True, description="logistic: fit an intercept.")
-    penalty: PositiveFloat = Field(5e-4, description="logistic: the loss includes penalty * |w|².")
+    penalty: PositiveFloat = Field(5e-4, description="logistic: adds penalty * |w|². Higher shrinks the weights.")
     quadratic: QuadraticConfig = QuadraticConfig()
     constants: ConstantsConfig = ConstantsConfig()
 
@@ -170,7 +193,7 @@ class AsyncSGDConfig(Settings):
 
     @property
     def most_gradients(self) -> int:
-        """Of the run, its replay and the comparison. A replay computes only those that it uses."""
+        """The most gradients that training, its replay and the comparison compute. A replay may need fewer."""
         tuning = self.tuning
         sizes = sum(len(self.as_baseline(name).sizes_to_tune) for name in self.baselines)
         return self.steps * (2 + sizes * len(tuning.lrs) * tuning.seeds + len(self.baselines) * tuning.repeats)

@@ -1,4 +1,4 @@
-"""A whole run: one method on live actors, a virtual clock or a trace, and then its baselines on the same delays."""
+"""A whole trial: one method on live actors, a virtual clock or a trace, then its baselines on the same delays."""
 
 import math
 import re
@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from heliostat_algorithms.async_sgd.clock import Scenario
 from heliostat_algorithms.async_sgd.comparison import Comparison, Curve, Standing
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig, split_baseline
-from heliostat_algorithms.async_sgd.datasets import Dataset
-from heliostat_algorithms.async_sgd.factory import MethodFactory, find_constants
-from heliostat_algorithms.async_sgd.problems import make_problem
+from heliostat_algorithms.async_sgd.factory import MethodFactory, find_constants, make_problem
+from heliostat_algorithms.async_sgd.problems import Dataset
 from heliostat_algorithms.async_sgd.replay import Replay
-from heliostat_algorithms.async_sgd.scenario import Scenario
 from heliostat_algorithms.async_sgd.theory import Constant, Constants
 from heliostat_algorithms.async_sgd.traces import Trace
 from heliostat_algorithms.common.journal import Journal, Recorder
@@ -40,7 +39,7 @@ class Outcome:
 
 
 class Experiment:
-    """With a `trace`, that is replayed, whatever `config.driver` says. Live actors need `ray.init` to have run."""
+    """Runs a method and its baselines. A `trace` overrides `config.driver`; live actors need `ray.init` first."""
 
     def __init__(
         self,
@@ -62,7 +61,7 @@ class Experiment:
         self._factory = MethodFactory(config, self.problem, values, seed)
         for name in config.baselines:  # so that a misspelt optimiser is refused before any work
             MethodFactory(config.as_baseline(name), self.problem, values, seed).optimizer(self.problem.start, None)
-        self.driver: Live | Replay = self._live() if self.is_live else self._replay(self._given)
+        self.driver = self._make_driver()
         self._curve = Curve([], [], [])
         self._standings: list[Standing] = []
 
@@ -87,17 +86,16 @@ class Experiment:
             left_out=left_out,
         )
 
-    def _live(self) -> "Live":
+    def _make_driver(self) -> "Live | Replay":
+        config = self._config
+        if not self.is_live:
+            scenario = Scenario(config, self._seed, self._given)
+            return Replay(self._factory.build(scenario), self.problem, scenario.trace_for(config.method), self._seed)
         from heliostat_algorithms.async_sgd.actors import Live
 
-        config = self._config
         config.check_for_actors()
         method, synchronous = self._factory.build(), config.method == "synchronous"
         return Live(method, self._make_problem, config.cluster, self._seed, config.steps, synchronous=synchronous)
-
-    def _replay(self, observed: Trace | None) -> Replay:
-        scenario = Scenario(self._config, self._seed, observed)
-        return Replay(self._factory.build(scenario), self.problem, scenario.trace_for(self._config.method), self._seed)
 
     def _drive(self) -> None:
         driver, steps = self.driver, self._config.steps
@@ -150,7 +148,8 @@ class Experiment:
     def _compare(self, names: list[str], observed: Trace | None) -> None:
         comparison, steps = Comparison(self._factory, observed), self._config.steps
         for name in names[len(self._standings) :]:
-            self._standings.append(standing := comparison.standing(name))
+            standing = comparison.standing(name)
+            self._standings.append(standing)
             metrics = {
                 "error": standing.median,
                 "worst_error": max(standing.errors),

@@ -1,18 +1,30 @@
-"""From a config to a method, with the theory's settings wherever the config leaves them open."""
+"""From a config to a problem and a method, with the theory's settings wherever the config leaves them open."""
 
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from heliostat_algorithms.async_sgd.clock import Scenario
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig, ConstantsConfig
 from heliostat_algorithms.async_sgd.methods import EveryGradient, Method, MiniBatch, Sweep
 from heliostat_algorithms.async_sgd.optimizers import SGD, Accelerated, Optimizer, Step
-from heliostat_algorithms.async_sgd.problems import Problem
-from heliostat_algorithms.async_sgd.scenario import Scenario
+from heliostat_algorithms.async_sgd.problems import Dataset, Logistic, Problem, Quadratic
 from heliostat_algorithms.async_sgd.theory import Constant, Constants, Schedule, quantile_plan
 from heliostat_algorithms.common.settings import resolve
 from heliostat_base.errors import UsageError
+
+
+def make_problem(config: AsyncSGDConfig, data: Dataset | None, seed: int, device: str = "cpu") -> Problem:
+    """Build the problem that the config names. Only a network uses the device, and the seed for its first weights."""
+    config.check_model(has_data=data is not None)
+    if data is None:
+        return Quadratic(config.quadratic)
+    if not config.has_network:
+        return Logistic(data, config)
+    from heliostat_algorithms.async_sgd.network import Network
+
+    return Network(data, config, seed, device)
 
 
 def find_constants(problem: Problem, supplied: ConstantsConfig) -> dict[str, Constant]:
@@ -39,7 +51,7 @@ class MethodFactory:
         return self.config.schedule or ("convex" if self.problem.convex else "non_convex")
 
     def build(self, scenario: Scenario | None = None, lrs: list[float] | None = None) -> Method:
-        """`scenario` holds the delays, if they are known ahead. With `lrs`, the method holds one point for each."""
+        """Build the method. `scenario` holds delays that are known ahead; `lrs` gives it a point for each step."""
         config = self.config
         lr: Step | None = config.lr if lrs is None else np.array(lrs)[:, None]
         start = self.problem.start if lrs is None else np.tile(self.problem.start, (len(lrs), 1))
@@ -85,13 +97,9 @@ class MethodFactory:
         return MiniBatch(self.optimizer(start, lr), size, max_updates=updates, tolerance=config.tolerance)
 
     def _epoch(self, lr: Step | None, updates: int, start: np.ndarray, first_round: int) -> MiniBatch:
-        return MiniBatch(
-            self.optimizer(start, lr),
-            self.constants.epoch_size(self.schedule, updates),
-            max_updates=updates,
-            tolerance=self.config.tolerance,
-            first_round=first_round,
-        )
+        optimizer = self.optimizer(start, lr)
+        size = self.constants.epoch_size(self.schedule, updates)
+        return MiniBatch(optimizer, size, max_updates=updates, tolerance=self.config.tolerance, first_round=first_round)
 
     def optimizer(self, start: np.ndarray, lr: Step | None) -> Optimizer:
         config = self.config

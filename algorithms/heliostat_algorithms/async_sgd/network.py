@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
-from heliostat_algorithms.async_sgd.datasets import Dataset
-from heliostat_algorithms.async_sgd.problems import Problem
+from heliostat_algorithms.async_sgd.problems import Dataset, Problem
 from heliostat_algorithms.async_sgd.theory import Constant
 from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.settings import resolve
@@ -24,12 +23,12 @@ _PROBE_LENGTH = 1e-2
 
 
 def mlp(inputs: int, outputs: int, hidden: int = 32) -> nn.Module:
-    """With tanh, since the guarantees are for smooth functions."""
+    """Build a network with one hidden layer. It uses tanh, since the guarantees are for smooth functions."""
     return nn.Sequential(nn.Flatten(), nn.Linear(inputs, hidden), nn.Tanh(), nn.Linear(hidden, outputs))
 
 
 def build_module(config: AsyncSGDConfig, **sizes: int) -> nn.Module:
-    """`sizes` are the inputs and outputs of `mlp`. A user's function gets `model_args` alone."""
+    """Build the config's model. `sizes` are the inputs and outputs of `mlp`; a user's gets `model_args` alone."""
     model, arguments = str(config.model), config.model_args
     with refusing(f"model={model} cannot be built with these model_args", TypeError, RuntimeError):
         module = mlp(**sizes, **arguments) if model == "mlp" else resolve("model", model)(**arguments)
@@ -54,7 +53,7 @@ def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Sums then keep their order, so that an actor and a replay agree in every bit."""
+    """Keep torch to one thread, so that sums keep their order and an actor and a replay agree in every bit."""
     threads = torch.get_num_threads()
     if threads > 1:
         torch.set_num_threads(1)
@@ -66,7 +65,7 @@ def _one_thread() -> Iterator[None]:
 
 
 class Network(Problem):
-    """The error is the training loss, on at most `SCORED_ROWS` fixed rows."""
+    """A torch model's loss on the data. The error is that loss on at most `SCORED_ROWS` fixed rows."""
 
     convex = False
 
@@ -86,14 +85,12 @@ class Network(Problem):
         self._batch_size = config.batch_size
         scored = np.random.default_rng(0).permutation(len(self._inputs))[:SCORED_ROWS]
         self._scored = np.array_split(scored, -(-len(scored) // _ROWS_AT_ONCE))
-        try:
+        failure = (
+            f"The model and loss fail on inputs of shape {(config.batch_size, *data.mean.shape)} with these labels"
+        )
+        with refusing(failure, RuntimeError, ValueError, IndexError, TypeError):
             self.gradient(self.start, np.random.default_rng(0))
             self.error(self.start)
-        except (RuntimeError, ValueError, IndexError, TypeError) as error:
-            shape = (config.batch_size, *data.mean.shape)
-            raise UsageError(
-                f"The model and loss fail on inputs of shape {shape} with these labels: {error}"
-            ) from error
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -116,7 +113,8 @@ class Network(Problem):
             torch.cuda.manual_seed(seed)
 
     def gradient(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        rows, dropout_seed = rng.integers(len(self._inputs), size=self._batch_size), int(rng.integers(2**63))
+        rows = rng.integers(len(self._inputs), size=self._batch_size)
+        dropout_seed = int(rng.integers(2**63))
         gradients = []
         with _one_thread():
             for each in np.atleast_2d(point):
@@ -127,7 +125,7 @@ class Network(Problem):
 
     @contextmanager
     def _scoring(self, point: np.ndarray) -> Iterator[None]:
-        """Workers share no batch-norm statistics, so they are measured afresh at the point."""
+        """Load the point in eval mode. Workers share no batch-norm statistics, so those are measured afresh."""
         self._load(point)
         self._seed_dropout(0)
         torch.optim.swa_utils.update_bn((self._inputs[rows] for rows in self._scored), self._module)
@@ -154,18 +152,19 @@ class Network(Problem):
 
     def smoothness(self) -> Constant:
         """The largest curvature at the start, by power iteration on differences of gradients. It may grow later."""
-        base, direction = self.full_gradient(self.start), np.random.default_rng(0).normal(size=len(self.start))
+        base = self.full_gradient(self.start)
+        direction = np.random.default_rng(0).normal(size=len(self.start))
         for _ in range(_POWER_ITERATIONS):
             probe = _PROBE_LENGTH * direction / np.linalg.norm(direction)
             direction = (self.full_gradient(self.start + probe) - base) / _PROBE_LENGTH
         return Constant(float(np.linalg.norm(direction)), "estimated")
 
     def gap(self) -> Constant:
-        """Taking the loss to be at least 0."""
+        """Estimate F as the starting loss, taking the loss to be at least 0."""
         return Constant(self.error(self.start), "estimated")
 
     def distance(self) -> Constant:
-        """Taking a minimum to lie as far from the start as the origin does."""
+        """Estimate D, taking a minimum to lie as far from the start as the origin does."""
         return Constant(float(np.linalg.norm(self.start)) or 1.0, "estimated")
 
 

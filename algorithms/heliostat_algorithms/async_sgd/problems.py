@@ -2,28 +2,60 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig, QuadraticConfig
-from heliostat_algorithms.async_sgd.datasets import Dataset
 from heliostat_algorithms.async_sgd.streams import Purpose, Streams
 from heliostat_algorithms.async_sgd.theory import Constant
+from heliostat_algorithms.common.classifiers import Label, encode_labels
 from heliostat_base.errors import UsageError
 
 _NOISE_SAMPLES = 256
 
 
+@dataclass(frozen=True)
+class Dataset:
+    """A user's rows, ready for a model."""
+
+    inputs: np.ndarray  # (features - mean) / scale, rows first
+    targets: np.ndarray  # places in `classes`, or amounts if there are none
+    classes: list[Label] | None
+    mean: np.ndarray
+    scale: np.ndarray
+    columns: list[str] | None
+
+    @classmethod
+    def prepare(
+        cls, config: AsyncSGDConfig, features: np.ndarray, labels: np.ndarray | None, columns: list[str] | None = None
+    ) -> Self:
+        if config.task == "classification":
+            classes, targets = encode_labels(labels)
+        elif labels is None or labels.dtype.kind not in "biuf":
+            raise UsageError("task=regression needs a column of numbers to predict. Name it with label=NAME.")
+        else:
+            classes, targets = None, labels.astype(float)
+        features = features.astype(float)
+        mean, scale = np.zeros(features.shape[1:]), np.ones(features.shape[1:])
+        if config.standardise:
+            # A constant column's deviation is rounding error, not always zero.
+            mean = features.mean(axis=0)
+            scale = np.where(np.ptp(features, axis=0) > 0, features.std(axis=0), 1.0)
+        return cls((features - mean) / scale, targets, classes, mean, scale, columns)
+
+
 class Problem(ABC):
-    """The four constants are those of `theory.Constants`."""
+    """A function to minimise, with its gradients and the four constants of `theory.Constants`."""
 
     start: np.ndarray
     convex = True
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        """Of the tensors that a point holds, end to end."""
+        """The shapes of the tensors that a point holds, end to end."""
         return [self.start.shape]
 
     @abstractmethod
@@ -38,7 +70,7 @@ class Problem(ABC):
         """f - f*, or f where f* is unknown."""
 
     def tensors(self, point: np.ndarray) -> dict[str, np.ndarray]:
-        """What a saved model holds."""
+        """Return the named arrays that a saved model holds."""
         return {"weight": point}
 
     @abstractmethod
@@ -51,8 +83,9 @@ class Problem(ABC):
         return Constant(self.error(self.start), "computed")
 
     def noise(self) -> Constant:
-        """At the start."""
-        streams, mean = Streams(0, Purpose.ESTIMATE), self.full_gradient(self.start)
+        """Estimate σ from gradients drawn at the start."""
+        streams = Streams(0, Purpose.ESTIMATE)
+        mean = self.full_gradient(self.start)
         noises = (self.gradient(self.start, streams.at(0, draw)) - mean for draw in range(_NOISE_SAMPLES))
         return Constant(math.sqrt(np.mean([each @ each for each in noises])), "estimated")
 
@@ -131,15 +164,3 @@ class Logistic(Problem):
 
     def distance(self) -> Constant:
         return Constant(float(np.linalg.norm(self.minimum[0])), "computed")
-
-
-def make_problem(config: AsyncSGDConfig, data: Dataset | None, seed: int, device: str = "cpu") -> Problem:
-    """`seed` draws a network's first weights. Only a network uses the device."""
-    config.check_model(has_data=data is not None)
-    if data is None:
-        return Quadratic(config.quadratic)
-    if not config.has_network:
-        return Logistic(data, config)
-    from heliostat_algorithms.async_sgd.network import Network
-
-    return Network(data, config, seed, device)

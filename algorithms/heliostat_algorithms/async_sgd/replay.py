@@ -23,15 +23,10 @@ class Replay(Stateful):
         np.maximum.at(self._last_use, trace.source_rounds, np.arange(len(trace)))
 
     def advance(self, until: int) -> None:
-        method, points, span = self.method, self._points, slice(self.round, until)
-        sources = self.trace.source_rounds[span]
-        columns = (
-            sources,
-            self.trace.workers[span],
-            self.trace.jobs[span],
-            self._last_use[span],
-            self._last_use[sources],
-        )
+        method, points, trace = self.method, self._points, self.trace
+        span = slice(self.round, until)
+        sources = trace.source_rounds[span]
+        columns = sources, trace.workers[span], trace.jobs[span], self._last_use[span], self._last_use[sources]
         arrivals = zip(*(column.tolist() for column in columns), strict=True)
         with np.errstate(over="ignore", invalid="ignore"):  # divergence is a result
             for round, (source, worker, job, needed_until, source_needed_until) in enumerate(arrivals, self.round):

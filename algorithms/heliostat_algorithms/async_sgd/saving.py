@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
-from heliostat_algorithms.async_sgd.datasets import Dataset
-from heliostat_algorithms.async_sgd.problems import Problem
+from heliostat_algorithms.async_sgd.problems import Dataset, Problem
 from heliostat_algorithms.common.classifiers import Label, as_trained
 from heliostat_algorithms.common.saving import ModelCard
 from heliostat_base.errors import UsageError
@@ -60,15 +59,12 @@ class Trained:
         if self.card.model == "logistic":
             scores = inputs.reshape(len(inputs), -1) @ self.weights["weight"] + self.weights["bias"]
             return np.array(self.card.classes)[(scores > 0).astype(int)]
-        outputs = self._network_outputs(inputs, module)
-        return np.array(self.card.classes)[outputs.argmax(axis=1)] if self.card.classes else outputs.ravel()
-
-    def _network_outputs(self, inputs: np.ndarray, module: "nn.Module | None") -> np.ndarray:
         from heliostat_algorithms.async_sgd import network
 
         if self.card.model == "mlp":
-            outputs, hidden = self.weights["3.weight"].shape
-            module = network.mlp(inputs[0].size, outputs, hidden)
+            width, hidden = self.weights["3.weight"].shape
+            module = network.mlp(inputs[0].size, width, hidden)
         elif module is None:
             raise UsageError(f"These weights belong to {self.card.model!r}. Pass that model and its model_args too.")
-        return network.apply(module, self.weights, inputs)
+        outputs = network.apply(module, self.weights, inputs)
+        return np.array(self.card.classes)[outputs.argmax(axis=1)] if self.card.classes else outputs.ravel()

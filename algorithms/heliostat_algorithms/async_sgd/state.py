@@ -13,7 +13,7 @@ def nest(prefix: str, state: State) -> State:
 
 
 def part(prefix: str, state: Mapping[str, np.ndarray]) -> State:
-    """The reverse of `nest`."""
+    """Return the part of a state that `nest` put under this prefix."""
     return {name.partition(".")[2]: value for name, value in state.items() if name.startswith(f"{prefix}.")}
 
 

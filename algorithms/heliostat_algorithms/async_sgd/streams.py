@@ -22,7 +22,7 @@ class Streams:
         self._counter = self._start["state"]["counter"]
 
     def at(self, worker: int, job: int) -> np.random.Generator:
-        """Valid until the next call. Moving Philox's counter is several times cheaper than seeding a generator."""
+        """Return a job's generator, valid until the next call. Moving a counter is cheaper than seeding anew."""
         self._counter[2], self._counter[3] = job, worker
         self._bits.state = self._start
         return self._generator

@@ -26,7 +26,7 @@ class Constants:
         return 1 / ((4 if accelerated else 1) * self.smoothness)
 
     def step(self, accelerated: bool, size: int, updates: int) -> float:
-        """For Algorithm 1: the step that balances the noise against the distance left."""
+        """Return Algorithm 1's step, which balances the noise against the distance left."""
         variance = self.noise**2 / size
         if not variance:
             return self.largest_step(accelerated)
@@ -37,7 +37,7 @@ class Constants:
         return min(self.largest_step(accelerated), math.sqrt(squared))
 
     def epoch_size(self, schedule: Schedule, updates: int) -> int:
-        """For the sweep: the B at which noise costs about as much as making only K updates."""
+        """Return the sweep's B, at which noise costs about as much as making only K updates."""
         beta, reach = self.smoothness, (self.smoothness * self.distance) ** 2
         ratio = {
             "non_convex": updates / (2 * beta * self.gap),
@@ -47,11 +47,11 @@ class Constants:
         return max(1, math.ceil(self.noise**2 * ratio))
 
     def non_convex_bound(self, updates: int) -> float:
-        """On the expected |∇f|² at a random iterate of a finished epoch."""
+        """Bound the expected |∇f|² at a random iterate of a finished epoch."""
         return 6 * self.smoothness * self.gap / updates
 
     def accelerated_bound(self, updates: int) -> float:
-        """On the expected f - f* of a finished epoch."""
+        """Bound the expected f - f* of a finished epoch."""
         return 12 * self.smoothness * self.distance**2 / (updates * (updates + 1))
 
 

@@ -15,7 +15,7 @@ from heliostat_base.errors import UsageError
 
 
 class TorchOptimizer(Descent):
-    """The optimiser sees tensors of the model's own `shapes`, and one parameter group for each step in `lr`."""
+    """Wraps a torch optimiser, which sees tensors of the model's `shapes` and a group for each step in `lr`."""
 
     def __init__(
         self,
@@ -34,14 +34,12 @@ class TorchOptimizer(Descent):
         self._gradients = self._views(self._gradient)
         steps = [{}] if lr is None else [{"lr": float(step)} for step in np.ravel(lr)]
         with refusing("The optimizer cannot be built with these optimizer_args", TypeError, ValueError):
-            self._optimizer = factory(
-                [{"params": group, **step} for group, step in zip(self._views(self._weights), steps, strict=True)]
-            )
+            groups = [{"params": group, **step} for group, step in zip(self._views(self._weights), steps, strict=True)]
+            self._optimizer = factory(groups)
         closure = inspect.signature(self._optimizer.step).parameters.get("closure")
         if closure and closure.default is closure.empty:
-            raise UsageError(
-                f"{type(self._optimizer).__name__} evaluates the loss itself, so it cannot be the optimizer."
-            )
+            name = type(self._optimizer).__name__
+            raise UsageError(f"{name} evaluates the loss itself, so it cannot be the optimizer.")
         self._lrs = [group["lr"] for group in self._optimizer.param_groups]
 
     def _views(self, flat: torch.Tensor) -> list[list[torch.Tensor]]:

@@ -1,4 +1,4 @@
-"""Traces as tables: a user's list of delays, a job log, or the record of an earlier run."""
+"""Traces as tables: a user's list of delays, a job log, or the record of an earlier trial."""
 
 import warnings
 from pathlib import Path
@@ -32,7 +32,7 @@ def write_record(trace: Trace, accepted: np.ndarray, path: Path) -> None:
 
 
 def trace_of(table: pa.Table) -> Trace:
-    """A table with `delay` or `source_round` lists rounds. Any other is a job log of `worker`, `start` and `end`."""
+    """Read a table of rounds, with `delay` or `source_round`, or a job log of `worker`, `start` and `end`."""
     columns = {as_words(name): table[name] for name in table.column_names}
     if not len(table):
         raise UsageError("The trace has no rows.")
@@ -66,8 +66,9 @@ def _from_rounds(columns: Columns) -> Trace:
 
 
 def _from_job_log(columns: Columns) -> Trace:
-    """A job's source round is the number of jobs that had ended when it began."""
-    workers, (starts, ends) = _workers(columns), _times(columns)
+    """Make a trace of a job log. A job's source round is the number of jobs that had ended when it began."""
+    workers = _workers(columns)
+    (starts, ends) = _times(columns)
     assert starts is not None
     order = np.lexsort((starts, workers, ends))
     workers, starts, ends = workers[order], starts[order], ends[order]
@@ -102,16 +103,16 @@ def _is_numeric(cells: pa.ChunkedArray) -> bool:
 
 
 def _counts(columns: Columns, name: str) -> np.ndarray:
-    if name not in columns or not _is_numeric(cells := _cells(columns, name)):
+    if name not in columns or not _is_numeric(_cells(columns, name)):
         raise UsageError(f"The trace's column {name} must hold whole numbers.")
-    values = cells.to_numpy()
+    values = columns[name].to_numpy()
     _refuse(values < 0, f"{name} is negative")
     _refuse((values != np.floor(values)) | (values > 2**53), f"{name} must be a whole number of rounds, not a time")
     return values.astype(np.int64)
 
 
 def _workers(columns: Columns) -> np.ndarray:
-    """A record's own numbers, which fix its samples. Other names are numbered in sorted order."""
+    """Number the workers in sorted order. A record keeps its own numbers, which fix its samples."""
     if "record_format" in columns:
         return _counts(columns, "worker")
     return np.unique(_cells(columns, "worker").to_pylist(), return_inverse=True)[1]

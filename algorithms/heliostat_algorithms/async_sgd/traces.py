@@ -12,7 +12,7 @@ from heliostat_base.errors import UsageError
 
 @dataclass(frozen=True)
 class Trace:
-    """One entry a round. A worker and its job number fix the gradient's sample. Times are in seconds, if known."""
+    """The arrivals, one a round. A worker and its job number fix a gradient's sample. Times are in seconds."""
 
     source_rounds: np.ndarray
     workers: np.ndarray
@@ -27,7 +27,7 @@ class Trace:
 
     @classmethod
     def of_arrivals(cls, arrivals: ArrayLike) -> Self:
-        """From rows of (source round, worker, job, start, end)."""
+        """Build a trace from rows of (source round, worker, job, start, end)."""
         table = np.reshape(arrivals, (-1, 5))
         sources, workers, jobs = table[:, :3].astype(np.int64).T
         return cls(sources, workers, jobs, table[:, 3], table[:, 4])
@@ -45,12 +45,13 @@ class Trace:
         return replace(self, **{name: column[:rounds] for name, column in vars(self).items() if column is not None})
 
     def without_delays(self) -> Self:
-        """The same samples at the same times, each taken at the newest point."""
+        """Return a trace of the same samples at the same times, each taken at the newest point."""
         return replace(self, source_rounds=np.arange(len(self)))
 
     def has_barriers(self) -> bool:
         """Whether several workers made more than one step, each starting only once all had delivered."""
-        rounds, count = np.arange(len(self)), len(np.unique(self.workers))
+        rounds = np.arange(len(self))
+        count = len(np.unique(self.workers))
         waited = (self.source_rounds >= rounds - rounds % count).all() and self.delays.max() == count - 1
         return 1 < count < len(self) and bool(waited)
 
@@ -69,6 +70,6 @@ class Trace:
 
 
 def periodic_trace(rounds: int, delay: int) -> Trace:
-    """Every fourth gradient is fresh, and the others are `delay` rounds old."""
+    """Build a trace in which every fourth gradient is fresh, and the others are `delay` rounds old."""
     t = np.arange(rounds)
     return Trace.of_delays(np.where(t % 4 == 0, 0, np.minimum(t, min(delay, rounds))))

@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 
 from heliostat_algorithms.async_sgd import report
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig
-from heliostat_algorithms.async_sgd.datasets import Dataset
 from heliostat_algorithms.async_sgd.experiment import Experiment
-from heliostat_algorithms.async_sgd.problems import make_problem
+from heliostat_algorithms.async_sgd.factory import make_problem
+from heliostat_algorithms.async_sgd.problems import Dataset
 from heliostat_algorithms.async_sgd.saving import Trained
 from heliostat_algorithms.async_sgd.streams import Purpose, Streams
 from heliostat_algorithms.async_sgd.traces import periodic_trace

@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from heliostat_algorithms.async_sgd.clock import Scenario
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig, QuadraticConfig
 from heliostat_algorithms.async_sgd.factory import MethodFactory
 from heliostat_algorithms.async_sgd.methods import EveryGradient, MiniBatch, Sweep
@@ -13,7 +14,6 @@ from heliostat_algorithms.async_sgd.optimizers import SGD, Accelerated
 from heliostat_algorithms.async_sgd.problems import Quadratic
 from heliostat_algorithms.async_sgd.replay import Replay
 from heliostat_algorithms.async_sgd.report import batch_sizes
-from heliostat_algorithms.async_sgd.scenario import Scenario
 from heliostat_algorithms.async_sgd.streams import Purpose, Streams
 from heliostat_algorithms.async_sgd.theory import Constants, quantile_plan
 from heliostat_algorithms.async_sgd.torch_optimizer import TorchOptimizer

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from heliostat.data import read_table
-from heliostat_algorithms.async_sgd.clock import JobTimes, simulate, simulate_synchronous
+from heliostat_algorithms.async_sgd.clock import JobTimes, Scenario, simulate, simulate_synchronous
 from heliostat_algorithms.async_sgd.config import AsyncSGDConfig, ClusterConfig
-from heliostat_algorithms.async_sgd.scenario import Scenario
 from heliostat_algorithms.async_sgd.streams import Purpose, Streams
 from heliostat_algorithms.async_sgd.trace_files import trace_of, write_record
 from heliostat_algorithms.async_sgd.traces import Trace, periodic_trace
