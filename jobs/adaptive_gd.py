@@ -23,7 +23,7 @@ class Config(heliostat.Config, AdaptiveGDConfig):
     )
 
 
-# The paper's own experiment could not be read. This is a run of five burn-ins at a narrow margin.
+# The paper's own experiment could not be read. This is a fit of five burn-ins at a narrow margin.
 PAPER = {"steps": 12_500, "lr": 1000.0, "generated": {"rows": 2000, "dimensions": 100, "margin": 0.02}}
 
 

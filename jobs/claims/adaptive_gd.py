@@ -73,7 +73,7 @@ def small_steps_are_monotone(study: StudyResult) -> Finding:
 
 
 @on_rates(
-    "At η = 1,000 it rises on 50 of 300 steps (fewest rises)",
+    "At η = 1,000 the risk rises on 50 of 300 steps (fewest rises)",
     source="paper",
     gated=True,
     published="possibly not monotone",
@@ -88,7 +88,7 @@ def adaptive_steps_go_far(study: StudyResult) -> Finding:
     return Finding.below(study.values("log_logistic_risk").max(), -50, note=note)
 
 
-@on_rivals("A constant step of 100 leaves it above -10 (lowest)", gated=True)
+@on_rivals("With a constant step of 100, ln risk is above -10 after 200 steps (lowest)", gated=True)
 def constant_steps_do_not(study: StudyResult) -> Finding:
     return Finding.above(study.values("constant_large/log_logistic_risk").min(), -10)
 
@@ -158,7 +158,7 @@ def networks_meet_their_guarantee(study: StudyResult) -> Finding:
 
 
 @claim(
-    "On real features it reaches a lower risk than L-BFGS in as many passes (ln risk)",
+    "On real features adaptive descent reaches a lower risk than L-BFGS in as many passes (ln risk)",
     setting="Digits, 0 against the rest, standardised; η = 1,000; 10,000 steps",
     arms={"study": DIGITS},
 )

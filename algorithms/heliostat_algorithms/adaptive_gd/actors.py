@@ -31,16 +31,14 @@ class RemoteRows:
 
 @contextmanager
 def sharded(config: AdaptiveGDConfig, data: Dataset, model: Model, loss: Loss) -> Iterator[RemoteRows]:
-    """An actor keeps no state but its rows, so Ray may restart one and repeat its call."""
+    """Hold the rows in actors. They keep no other state, so Ray may restart one and repeat its call."""
     options: dict[str, Any] = {"num_cpus": config.shard_cpus, "max_restarts": 3, "max_task_retries": 3}
     if config.shard_cpus:
         options["scheduling_strategy"] = "SPREAD"  # and so out of the caller's placement group
-    remote: Any = ray.remote(Shard)
+    remote: Any = ray.remote(Shard).options(**options)
     count = min(config.shards, len(data.signs))
     parts = [[ray.put(part) for part in np.array_split(array, count)] for array in (data.inputs, data.signs)]
-    actors = [
-        remote.options(**options).remote(inputs, signs, model, loss) for inputs, signs in zip(*parts, strict=True)
-    ]
+    actors = [remote.remote(inputs, signs, model, loss) for inputs, signs in zip(*parts, strict=True)]
     try:
         started = [actor.score.remote(model.start(data.inputs.shape[1], 0)) for actor in actors]
         if ray.wait(started, num_returns=count, timeout=_START_TIMEOUT_S)[1]:

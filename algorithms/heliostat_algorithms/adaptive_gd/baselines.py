@@ -33,7 +33,8 @@ def margin_of(weights: np.ndarray, score: Score) -> float:
 
 def run_baseline(name: BaselineName, data: Dataset, eta: float, passes: int, every: int, device: str) -> Baseline:
     loss = Exponential() if name == "adaptive_unit" else Logistic()
-    rows, start = Shard(data.inputs, data.signs, Model(), loss, device), np.zeros((1, data.inputs.shape[1]))
+    rows = Shard(data.inputs, data.signs, Model(), loss, device)
+    start = np.zeros((1, data.inputs.shape[1]))
     iterates: Iterates
     match name:
         case "perceptron":
@@ -63,7 +64,7 @@ def _descend(descent: Descent, steps: int) -> Iterates:
 
 
 def perceptron(signed: np.ndarray, passes: int) -> Iterator[tuple[np.ndarray, int]]:
-    """The weights and the updates so far after each pass, until one makes none. There are at most 1/γ² updates."""
+    """Yield the weights and the count of updates after each pass, until one makes none. At most 1/γ² are made."""
     weights, updates, lookahead = np.zeros(signed.shape[1]), 0, 64
     for _ in range(passes):
         before, row = updates, 0
@@ -78,7 +79,7 @@ def perceptron(signed: np.ndarray, passes: int) -> Iterator[tuple[np.ndarray, in
 
 
 def _lbfgs(rows: Shard, start: np.ndarray, passes: int) -> Iterates:
-    """On the logistic risk itself. Each evaluation is a pass, and answers with the best point so far."""
+    """Run L-BFGS on the logistic risk. Each evaluation is a pass, and answers with the best point so far."""
     from scipy.optimize import minimize
 
     best: list[tuple[np.ndarray, Score]] = []

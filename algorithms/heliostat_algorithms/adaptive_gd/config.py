@@ -15,11 +15,16 @@ class GeneratedConfig(Settings):
     """Rows whose margin is known, for when there is no data."""
 
     shape: Literal["cone", "wedge"] = Field(
-        "cone", description="cone: spread evenly around the separator. wedge: one row opposes all the others."
+        "cone",
+        description="Shape of the rows: a cone lies evenly around the separator; in a wedge one opposes the rest.",
     )
-    rows: int = Field(200, ge=2, le=1_000_000, description="Number of rows.")
-    dimensions: int = Field(20, ge=2, le=10_000, description="Features of a cone; a wedge has two.")
-    margin: float = Field(0.1, gt=0, lt=1, description="γ, the margin that is planted.")
+    rows: int = Field(200, ge=2, le=1_000_000, description="Rows to generate. More make each pass dearer.")
+    dimensions: int = Field(
+        20, ge=2, le=10_000, description="Features of a cone; a wedge has two. More make each pass dearer."
+    )
+    margin: float = Field(
+        0.1, gt=0, lt=1, description="γ, the margin that is planted. Separating takes up to 1/γ² steps."
+    )
 
     @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:
@@ -31,20 +36,22 @@ class GeneratedConfig(Settings):
 class NetworkConfig(Settings):
     """f(x) = Σ_j ±σ(w_j·x) / √units, with the signs fixed and σ a leaky ReLU."""
 
-    units: int = Field(16, ge=2, le=10_000, description="Hidden units, half of each sign.")
-    slope: float = Field(0.5, gt=0, le=1, description="α, the leaky ReLU's slope below zero.")
+    units: int = Field(16, ge=2, le=10_000, description="Hidden units, half of each sign. More cost more time.")
+    slope: float = Field(
+        0.5, gt=0, le=1, description="α, the leaky ReLU's slope below zero. At 1 the network is linear."
+    )
     start_norm: float = Field(1.0, ge=0, description="Length of the random start, which makes the units differ.")
 
 
 class AdaptiveGDConfig(Settings):
     steps: int = Field(300, ge=1, le=10_000_000, description="The most steps to take; each is a pass over the rows.")
     lr: float | None = Field(
-        None, gt=0, le=1e8, description="η; larger is faster. By default 100, or 2 ln(1 / target_risk)."
+        None, gt=0, le=1e8, description="The step size η; larger is faster. By default 100, or 2 ln(1 / target_risk)."
     )
     loss: str = Field(
         "exponential", description="The step's rule: exponential, logistic, or module:attribute for a Loss class."
     )
-    loss_args: dict[str, Any] = Field({}, description="Keyword arguments of that class.")
+    loss_args: dict[str, Any] = Field({}, description="Keyword arguments of your own Loss class.")
     target_risk: float | None = Field(None, gt=0, lt=1, description="Stop once the answer's risk is this low.")
     margin_share: float | None = Field(
         None, gt=0, lt=1, description="Stop once the answer's margin is provably this share of the best one."
@@ -52,7 +59,7 @@ class AdaptiveGDConfig(Settings):
     margin: float | None = Field(
         None, gt=0, le=1, description="A known lower bound on the scaled rows' margin γ, for the guarantee."
     )
-    model: Literal["linear", "network"] = Field("linear", description="A hyperplane, or a two-layer network.")
+    model: Literal["linear", "network"] = Field("linear", description="Fit a hyperplane, or a two-layer network.")
     network: NetworkConfig = NetworkConfig()
 
     positive: bool | int | float | str | None = Field(None, description="The class to tell from all the others.")
@@ -67,12 +74,12 @@ class AdaptiveGDConfig(Settings):
     baselines: list[BaselineName] = Field(list(get_args(BaselineName)), description="Linear methods to compare with.")
     shards: int = Field(1, ge=1, le=256, description="Above 1, that many Ray actors each hold a part of the rows.")
     shard_cpus: float = Field(
-        0.0, ge=0, description="CPUs that each of them reserves anywhere on the cluster; 0 shares the trial's."
+        0.0, ge=0, description="CPUs that each shard's actor reserves anywhere on the cluster; 0 shares the trial's."
     )
 
     @property
     def eta(self) -> float:
-        """With the default for a target risk, the guarantee meets the target at step 2/γ² - 1."""
+        """The step size η. With the default for a target risk, the guarantee meets it at step 2/γ² - 1."""
         return self.lr or (-2 * math.log(self.target_risk) if self.target_risk else 100.0)
 
     @field_validator("loss")

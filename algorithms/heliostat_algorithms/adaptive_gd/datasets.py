@@ -13,7 +13,7 @@ from heliostat_base.errors import UsageError
 
 @dataclass(frozen=True)
 class Dataset:
-    """`inputs` are (features - shift) / scale, and then the column `constant` if that is not 0."""
+    """Scaled rows: `inputs` are (features - shift) / scale, and then the column `constant` if that is not 0."""
 
     inputs: np.ndarray
     signs: np.ndarray
@@ -25,7 +25,7 @@ class Dataset:
 
     @property
     def signed(self) -> np.ndarray:
-        """z_i = y_i x_i."""
+        """The rows times their labels: z_i = y_i x_i."""
         return self.signs[:, None] * self.inputs
 
     def in_user_units(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +58,7 @@ class Dataset:
 
     @classmethod
     def generate(cls, config: GeneratedConfig, seed: int) -> Self:
-        """z_i = (γ, √(1 - γ²) u_i) for unit vectors u_i, so the first axis separates with margin γ."""
+        """Generate z_i = (γ, √(1 - γ²) u_i) for unit vectors u_i, so the first axis separates with margin γ."""
         rng = np.random.default_rng(seed)
         if config.shape == "cone":
             across = rng.normal(size=(config.rows, config.dimensions - 1))
@@ -72,7 +72,9 @@ class Dataset:
 
 
 def _positive_class(classes: list[Label], positive: Label | None) -> int:
-    listed = ", ".join(map(str, classes[:12])) + ", …" * (len(classes) > 12)
+    listed = ", ".join(map(str, classes[:12]))
+    if len(classes) > 12:
+        listed += ", …"
     if positive is None:
         if len(classes) > 2:
             raise UsageError(f"The labels have {len(classes):,} classes ({listed}). Pick one with positive=CLASS.")

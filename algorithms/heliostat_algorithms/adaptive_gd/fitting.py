@@ -10,8 +10,8 @@ from heliostat_algorithms.adaptive_gd.baselines import Baseline, margin_of, run_
 from heliostat_algorithms.adaptive_gd.config import AdaptiveGDConfig
 from heliostat_algorithms.adaptive_gd.datasets import Dataset
 from heliostat_algorithms.adaptive_gd.descent import Descent, guarantee
-from heliostat_algorithms.adaptive_gd.losses import Loss, make_loss
-from heliostat_algorithms.adaptive_gd.margin import Margin, is_affordable, solve_margin
+from heliostat_algorithms.adaptive_gd.losses import make_loss
+from heliostat_algorithms.adaptive_gd.margin import SOLVER_WORK, Margin, solve_margin
 from heliostat_algorithms.adaptive_gd.model import Model
 from heliostat_algorithms.adaptive_gd.sums import Rows, Score, Shard
 from heliostat_algorithms.common.journal import Journal, Recorder
@@ -46,16 +46,25 @@ class Outcome:
 def fit(
     config: AdaptiveGDConfig, data: Dataset, *, seed: int = 0, device: str = "cpu", journal: Journal | None = None
 ) -> Outcome:
-    """With `config.shards`, `ray.init` must have run."""
-    model, loss = Model.of(config), make_loss(config.loss, config.loss_args)
-    wants_solver = is_affordable(*data.inputs.shape) if config.solver is None else config.solver
+    """Descend on the data and run the baselines. With `config.shards`, `ray.init` must have run."""
+    model = Model.of(config)
+    loss = make_loss(config.loss, config.loss_args)
+    is_affordable = data.inputs.size * min(data.inputs.shape) <= SOLVER_WORK
+    wants_solver = is_affordable if config.solver is None else config.solver
     exact = solve_margin(data.signed) if wants_solver else None
     if exact and config.require_separable:
         exact.refuse_if_none()
     known = config.margin or (exact.lower if exact and exact.lower > 0 else None)
 
     recorder = Recorder(journal)
-    with _rows(config, data, model, loss, device) as rows:
+    rows_held: AbstractContextManager[Rows]
+    if config.shards == 1:
+        rows_held = nullcontext(Shard(data.inputs, data.signs, model, loss, device))
+    else:
+        from heliostat_algorithms.adaptive_gd.actors import sharded
+
+        rows_held = sharded(config, data, model, loss)
+    with rows_held as rows:
         run = _Run(config, rows, Descent(rows, loss, model.start(data.inputs.shape[1], seed), config.eta), known)
         run.descend(recorder)
     progress = run.progress
@@ -68,18 +77,8 @@ def fit(
     return outcome
 
 
-def _rows(
-    config: AdaptiveGDConfig, data: Dataset, model: Model, loss: Loss, device: str
-) -> AbstractContextManager[Rows]:
-    if config.shards == 1:
-        return nullcontext(Shard(data.inputs, data.signs, model, loss, device))
-    from heliostat_algorithms.adaptive_gd.actors import sharded
-
-    return sharded(config, data, model, loss)
-
-
 class _Run:
-    """The answer is the average iterate. A network's risk is not convex, so there it is the best iterate."""
+    """Descends and keeps the answer: the average iterate, or the best one for a network, whose risk is not convex."""
 
     def __init__(self, config: AdaptiveGDConfig, rows: Rows, descent: Descent, known_margin: float | None) -> None:
         self._config, self._model, self._rows, self._descent = config, Model.of(config), rows, descent

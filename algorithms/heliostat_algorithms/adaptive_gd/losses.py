@@ -68,13 +68,9 @@ def make_loss(name: str, arguments: dict[str, Any]) -> Loss:
         loss = factory(**arguments)
     if not isinstance(loss, Loss):
         raise UsageError(f"loss={name} must be a subclass of {Loss.__module__}.Loss.")
-    _check_slope(name, loss)
-    return loss
-
-
-def _check_slope(name: str, loss: Loss) -> None:
-    """A wrong derivative would not fail; it would descend on some other loss."""
+    # A wrong derivative would not fail; it would descend on some other loss.
     margins, step = np.array([-2.3, -0.4, 0.7, 3.1]), 1e-6
     measured = (loss.log_value(margins - step) - loss.log_value(margins + step)) / (2 * step)
     if not np.allclose(measured, np.exp(loss.log_slope(margins) - loss.log_value(margins)), rtol=1e-4):
         raise UsageError(f"loss={name}: log_slope is not ln(-ℓ') of the ℓ whose logarithm log_value gives.")
+    return loss

@@ -12,7 +12,7 @@ NO_MARGIN = 1e-12  # rounding error, for rows of length 1
 
 @dataclass(frozen=True)
 class Margin:
-    """lower ≤ γ ≤ upper, whatever the solver's accuracy: each end is computed from a witness."""
+    """Bounds lower ≤ γ ≤ upper that hold whatever the solver's accuracy: each end is computed from a witness."""
 
     lower: float  # that of `direction`, and negative if that makes a mistake
     upper: float  # the length of a mean of the `support` rows
@@ -21,7 +21,9 @@ class Margin:
 
     def refuse_if_none(self) -> None:
         if self.lower <= 0 and self.upper < NO_MARGIN:
-            listed = ", ".join(str(row + 1) for row in self.support[:10]) + ", …" * (len(self.support) > 10)
+            listed = ", ".join(str(row + 1) for row in self.support[:10])
+            if len(self.support) > 10:
+                listed += ", …"
             raise UsageError(
                 f"The classes are not linearly separable: no margin is above {NO_MARGIN:g}. These {len(self.support)} "
                 f"data rows already overlap: {listed}. Check their labels, add features, or pass "
@@ -29,12 +31,8 @@ class Margin:
             )
 
 
-def is_affordable(rows: int, features: int) -> bool:
-    return rows * features * min(rows, features) <= SOLVER_WORK
-
-
 def solve_margin(signed: np.ndarray) -> Margin:
-    """Non-negative least squares on Zᵀa = 0 and Σa = 1 gives the nearest point of the hull, up to a factor."""
+    """Bound the margin. Non-negative least squares on Zᵀa = 0 and Σa = 1 gives the hull's nearest point, scaled."""
     from scipy.optimize import nnls
 
     system = np.vstack([signed.T, np.ones(len(signed))])

@@ -45,7 +45,7 @@ class Separator:
             return cls(card, arrays["weight"], arrays["bias"])
 
     def scores(self, features: np.ndarray, columns: list[str] | None = None) -> np.ndarray:
-        """Above 0 for the positive class. They grow with η and the steps, so they are not log-odds."""
+        """Score rows, above 0 for the positive class. Scores grow with η and the steps, so are not log-odds."""
         rows = as_trained(features, columns, self.card.columns, self.weight.shape[1])
         activations = rows.reshape(len(rows), -1) @ self.weight.T + self.bias
         return (Model(len(self.weight), self.card.slope).gains(activations) * activations).sum(axis=1)

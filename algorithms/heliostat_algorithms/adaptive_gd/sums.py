@@ -1,4 +1,4 @@
-"""All that a step needs of the rows is a few sums, which parts of the rows can compute apart and merge."""
+"""The few sums over the rows that a step needs. Parts of the rows can compute them apart and merge them."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from heliostat_algorithms.adaptive_gd.model import Model
 
 
 def log_sum_exp(values: np.ndarray) -> float:
-    """SciPy's takes ten times as long on a few hundred values."""
+    """Return ln Σ exp(values). SciPy's takes ten times as long on a few hundred values."""
     top = values.max()
     return float(top + np.log(np.exp(values - top).sum()))
 
