@@ -23,14 +23,16 @@ LOSS = "validation/loss"
 
 
 class Config(heliostat.Config, MupConfig):
-    task: Literal["tune", "check", "sweep", "train"] = Field("tune", description="tune is check, then sweep.")
-    data: heliostat.Data | None = Field(None, description="Labelled features, or text. Default: a generated task.")
+    task: Literal["tune", "check", "sweep", "train"] = Field(
+        "tune", description="What a trial does. tune is a check and then a sweep."
+    )
+    data: heliostat.Data | None = Field(None, description="Labelled features or text; by default generated.")
     label: str | None = Field(None, description="The label's column in `data`, if its name is unusual.")
     window: int | None = Field(None, ge=1, description="Predict the next byte of text, in windows of this length.")
-    loaders: str | None = Field(None, description="Or your make_loaders(batch_size, seed), as module:attribute.")
+    loaders: str | None = Field(None, description="Your make_loaders(batch_size, seed), as module:attribute.")
     curves: heliostat.Data | None = Field(None, description="A past sweep, to see how early it could have stopped.")
     loss_column: str | None = Field(None, description="The column of `curves` with the loss, if its name is unusual.")
-    tolerance: float = Field(0.03, ge=0, description="The regret that you accept from stopping that sweep early.")
+    tolerance: float = Field(0.03, ge=0, description="Regret accepted when reviewing curves. Higher stops earlier.")
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -64,7 +64,7 @@ def chosen(study: StudyResult) -> float:
 
 
 def asha_at_equal_cost(tuned: StudyResult, **_: StudyResult) -> Arm:
-    """Seven rates that are cut to a third at r and 3r steps, and end at 9r, take about 16r steps."""
+    """Size ASHA to the tuning's cost: seven rates, cut to a third at r and 3r steps and ending at 9r, take 16r."""
     rung = math.ceil((cost(tuned)["sweep"] + cost(tuned)["check"]) / cost(tuned)["wide_run"] * STEPS / 16)
     values = {"task": "train", "width": 512, "lr": rates(-9, -3), "stop_share": 9 * rung / STEPS}
     every_rung = {"evaluations": STEPS // rung, "checkpoint_every": 1}
@@ -76,17 +76,17 @@ def mup_passes_the_check(study: StudyResult) -> Finding:
     return Finding.below(study.values("check/steepest", parameterization="mup")[0], 0.15)
 
 
-@on_check("SP fails it (second layer's slope)", gated=True)
+@on_check("SP fails the coordinate check (second layer's slope)", gated=True)
 def sp_fails_the_check(study: StudyResult) -> Finding:
     return Finding.above(study.values("slope/layer2", parameterization="sp")[0], 0.5)
 
 
-@on_text_check("A transformer passes it in μP (steepest slope)", gated=True)
+@on_text_check("A transformer passes the coordinate check in μP (steepest slope)", gated=True)
 def transformer_passes_the_check(study: StudyResult) -> Finding:
     return Finding.below(study.values("check/steepest", parameterization="mup")[0], 0.15)
 
 
-@on_text_check("And fails it in SP", gated=True)
+@on_text_check("A transformer fails the coordinate check in SP (steepest slope)", gated=True)
 def transformer_fails_in_sp(study: StudyResult) -> Finding:
     return Finding.above(study.values("check/steepest", parameterization="sp")[0], 0.5)
 
@@ -97,7 +97,7 @@ def mup_optimum_stays(mup: StudyResult) -> Finding:
     return Finding.within(steps, 0, 1, note)
 
 
-@on_mup_and_sp("Under SP it moves by two steps or more", gated=True)
+@on_mup_and_sp("Under SP the best rate moves by two grid steps or more", gated=True)
 def sp_optimum_moves(mup: StudyResult, sp: StudyResult) -> Finding:
     steps, note = moved(sweep(mup, 32), sweep(sp, 512))  # at the base width, the two are one model
     return Finding.above(steps, 1, note)
@@ -108,7 +108,7 @@ def transfers_under_mup(mup: StudyResult) -> Finding:
     return Finding.below(sweep(mup, 512).regret(sweep(mup, 32).leader()), 0.03)
 
 
-@on_mup_and_sp("And not under SP (regret)", gated=True)
+@on_mup_and_sp("The narrow model's best rate does not suit the wide one under SP (regret)", gated=True)
 def does_not_transfer_under_sp(mup: StudyResult, sp: StudyResult) -> Finding:
     wide = sweep(sp, 512)
     note = f"a choice at 20% of SP's own wide run has a regret of {wide.regret(wide.leader(0.2)):.1%}"
@@ -165,12 +165,13 @@ def the_tool_transfers(tuned: StudyResult, mup: StudyResult) -> Finding:
 
 
 @claim(
-    "It beats ASHA at the target width, which gets at least as much compute (difference of regrets)",
+    "The default job beats ASHA at the target width, which gets at least as much compute (difference of regrets)",
     setting=f"{MLP}; ASHA with 1",
     arms={"tuned": TUNED, "mup": MUP, "asha": asha_at_equal_cost},
 )
 def beats_asha(tuned: StudyResult, mup: StudyResult, asha: StudyResult) -> Finding:
-    wide, spent = sweep(mup, 512), sum(each.step or 0 for each in asha.trials)
+    wide = sweep(mup, 512)
+    spent = sum(each.step or 0 for each in asha.trials)
     ours = (cost(tuned)["sweep"] + cost(tuned)["check"]) / cost(tuned)["wide_run"] * STEPS
     note = f"ASHA took log₂η = {math.log2(chosen(asha)):g} for {spent} wide steps, against our {ours:.0f}"
     return Finding.below(wide.regret(chosen(tuned)) - wide.regret(chosen(asha)), 0, note)

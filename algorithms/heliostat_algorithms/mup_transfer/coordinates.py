@@ -23,7 +23,7 @@ class CoordinateCheck:
 
     @property
     def slopes(self) -> dict[str, float]:
-        """Of log change against log width. A layer that moves at no width has none; NaN marks a blow-up."""
+        """Each layer's slope of log change against log width. One that never moves has none; NaN is a blow-up."""
         with np.errstate(divide="ignore", invalid="ignore"):
             centred = np.log(self.widths) - np.log(self.widths).mean()
             return {
@@ -56,17 +56,18 @@ def check_coordinates(
 
 @torch.no_grad()
 def _layer_outputs(model: nn.Module, inputs: Tensor) -> dict[str, Tensor]:
-    """Of each module that has parameters of its own."""
+    """Return the output of each module that has parameters of its own."""
     outputs: dict[str, Tensor] = {}
 
     def keep(name: str, _module: nn.Module, _inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
         first = output[0] if isinstance(output, tuple) else output
         outputs[name] = first.to(torch.float32, copy=True)  # a later activation may work in place
 
-    layers = [
-        (name, module) for name, module in model.named_modules() if name and list(module.parameters(recurse=False))
+    hooks = [
+        module.register_forward_hook(partial(keep, name))
+        for name, module in model.named_modules()
+        if name and list(module.parameters(recurse=False))
     ]
-    hooks = [module.register_forward_hook(partial(keep, name)) for name, module in layers]
     model.eval()(inputs)
     for hook in hooks:
         hook.remove()

@@ -1,4 +1,4 @@
-"""The coordinate check, a sweep over rates, how early it could have stopped, and one run's two scales."""
+"""Figures of the coordinate check, a sweep over rates, how early it could have stopped, and a trial's scales."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,9 +28,8 @@ def draw_coordinates(check: CoordinateCheck, path: Path) -> None:
     figure, axes = _axes(title="Coordinate check: level lines pass", xlabel="width", ylabel="RMS change of the output")
     steepest = sorted(check.slopes.items(), key=lambda item: -abs(item[1]))
     for rank, (name, slope) in enumerate(steepest):
-        style: dict[str, Any] = (
-            {"label": f"{name}: {slope:+.2f}"} if rank < _NAMED_LAYERS else {"color": "0.8", "zorder": 0}
-        )
+        named: dict[str, Any] = {"label": f"{name}: {slope:+.2f}"}
+        style = named if rank < _NAMED_LAYERS else {"color": "0.8", "zorder": 0}
         axes.loglog(check.widths, check.changes[name], marker="o", **style)
     axes.set_xscale("log", base=2)
     figure.legend(title="slope", frameon=False, loc="outside right upper", fontsize=8)
@@ -38,7 +37,7 @@ def draw_coordinates(check: CoordinateCheck, path: Path) -> None:
 
 
 def draw_rates(sweeps: Mapping[str, Sweep[float]], path: Path) -> None:
-    """A line for each sweep's last step, with a star at its best rate."""
+    """Draw a line for each sweep's last step, with a star at its best rate."""
     figure, axes = _axes(xlabel="learning rate at the base width", ylabel="validation loss")
     for name, sweep in sweeps.items():
         order = np.argsort(sweep.settings)

@@ -16,7 +16,7 @@ from heliostat_base.errors import UsageError
 
 
 def mlp(width: int, inputs: int, outputs: int, depth: int = 2) -> nn.Module:
-    """`depth` hidden ReLU layers without biases, at variance 2 / fan-in."""
+    """Build `depth` hidden ReLU layers without biases, at variance 2 / fan-in."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(flatten=nn.Flatten())
     for number, (fan_in, fan_out) in enumerate(pairwise([inputs, *[width] * depth]), start=1):
         layers[f"layer{number}"] = linear = nn.Linear(fan_in, fan_out, bias=False)
@@ -45,12 +45,11 @@ class Attention(nn.Module):
 class Block(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.attention_norm, self.attention = nn.LayerNorm(width), Attention(width, heads)
-        self.mlp_norm, self.up, self.down = (
-            nn.LayerNorm(width),
-            nn.Linear(width, 4 * width),
-            nn.Linear(4 * width, width),
-        )
+        self.attention_norm = nn.LayerNorm(width)
+        self.attention = Attention(width, heads)
+        self.mlp_norm = nn.LayerNorm(width)
+        self.up = nn.Linear(width, 4 * width)
+        self.down = nn.Linear(4 * width, width)
 
     def forward(self, states: Tensor) -> Tensor:
         states = states + self.attention(self.attention_norm(states))
@@ -64,7 +63,8 @@ class Transformer(nn.Module):
         super().__init__()
         self.tokens, self.positions = nn.Embedding(outputs, width), nn.Embedding(inputs, width)
         self.blocks = nn.Sequential(*(Block(width, heads) for _ in range(depth)))
-        self.norm, self.readout = nn.LayerNorm(width), nn.Linear(width, outputs)
+        self.norm = nn.LayerNorm(width)
+        self.readout = nn.Linear(width, outputs)
 
     def forward(self, tokens: Tensor) -> Tensor:
         states = self.tokens(tokens) + self.positions.weight[: tokens.shape[1]]

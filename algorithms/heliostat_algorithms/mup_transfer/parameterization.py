@@ -60,16 +60,16 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Parameterized:
-    """Its scaling is in hooks and rates, so a checkpoint loads with `model.load_state_dict` and nothing more."""
+    """A model in μP. Its scaling is in hooks and rates, so a checkpoint loads with `model.load_state_dict` alone."""
 
     model: nn.Module
     scaling: Scaling
 
     def optimizer(self, config: MupConfig) -> torch.optim.Optimizer:
-        members = defaultdict(list)
+        by_settings = defaultdict(list)
         for name, weight in self.model.named_parameters():
-            members[tuple(self.scaling.group_settings(name, config).items())].append(weight)
-        groups = [{"params": weights, **dict(settings)} for settings, weights in members.items()]
+            by_settings[tuple(self.scaling.group_settings(name, config).items())].append(weight)
+        groups = [{"params": weights, **dict(settings)} for settings, weights in by_settings.items()]
         if config.optimizer == "sgd":
             return torch.optim.SGD(groups, momentum=config.momentum)
         return torch.optim.AdamW(groups, eps=config.epsilon)
@@ -99,7 +99,7 @@ def parameterize(make_model: ModelFactory, config: MupConfig, width: int, seed: 
 
 
 def scaling_at(make_model: ModelFactory, config: MupConfig, width: int) -> Scaling:
-    """From shapes alone, so that the width may be one that does not fit in memory."""
+    """Work out μP's changes from shapes alone, so that the width may be one that does not fit in memory."""
     base, double = (skeleton(make_model, config.base_width * multiple) for multiple in (1, 2))
     target = skeleton(make_model, width) if config.parameterization == "mup" else base
     shapes = [
@@ -123,7 +123,7 @@ def scaling_at(make_model: ModelFactory, config: MupConfig, width: int) -> Scali
 
 
 def skeleton(make_model: ModelFactory, width: int) -> nn.Module:
-    """The model with shapes and no values."""
+    """Build the model with shapes and no values."""
     with torch.device("meta"):
         model = make_model(width)
     if not isinstance(model, nn.Module):
@@ -132,7 +132,7 @@ def skeleton(make_model: ModelFactory, width: int) -> nn.Module:
 
 
 def _readouts(model: nn.Module, growing: dict[str, list[int]], named: str | None) -> list[str]:
-    """Each module that maps the width to a fixed size."""
+    """Name each module that maps the width to a fixed size, with the `named` one last."""
     found = [
         name
         for name, module in model.named_modules()
@@ -168,7 +168,7 @@ def _attention_scales(base: Any, target: Any) -> dict[str, float]:
 
 
 def _scale_input(multiplier: float, _: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """The input and not the output, so that the bias is left alone."""
+    """Scale a module's input, and not its output, so that the bias is left alone."""
     return (inputs[0] * multiplier, *inputs[1:])
 
 

@@ -1,4 +1,4 @@
-"""What one trial does, with its metrics and files: the check, a training run, or the review of a past sweep."""
+"""What one trial does, with its metrics and files: the check, training, or the review of a past sweep."""
 
 import json
 import math
@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from heliostat_algorithms.common.journal import Journal
-from heliostat_algorithms.mup_transfer import figures, lag, transfer
+from heliostat_algorithms.mup_transfer import figures, transfer
 from heliostat_algorithms.mup_transfer.config import MupConfig
 from heliostat_algorithms.mup_transfer.coordinates import check_coordinates
 from heliostat_algorithms.mup_transfer.parameterization import ModelFactory
 from heliostat_algorithms.mup_transfer.selection import Curve, Sweep
 from heliostat_algorithms.mup_transfer.tasks import Task
-from heliostat_algorithms.mup_transfer.training import VALIDATION_LOSS, Trainer, train
+from heliostat_algorithms.mup_transfer.training import VALIDATION_LOSS, Trainer, lag_steps, response_to_change, train
 from heliostat_base.errors import UsageError
 
 
@@ -29,7 +29,7 @@ class Run:
     device: str = "cpu"
 
     def check(self, *, must_pass: bool) -> list[dict[str, Any]]:
-        """Returns a row for each layer."""
+        """Run the coordinate check, log and draw it, and return a row for each layer."""
         check = check_coordinates(self.make_model, self.task, self.config, self.seed, self.device)
         slopes, failing = check.slopes, check.failing
         steepest = max(math.inf if math.isnan(slope) else abs(slope) for slope in slopes.values())
@@ -60,10 +60,10 @@ class Run:
             self.journal.log(int(step), {"progress/macro": macro, "progress/micro": micro})
         figures.draw_scales(scales, self.folder / "scales.png")
         if config.lag.steps:
-            response = lag.response_to_change(trainer, config)
+            response = response_to_change(trainer, config)
             for step, difference in enumerate(response, start=trainer.step + 1):
                 self.journal.log(step, {"lag/response": difference})
-            self.journal.log(trainer.step, {"lag/steps": lag.lag_steps(response)})
+            self.journal.log(trainer.step, {"lag/steps": lag_steps(response)})
 
 
 def review_sweep(

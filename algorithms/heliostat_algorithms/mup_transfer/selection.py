@@ -20,7 +20,7 @@ class Sweep(Generic[Setting]):
 
     @classmethod
     def of(cls, curves: Mapping[Setting, Sequence[Curve]]) -> "Sweep[Setting]":
-        """On the steps of the curve with the most values. The others are interpolated. NaN marks no measurement."""
+        """Average the seeds on the longest curve's steps, interpolating the others. NaN marks no measurement."""
         measured = {setting: [_measured(*curve) for curve in seeds] for setting, seeds in curves.items()}
         grid = max(
             (steps[steps > 0] for seeds in measured.values() for steps, _ in seeds),
@@ -40,7 +40,7 @@ class Sweep(Generic[Setting]):
         return self.settings[self.losses[:, np.abs(self.steps - share * self.steps[-1]).argmin()].argmin()]
 
     def regret(self, setting: Setting) -> float:
-        """Its final loss over the best one, less 1."""
+        """Return a setting's final loss over the best one, less 1."""
         final = self.losses[:, -1]
         if not 0 < final.min() < np.inf:
             raise UsageError(f"Regret needs a best final loss that is positive and finite, not {final.min():g}.")
@@ -48,7 +48,7 @@ class Sweep(Generic[Setting]):
 
     @property
     def regrets(self) -> np.ndarray:
-        """Of the choice at each step."""
+        """The regret of the choice at each step."""
         return np.array([self.regret(self.settings[index]) for index in self.losses.argmin(axis=0)])
 
     def safe_from(self, tolerance: float) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice
 
 import numpy as np
@@ -37,7 +38,7 @@ def _fresh(draw: Callable[[np.random.Generator], Batch], seed: int) -> Callable[
 
 
 def teacher_task(batch_size: int, seed: int) -> Task:
-    """x ~ N(0, I₃₂), with the label argmax(tanh(2xA)B) among ten."""
+    """Build the generated task: x ~ N(0, I₃₂), with the label argmax(tanh(2xA)B) among ten."""
     fixed = np.random.default_rng([_TASK_SEED, _TASK_SEED])
     first, second = fixed.normal(0, 32**-0.5, (32, 16)), fixed.normal(0, 1, (16, 10))
 
@@ -49,7 +50,7 @@ def teacher_task(batch_size: int, seed: int) -> Task:
 
 
 def table_task(features: np.ndarray, labels: np.ndarray | None, batch_size: int, seed: int) -> Task:
-    """Standardised by the training rows. Labels with fractions are regressed on; any others are classes."""
+    """Build a task on standardised rows. Labels with fractions are regressed on; any others are classes."""
     if labels is None:
         raise UsageError("data has no labels. Name their column as `label`.")
     held_out = min(math.floor(_VALIDATION_SHARE * len(labels)), _MOST_VALIDATION_ROWS)
@@ -61,7 +62,8 @@ def table_task(features: np.ndarray, labels: np.ndarray | None, batch_size: int,
         targets, outputs = _standardised(labels, training), 1
     else:
         classes, indices = np.unique(labels, return_inverse=True)
-        targets, outputs = torch.from_numpy(indices), len(classes)
+        targets = torch.from_numpy(indices)
+        outputs = len(classes)
     size = min(batch_size, len(training))
 
     def batches(start: int) -> Iterator[Batch]:
@@ -80,7 +82,7 @@ def _standardised(values: np.ndarray, rows: np.ndarray) -> Tensor:
 
 
 def text_task(documents: Iterable[str], window: int, batch_size: int, seed: int) -> Task:
-    """The next byte. Repeated lines are dropped, so that the last tenth is really held out."""
+    """Build a next-byte task. Repeated lines are dropped, so that the last tenth is really held out."""
     lines = dict.fromkeys(line for document in documents for line in document.splitlines())
     text = np.frombuffer("\n".join(lines).encode(), np.uint8)
     training, validation = np.split(text, [round(len(text) * (1 - _VALIDATION_SHARE))])
@@ -101,10 +103,8 @@ def text_task(documents: Iterable[str], window: int, batch_size: int, seed: int)
 def loader_task(
     make_loaders: Callable[..., tuple[Iterable[Batch], Iterable[Batch]]], batch_size: int, seed: int
 ) -> Task:
-    """`make_loaders(batch_size=, seed=)` gives training and validation batches. A resume skips those it has had."""
-
-    def loaders() -> tuple[Iterable[Batch], Iterable[Batch]]:
-        return make_loaders(batch_size=batch_size, seed=seed)
+    """Build a task on `make_loaders(batch_size=, seed=)`'s training and validation batches. A resume skips ahead."""
+    loaders = partial(make_loaders, batch_size=batch_size, seed=seed)
 
     def epochs() -> Iterator[Batch]:
         training, _ = loaders()

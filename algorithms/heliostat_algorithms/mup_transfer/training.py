@@ -1,5 +1,6 @@
-"""Train at one width, recording the loss (the macro scale) and the weights' drift (the micro scale)."""
+"""Train at one width, recording the loss (macro), the weights' drift (micro) and the lag after a change of rate."""
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ VALIDATION_LOSS = "validation/loss"
 
 
 def rate_share(config: MupConfig, step: int) -> float:
-    """Of the full run's schedule, so that an early look is a prefix of that run."""
+    """Return the share of the peak rate. It follows the full schedule, so an early look is a prefix of it."""
     warmup = config.warmup_share * config.steps
     if step < warmup:
         return min((step + 1) / warmup, 1)
@@ -61,9 +62,8 @@ class Trainer:
     @torch.no_grad()
     def movement(self) -> dict[str, float]:
         """‖θ - θ₀‖², and the RMS movement of a hidden matrix's entry."""
-        squares = {
-            name: (each - self._start[name]).square().sum().item() for name, each in self.model.named_parameters()
-        }
+        weights = self.model.named_parameters()
+        squares = {name: (each - self._start[name]).square().sum().item() for name, each in weights}
         metrics = {"drift": sum(squares.values())}
         if hidden := [name for name in squares if self.scaling.rules[name].kind == "hidden"]:
             entries = sum(self._start[name].numel() for name in hidden)
@@ -94,25 +94,50 @@ class Scales:
 
 
 def train(trainer: Trainer, config: MupConfig, journal: Journal) -> Scales | None:
-    """Returns None if the run diverged, in which case its last validation loss is +∞."""
+    """Train and log. Returns None if training diverged, in which case the last validation loss is +∞."""
     history: list[tuple[int, float, float]] = []
 
     def record(metrics: dict[str, float]) -> None:
-        journal.log(trainer.step, metrics := metrics | trainer.movement())
+        metrics = metrics | trainer.movement()
+        journal.log(trainer.step, metrics)
         history.append((trainer.step, metrics[VALIDATION_LOSS], metrics["drift"]))
 
     record({VALIDATION_LOSS: trainer.validation_loss()})
     interval, losses = max(1, config.steps // config.evaluations), list[float]()
     state = {"trainer": trainer, "history": history, "losses": losses}
-    for _ in journal.steps(
-        range(1, config.last_step + 1), checkpoint_every=interval * config.checkpoint_every, **state
-    ):
+    steps = range(1, config.last_step + 1)
+    for _ in journal.steps(steps, checkpoint_every=interval * config.checkpoint_every, **state):
         losses.append(trainer.descend(rate_share(config, trainer.step)))
         if trainer.step % interval and trainer.step < config.last_step and math.isfinite(losses[-1]):
             continue
-        if not math.isfinite(loss := trainer.validation_loss()) or not math.isfinite(losses[-1]):
+        loss = trainer.validation_loss()
+        if not math.isfinite(loss) or not math.isfinite(losses[-1]):
             journal.log(trainer.step, {VALIDATION_LOSS: math.inf})
             return None
         record({VALIDATION_LOSS: loss, "train/loss": sum(losses) / len(losses)})
         losses.clear()
     return Scales.of(*np.array(history).T)
+
+
+def response_to_change(trainer: Trainer, config: MupConfig) -> np.ndarray:
+    """After each further step, the validation loss at the changed rate less that at the old one.
+
+    Both branches start from the trainer's state, to which it is returned, and see the same batches.
+    """
+    state = copy.deepcopy(trainer.state_dict())
+    share = rate_share(config, trainer.step - 1)
+    branches = np.empty((2, config.lag.steps))
+    for losses, factor in zip(branches, (1, config.lag.factor), strict=True):
+        for step in range(len(losses)):
+            trainer.descend(share * factor)
+            losses[step] = trainer.validation_loss()
+        trainer.load_state_dict(copy.deepcopy(state))
+    return branches[1] - branches[0]
+
+
+def lag_steps(response: np.ndarray) -> float:
+    """The steps until the response first reaches 1 - 1/e of its level over the second half. NaN if it has none."""
+    level = response[len(response) // 2 :].mean()
+    if not level or not math.isfinite(level):
+        return math.nan
+    return float(1 + np.argmax(response / level >= 1 - 1 / math.e))

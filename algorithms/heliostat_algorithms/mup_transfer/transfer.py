@@ -14,7 +14,7 @@ def step_cost(make_model: ModelFactory, width: int) -> int:
 
 
 def trial_cost(make_model: ModelFactory, config: MupConfig) -> dict[str, float]:
-    """In parameters × steps: a sweep's trial with its earlier and shorter looks, the check, and a wide run."""
+    """Count parameters × steps for a sweep's trial with its earlier looks, the check, and the wide training."""
     share, shares = config.early_share, config.stop_share
     while share < config.stop_share:
         share, shares = 2 * share, shares + share

@@ -30,8 +30,9 @@ def next_round(sweep: Sweep[float], stop_share: float) -> Round | None:
 
 
 def widened_grid(sweep: Sweep[float]) -> list[float] | None:
-    """Two more factors of 2 past the edge that the leader is at, if it is at one."""
-    rates, best = sorted(sweep.settings), sweep.leader()
+    """Add two more factors of 2 past the edge that the leader is at. None if it is at neither."""
+    rates = sorted(sweep.settings)
+    best = sweep.leader()
     if best == rates[0]:
         return [best / 4, best / 2, *rates]
     return [*rates, best * 2, best * 4] if best == rates[-1] else None
@@ -44,7 +45,7 @@ def has_settled(sweep: Sweep[float]) -> bool:
 
 
 def savings(trial_cost: dict[str, float], trials: int) -> dict[str, float]:
-    """Beside the same trials at the target width for the whole run. `trial_cost` is `transfer.trial_cost`'s."""
+    """Compare the cost with that of the same trials at full width and length, from `transfer.trial_cost`."""
     sweep, check, wide_sweep = trials * trial_cost["narrow"], trial_cost["check"], trials * trial_cost["wide"]
     return {
         "sweep": sweep,

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from heliostat_algorithms.mup_transfer import lag, tasks, transfer, tuning
+from heliostat_algorithms.mup_transfer import tasks, transfer, tuning
 from heliostat_algorithms.mup_transfer.config import MupConfig
 from heliostat_algorithms.mup_transfer.models import mlp
 from heliostat_algorithms.mup_transfer.selection import Sweep
-from heliostat_algorithms.mup_transfer.training import Trainer, train
+from heliostat_algorithms.mup_transfer.training import Trainer, lag_steps, response_to_change, train
 from heliostat_base.errors import UsageError
 from support.journals import FolderJournal
 
@@ -66,14 +66,14 @@ def test_a_diverged_run_ends_at_infinity(tmp_path):
 
 
 def test_the_lag_of_an_exponential_response_is_its_time_constant():
-    assert lag.lag_steps(np.exp(-np.arange(1, 200) / 7.5) - 1) == 8
+    assert lag_steps(np.exp(-np.arange(1, 200) / 7.5) - 1) == 8
 
 
 def test_without_a_change_of_rate_there_is_no_response():
     config = MupConfig(lag={"steps": 5, "factor": 1})
     trainer = Trainer(MLP, TASK, config, 32)
     trainer.descend(1)
-    assert not lag.response_to_change(trainer, config).any()
+    assert not response_to_change(trainer, config).any()
 
 
 def test_a_tables_batches_continue_from_any_step_and_hold_no_validation_row():
