@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 class Columns(heliostat.Config):
     step: str | None = Field(None, description="The column of `curves` with the step, if its name is unusual.")
-    train_loss: str | None = Field(None, description="The one with the training loss.")
-    test_loss: str | None = Field(None, description="The one with the test loss, which may be absent.")
-    test_accuracy: str | None = Field(None, description="The one with the test accuracy.")
+    train_loss: str | None = Field(None, description="The column with the training loss, if its name is unusual.")
+    test_loss: str | None = Field(None, description="The column with the test loss, which may be absent.")
+    test_accuracy: str | None = Field(None, description="The column with the test accuracy, if its name is unusual.")
 
 
 class Config(heliostat.Config, GrokkingConfig):
@@ -73,7 +73,7 @@ def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclus
     never = sum(each.is_censored for each in outcomes)
     late = sum(each.decades >= 1 for each in outcomes if not each.is_censored)
     return heliostat.Conclusion(
-        f"Of {len(outcomes)} runs, {late} generalised a decade or more late, and {never} never."
+        f"Of {len(outcomes)} trials, {late} generalised a decade or more late, and {never} never."
     )
 
 
@@ -95,9 +95,8 @@ def grokking(config: Config, trial: heliostat.Trial) -> None:
     theory = {"dimension": sample.points.shape[1], **(analyse(sample, config.accuracy) if config.analyse else {})}
     run = simulate(sample, config, trial, trial.device)
     np.savez(trial.artifacts / "run.npz", **vars(run.curves), spread=run.spread, bias=run.bias, weights=run.weights)
-    return report(
-        config, trial, run.steps, {"{} points in {} dimensions".format(*sample.points.shape): run.curves}, theory
-    )
+    name = "{} points in {} dimensions".format(*sample.points.shape)
+    return report(config, trial, run.steps, {name: run.curves}, theory)
 
 
 def users_curves(config: Config, source: str) -> dict[str, "Curves"]:
@@ -114,12 +113,12 @@ def users_curves(config: Config, source: str) -> dict[str, "Curves"]:
     if all(np.isfinite(columns["train_loss"]).sum() <= 1 for columns in runs.values()):
         loss_first = {"train_loss": ["loss", *USUAL_COLUMNS["train_loss"]]}
         runs = read_curves(source, USUAL_COLUMNS | loss_first | named, optional=optional)
-    return {
-        " ".join(filter(None, run)) or Path(split_settings(source)[0]).name: recorded_curves(
-            test_loss=columns.pop("test_loss", None), **columns
-        )
-        for run, columns in runs.items()
-    }
+    file_name = Path(split_settings(source)[0]).name
+    curves = {}
+    for run, columns in runs.items():
+        test_loss = columns.pop("test_loss", None)
+        curves[" ".join(filter(None, run)) or file_name] = recorded_curves(test_loss=test_loss, **columns)
+    return curves
 
 
 def report(
@@ -132,13 +131,11 @@ def report(
     shown: dict[str, Any] = {
         name: theory[name] for name in ("margin", "limit_accuracy", "rho", "forecast_log10_time") if name in theory
     }
-    trial.summarize(
-        [
-            {"run": name, "fitted at": each.fitted_at, "generalised at": each.generalised_at}
-            | {"delay": str(each), "rise": each.rise, **shown}
-            for name, each in delays.items()
-        ]
-    )
+    rows: list[dict[str, Any]] = []
+    for name, each in delays.items():
+        times = {"fitted at": each.fitted_at, "generalised at": each.generalised_at}
+        rows.append({"run": name} | times | {"delay": str(each), "rise": each.rise, **shown})
+    trial.summarize(rows)
     figures.draw_curves({name: (runs[name], delays[name]) for name in runs}, trial.artifacts / "curves.png")
 
 

@@ -36,6 +36,7 @@ def forecast_error(study: StudyResult) -> float:
 
 at_the_edge = partial(claim, setting=on("d* − 4", samples=EDGE_SEEDS), arms={"edge": EDGE})
 far_from_the_edge = partial(claim, setting=on("d = 20"), arms={"far": FAR})
+paper_gate = partial(claim, source="paper", gated=True)
 
 
 @at_the_edge(
@@ -48,12 +49,16 @@ def groks_at_the_edge(edge: StudyResult) -> Finding:
     return Finding.above(median(edge, "delay"), 2, f"{span(edge, 'delay')}, {span(edge, 'rho')}")
 
 
-@at_the_edge("There the test loss first climbs (median rise)", source="paper", gated=True)
+@at_the_edge("Just short of separable, the test loss first climbs (median rise)", source="paper", gated=True)
 def test_loss_rises(edge: StudyResult) -> Finding:
     return Finding.above(median(edge, "rise"), 1.25, span(edge, "rise"))
 
 
-@at_the_edge("And it does generalise (median accuracy at t = 10³⁰)", source="paper", gated=True)
+@at_the_edge(
+    "Just short of separable, the model generalises in the end (median accuracy at t = 10³⁰)",
+    source="paper",
+    gated=True,
+)
 def generalises_in_the_end(edge: StudyResult) -> Finding:
     return Finding.above(median(edge, "test/accuracy"), 0.999)
 
@@ -63,15 +68,13 @@ def no_delay_far_from_the_edge(far: StudyResult) -> Finding:
     return Finding.below(far.values("delay").max(), 0)
 
 
-@far_from_the_edge("And no rise (largest)", gated=True)
+@far_from_the_edge("Far from the edge the test loss does not rise (largest rise)", gated=True)
 def no_rise_far_from_the_edge(far: StudyResult) -> Finding:
     return Finding.below(far.values("rise").max(), 1.02)
 
 
-@claim(
-    "The median delay grows towards the edge: it lies between those two",
-    source="paper",
-    gated=True,
+@paper_gate(
+    "The median delay grows towards the edge: at d* − 20 it lies between those at d = 20 and d* − 4",
     setting=on("d* − 20"),
     arms={"far": FAR, "nearer": NEARER, "edge": EDGE},
 )
@@ -79,21 +82,15 @@ def delay_grows_towards_the_edge(far: StudyResult, nearer: StudyResult, edge: St
     return Finding.within(median(nearer, "delay"), round(median(far, "delay"), 2), round(median(edge, "delay"), 2))
 
 
-@claim(
-    "With small features there is no delay at the edge (largest)",
-    source="paper",
-    gated=True,
-    setting=on("d* − 4", 1),
-    arms={"quiet": QUIET},
+@paper_gate(
+    "With small features there is no delay at the edge (largest)", setting=on("d* − 4", 1), arms={"quiet": QUIET}
 )
 def needs_large_features(quiet: StudyResult) -> Finding:
     return Finding.below(quiet.values("delay").max(), 0)
 
 
-@claim(
+@paper_gate(
     "A separable sample stalls at the accuracy Φ(1 / σM) (largest error at t = 10⁶⁰)",
-    source="paper",
-    gated=True,
     setting=on("d = 160"),
     published="λ = 0.52 never generalises",
     arms={"separable": SEPARABLE},
@@ -103,13 +100,7 @@ def separable_samples_stall(separable: StudyResult) -> Finding:
     return Finding.below(np.abs(errors).max(), 0.005, span(separable, "test/accuracy"))
 
 
-@claim(
-    "S settles at S∞ (largest relative error of s against ρ)",
-    source="paper",
-    gated=True,
-    setting=on("d* − 20"),
-    arms={"nearer": NEARER},
-)
+@paper_gate("S settles at S∞ (largest relative error of s against ρ)", setting=on("d* − 20"), arms={"nearer": NEARER})
 def weights_settle(nearer: StudyResult) -> Finding:
     return Finding.below(np.abs(nearer.values("spread") / nearer.values("rho") - 1).max(), 0.01)
 

@@ -30,5 +30,5 @@ def test_it_says_whether_a_users_features_are_separable(home, tmp_path):
 
 def test_a_sweep_ends_in_a_phase_diagram(home):
     study = Inline().run("grokking", preset="smoke", values={"ratio": "0.1,0.9", "sigma": "4,5"})
-    assert study.conclusion == "Of 4 runs, 0 generalised a decade or more late, and 2 never."
+    assert study.conclusion == "Of 4 trials, 0 generalised a decade or more late, and 2 never."
     assert study.artifact_names() == ["phases.png"]

@@ -21,7 +21,7 @@ class Curves:
 
 @dataclass(frozen=True)
 class Delay:
-    """A time is None if its threshold was not reached for good before `end`."""
+    """When a model fitted and generalised. A time is None if its threshold was not reached for good by `end`."""
 
     fitted_at: float | None
     generalised_at: float | None
@@ -40,11 +40,12 @@ class Delay:
     def __str__(self) -> str:
         if self.fitted_at is None:
             return "unknown: the training set was not fitted"
-        return f"{'more than ' * self.is_censored}{self.decades:.2f} decades"
+        bound = "more than " if self.is_censored else ""
+        return f"{bound}{self.decades:.2f} decades"
 
 
 def measure(curves: Curves, fit_loss: float = 0.05, accuracy: float = 0.95) -> Delay:
-    """By last crossings: a curve that touches its threshold and leaves it again has not arrived."""
+    """Measure the delay by last crossings: a curve that touches its threshold and leaves has not arrived."""
     if not (curves.time > 0).any():
         raise UsageError("The curves need a step above 0.")
     time = np.maximum(curves.time, curves.time[curves.time > 0].min())  # step 0 has no logarithm
@@ -77,7 +78,7 @@ def _stays_from(time: np.ndarray, values: np.ndarray, is_met: np.ndarray) -> flo
 def recorded_curves(
     step: np.ndarray, train_loss: np.ndarray, test_loss: np.ndarray | None, test_accuracy: np.ndarray
 ) -> Curves:
-    """One run's rows from a user's table, in any order, with the accuracy as a share or in percent.
+    """Make curves of one run's rows in a user's table, in any order, with accuracy as a share or in percent.
 
     A step may have several rows, as Lightning and transformers log training and evaluation apart.
     """
@@ -97,7 +98,8 @@ def _by_step(step: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The value at each of the distinct steps, in their order."""
     steps, places = np.unique(step, return_inverse=True)
     measured = ~np.isnan(values)
-    if (repeated := steps[np.bincount(places[measured], minlength=len(steps)) > 1]).size:
+    repeated = steps[np.bincount(places[measured], minlength=len(steps)) > 1]
+    if repeated.size:
         raise UsageError(f"Step {repeated[0]:g} occurs twice. Tell runs apart in a `config` or `seed` column.")
     merged = np.full(len(steps), np.nan)
     merged[places[measured]] = values[measured]

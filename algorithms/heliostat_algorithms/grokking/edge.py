@@ -22,7 +22,7 @@ def margin(points: np.ndarray) -> float:
 
 
 def separable_probability(points: int, dimension: int) -> float:
-    """Wendel's theorem, for points in general position from any distribution that is symmetric about the origin."""
+    """Return the chance of separability, by Wendel's theorem for points symmetric about the origin in law."""
     return float(bdtr(min(dimension, points) - 1, points - 1, 0.5))
 
 

@@ -17,14 +17,14 @@ _DECADES_AFTER_ARRIVAL = 3
 def draw_curves(runs: Mapping[str, tuple[Curves, Delay]], path: Path) -> None:
     shown = list(runs.items())[:_SHOWN_RUNS]
     figure = new_figure(9, 3.2 * len(shown))
-    for (losses, accuracy), (name, (curves, delay)) in zip(
-        figure.subplots(len(shown), 2, squeeze=False), shown, strict=True
-    ):
+    panels = figure.subplots(len(shown), 2, squeeze=False)
+    for (losses, accuracy), (name, (curves, delay)) in zip(panels, shown, strict=True):
         arrived = max(delay.fitted_at or delay.end, delay.generalised_at or delay.end)
         visible = (curves.time > 0) & (curves.time <= arrived * 10**_DECADES_AFTER_ARRIVAL)
         lines = [(losses, curves.train_loss, "training", "C0"), (losses, curves.test_loss, "test", "C1")]
         for axes, values, label, colour in [*lines, (accuracy, curves.test_accuracy, "test", "C1")]:
-            if (known := visible & ~np.isnan(values)).any():
+            known = visible & ~np.isnan(values)
+            if known.any():
                 axes.semilogx(curves.time[known], values[known], color=colour, label=label)
         for axes in losses, accuracy:
             if delay.fitted_at and delay.decades > 0:
@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
 
 
 def draw_phases(outcomes: Iterable[Outcome], x_label: str, path: Path) -> None:
-    """Seeds that never generalised are counted apart, since no delay describes them."""
+    """Map the median delay over x and σ. Seeds that never generalised have no delay, and are counted apart."""
     cells = defaultdict(list)
     for outcome in outcomes:
         cells[outcome.x, outcome.sigma].append(outcome)

@@ -10,6 +10,10 @@ from heliostat_algorithms.grokking import edge
 from heliostat_algorithms.grokking.config import MAX_ANALYSED_DIMENSION, GrokkingConfig
 from heliostat_base.errors import UsageError
 
+_HERMITE_NODES, _HERMITE_WEIGHTS = np.polynomial.hermite_e.hermegauss(64)
+_GRID = np.linspace(0, 40, 801)
+_SOFTPLUS_EXCESS = np.log1p(np.exp(-_GRID))  # softplus(u) - max(u, 0), which is even in u
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -25,7 +29,7 @@ class Sample:
 
 
 def draw_sample(config: GrokkingConfig, seed: int) -> Sample:
-    """One seed gives the same leading columns at every dimension and the same directions at every σ."""
+    """Draw Gaussian points. A seed gives the same leading columns at any dimension, and directions at any σ."""
 
     def columns(count: int) -> np.ndarray:
         return np.random.default_rng(seed).standard_normal((count, config.points)).T
@@ -59,7 +63,7 @@ def signed_sample(features: np.ndarray, labels: np.ndarray | None) -> Sample:
 
 
 def analyse(sample: Sample, accuracy: float) -> dict[str, float]:
-    """What the limits predict, before any training."""
+    """Compute what the limits predict before any training: the margin, the final accuracy, ρ and the forecast."""
     count, dimension = sample.points.shape
     if dimension > MAX_ANALYSED_DIMENSION:
         raise UsageError(f"The analysis takes up to {MAX_ANALYSED_DIMENSION:,} dimensions. Set analyse=false.")
@@ -73,3 +77,21 @@ def analyse(sample: Sample, accuracy: float) -> dict[str, float]:
     # Once S has settled, b ≈ -ln(t·Z), and the accuracy is Φ(-b / ρ).
     forecast = (float(ndtri(accuracy)) * rho - log_partition) / math.log(10)
     return theory | {"limit_accuracy": 1.0, "rho": rho, "forecast_log10_time": forecast}
+
+
+def _density(z: np.ndarray | float) -> np.ndarray:
+    return np.exp(-np.square(z) / 2) / math.sqrt(2 * math.pi)
+
+
+def population_accuracy(bias: float, spread: float) -> float:
+    """Return the exact test accuracy. On a fresh point, the score is b + sξ with ξ standard normal."""
+    return float(ndtr(-bias / spread)) if spread else (1 - float(np.sign(bias))) / 2
+
+
+def population_loss(bias: float, spread: float) -> float:
+    """E softplus(b + sξ). For a wide Gaussian the kink defeats quadrature, so the ramp is taken out in closed form."""
+    if spread < 1:
+        return float(_HERMITE_WEIGHTS @ np.logaddexp(0, bias + spread * _HERMITE_NODES)) / math.sqrt(2 * math.pi)
+    ramp = bias * ndtr(bias / spread) + spread * _density(bias / spread)
+    folded = (_density((_GRID - bias) / spread) + _density((_GRID + bias) / spread)) / spread
+    return float(ramp + np.trapezoid(_SOFTPLUS_EXCESS * folded, _GRID))

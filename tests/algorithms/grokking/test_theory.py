@@ -8,8 +8,14 @@ from scipy.stats import norm, ortho_group
 
 from heliostat_algorithms.grokking import edge
 from heliostat_algorithms.grokking.config import GrokkingConfig
-from heliostat_algorithms.grokking.exact import population_accuracy, population_loss
-from heliostat_algorithms.grokking.sample import Sample, analyse, draw_sample, signed_sample
+from heliostat_algorithms.grokking.sample import (
+    Sample,
+    analyse,
+    draw_sample,
+    population_accuracy,
+    population_loss,
+    signed_sample,
+)
 from heliostat_base.errors import UsageError
 
 

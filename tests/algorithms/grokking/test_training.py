@@ -4,9 +4,8 @@ import torch
 
 from heliostat_algorithms.grokking.config import GrokkingConfig
 from heliostat_algorithms.grokking.delay import measure, recorded_curves
-from heliostat_algorithms.grokking.dynamics import Dynamics
 from heliostat_algorithms.grokking.sample import draw_sample
-from heliostat_algorithms.grokking.simulation import simulate
+from heliostat_algorithms.grokking.simulation import Dynamics, simulate
 from heliostat_base.errors import UsageError
 
 
