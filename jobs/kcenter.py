@@ -17,13 +17,15 @@ if TYPE_CHECKING:
 
 
 class Config(heliostat.Config, KCenterConfig):
-    data: heliostat.Data | None = Field(None, description="A table or a .npy file. By default, generated rows.")
-    columns: list[str] = Field([], description="What makes a point; by default the column of lists, or all numbers.")
+    data: heliostat.Data | None = Field(None, description="Rows to pick from: a table or .npy. By default, generated.")
+    columns: list[str] = Field([], description="Columns of a point; by default the one of lists, or all numbers.")
     ignore: list[str] = Field([], description="Columns of numbers that are no part of a point.")
     id_column: str | None = Field(None, description="The column that names a row, if it is not id.")
-    metric: Metric | None = Field(None, description="By default geo for latitude and longitude, and else euclidean.")
+    metric: Metric | None = Field(None, description="The distance; by default geo for places, and else euclidean.")
     stream: bool = Field(False, description="Read the data with Ray Data at each pass, and never hold it in memory.")
-    tasks: int = Field(2, ge=1, le=10_000, description="stream: files or blocks that are reduced at once.")
+    tasks: int = Field(
+        2, ge=1, le=10_000, description="stream: files or blocks reduced at once. More is faster, with free CPUs."
+    )
     keep: heliostat.Data | None = Field(None, description="A table whose column id names rows that are already chosen.")
     saved: heliostat.Data | None = Field(
         None, description="run:RUN_ID/selection.parquet, to give the data's rows their centres without picking."

@@ -39,7 +39,7 @@ def uniform_is_not(study: StudyResult) -> Finding:
 
 
 CLOSE = "Both coresets stay within 1.3 times Gonzalez's radius (larger median ratio)"
-FAR = "A uniform sample of the same size is 3 times worse (median ratio)"
+FAR = "A uniform sample of a coreset's size has 3 times Gonzalez's radius (median ratio)"
 RECALLED = "about 1.3 (recalled)"
 
 on_zipf = partial(claim, setting=ON_ZIPF, arms={"study": ZIPF})
@@ -79,7 +79,7 @@ def four_times_faster(study: StudyResult) -> Finding:
     return Finding.above(np.median(speedups), 4, note=f"{span(speedups)}; Gonzalez takes {np.median(theirs):.2f} s")
 
 
-@on_many_cities("And its radius is within 1.3 times (worst ratio)", gated=True)
+@on_many_cities("Hashing's radius is within 1.3 times Gonzalez's (worst ratio)", gated=True)
 def at_a_similar_radius(study: StudyResult) -> Finding:
     note = f"Gonzalez {study.values('gonzalez/radius')[0]:.1f} km; certificates {span(study.values('certificate'))}"
     return Finding.below(ratios(study).max(), 1.3, note=note)

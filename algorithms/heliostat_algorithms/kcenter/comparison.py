@@ -19,7 +19,7 @@ _GONZALEZ_WORK = 2e11  # rows × k × dimensions: a minute or two
 
 @dataclass(frozen=True)
 class Comparison:
-    """`folder` takes the files, and must outlive a restart as the journal does."""
+    """Runs a method and its baselines. `folder` takes the files, and must outlive a restart as the journal does."""
 
     config: KCenterConfig
     points: Points

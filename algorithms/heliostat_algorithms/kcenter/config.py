@@ -15,11 +15,11 @@ class GeneratedConfig(Settings):
     """Rows for when there is no data. Every seed gets the same ones."""
 
     shape: Literal["zipf", "sphere"] = Field(
-        "zipf", description="zipf: tight clusters, a few huge and most tiny. sphere: uniform, with nothing to find."
+        "zipf", description="Shape of the rows: zipf is tight clusters, a few huge and most tiny; sphere is uniform."
     )
-    rows: int = Field(50_000, ge=1, description="Number of rows.")
-    dimensions: int = Field(32, ge=1, le=10_000, description="Numbers in a row.")
-    clusters: int = Field(200, ge=1, description="zipf: number of clusters.")
+    rows: int = Field(50_000, ge=1, description="Rows to generate. The paper preset takes 2 million.")
+    dimensions: int = Field(32, ge=1, le=10_000, description="Numbers in a row. More make each distance dearer.")
+    clusters: int = Field(200, ge=1, description="zipf: clusters to generate. More need a larger k to be covered.")
 
     @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:
@@ -30,19 +30,25 @@ class GeneratedConfig(Settings):
 
 class KCenterConfig(Settings):
     k: int | None = Field(None, ge=1, le=1_000_000, description="Rows to pick; by default the root of their number.")
-    method: Method = Field("hashing", description="A coreset, hashing or sampling, or one of the baselines.")
+    method: Method = Field("hashing", description="How to pick: by a hashing or sampling coreset, or as a baseline.")
     size_rule: Literal["budget", "guess"] = Field(
-        "budget", description="budget: at most size_factor × k rows. guess: double a guess at the best radius."
+        "budget", description="How a coreset is sized: budget is size_factor × k rows; guess doubles a guessed radius."
     )
-    size_factor: float = Field(10.0, ge=1, le=1000, description="budget: the coreset's size over k.")
+    size_factor: float = Field(
+        10.0, ge=1, le=1000, description="budget: the coreset's size over k. Higher is slower and covers better."
+    )
     beta: float | None = Field(
         None, gt=0, description="guess, hashing: a cell's diameter over the guess; by default dimensions^1.5."
     )
-    projection: int = Field(64, ge=1, description="hashing: wider rows are first projected to this many dimensions.")
+    projection: int = Field(
+        64, ge=1, description="hashing: wider rows are first projected to this many dimensions. More distort less."
+    )
     certificate: float | None = Field(
         None, gt=2, description="Add the worst-covered rows and solve again, until the ratio is certified this low."
     )
-    repairs: int = Field(10, ge=1, le=1000, description="The most times to do so. Each adds k rows and takes a pass.")
+    repairs: int = Field(
+        10, ge=1, le=1000, description="Most solves added to meet certificate. Each adds k rows and takes a pass."
+    )
     measure_cover: bool = Field(False, description="Also measure how far any row is from the coreset.")
     baselines: list[Method] = Field(["gonzalez", "uniform", "random"], description="Other methods to run and score.")
 

@@ -26,7 +26,7 @@ def cells_met(dimensions: int, ratio: float) -> float:
 
 @dataclass(frozen=True)
 class Grid:
-    """All but the side. Every worker gets this same object."""
+    """A shifted grid, complete but for its side. Every worker gets this same object."""
 
     corner: np.ndarray
     shift: np.ndarray
@@ -41,7 +41,7 @@ def _projected(block: Block, origin: np.ndarray, matrix: np.ndarray | None) -> B
 
 
 def _union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Of two sets of keys. Sorting is several times faster here than `np.union1d`."""
+    """Unite two sets of keys. Sorting is several times faster here than `np.union1d`."""
     if not len(first):
         return second
     both = np.sort(np.concatenate([first, second]))
@@ -55,7 +55,8 @@ class Hasher:
         self._points, self._project = points, partial(_projected, origin=origin, matrix=matrix)
         self._hashed = points if matrix is None else points.derive(self._project)
         _, lowest, highest = self._hashed.extent
-        self.dimensions, self._widest = len(lowest), float((highest - lowest).max()) or 1.0
+        self.dimensions = len(lowest)
+        self._widest = float((highest - lowest).max()) or 1.0
         multipliers = rng.integers(2**63, size=len(lowest), dtype=np.uint64) * np.uint64(2) + np.uint64(1)
         self.grid = Grid(lowest, rng.random(len(lowest)) * shifted, multipliers)
 
@@ -85,7 +86,7 @@ class Hasher:
         return Block.join(parts)
 
     def side_for_size(self, size: int) -> float:
-        """The count of cells is not monotone in the side, so this is a side that was seen to fit."""
+        """Bisect for a side that was seen to give at most `size` cells. Their count is not monotone in the side."""
         known: dict[float, bool] = {}
         lookahead = self._points.lookahead
 
@@ -114,6 +115,7 @@ class Hasher:
         side = max(beta * guess / math.sqrt(self.dimensions), self._widest * 2.0**_FINEST)
         while True:
             sides = [side * 2**doubling for doubling in range(2**self._points.lookahead - 1)]
-            if any(fitting := self.fit(sides, limit)):
+            fitting = self.fit(sides, limit)
+            if any(fitting):
                 return sides[fitting.index(True)]
             side = 2 * sides[-1]

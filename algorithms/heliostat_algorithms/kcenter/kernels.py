@@ -128,7 +128,7 @@ def distances_to(points: np.ndarray, centres: np.ndarray, chosen: np.ndarray) ->
 
 @compiled
 def bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """NumPy takes ten times as long down the columns of a narrow array."""
+    """Return each column's least and greatest value. NumPy takes ten times as long on a narrow array."""
     lowest, highest = np.full(points.shape[1], np.inf), np.full(points.shape[1], -np.inf)
     for row in range(len(points)):
         for axis in range(points.shape[1]):

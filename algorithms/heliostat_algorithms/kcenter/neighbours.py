@@ -32,7 +32,8 @@ class Nearest:
 
     def _by_products(self, points: np.ndarray) -> np.ndarray:
         centres = self._centres - self._middle
-        halves, chosen = (centres**2).sum(axis=1) / 2, np.empty(len(points), np.int64)
+        halves = (centres**2).sum(axis=1) / 2
+        chosen = np.empty(len(points), np.int64)
         size = max(64, _SCORES_AT_ONCE // len(centres))
         if self._device == "cpu":
             for start in range(0, len(points), size):
@@ -41,10 +42,9 @@ class Nearest:
             return chosen
         import torch
 
-        on_device, halves_on_device, size = (
-            *(torch.tensor(a, device=self._device) for a in (centres, halves)),
-            64 * size,
-        )
+        on_device = torch.tensor(centres, device=self._device)
+        halves_on_device = torch.tensor(halves, device=self._device)
+        size *= 64
         for start in range(0, len(points), size):
             part = torch.tensor(points[start : start + size] - self._middle, device=self._device)
             chosen[start : start + size] = (part @ on_device.T - halves_on_device).argmax(dim=1).cpu().numpy()

@@ -46,7 +46,7 @@ class Block:
 
 
 class BadRow(UsageError):
-    """A block knows only its own positions, so whoever knows its offset raises `placed` instead."""
+    """A bad row's position in its block, id and problem. Whoever knows the block's offset raises `placed`."""
 
     def placed(self, offset: int) -> UsageError:
         row, name, problem = self.args
@@ -65,7 +65,7 @@ class Points(ABC):
 
     @abstractmethod
     def scan(self, function: Callable[[Block], T]) -> Iterator[tuple[int, T]]:
-        """`function` of each block in order, with the offset that turns the block's positions into the table's."""
+        """Yield `function` of each block in order, with the offset from the block's positions to the table's."""
 
     @abstractmethod
     def derive(self, function: Callable[[Block], Block]) -> "Points":
@@ -89,13 +89,13 @@ class Points(ABC):
 
     def top(self, choose: Callable[[Block], Block]) -> tuple[Block, int]:
         """What `choose` would keep of all the rows, if it is a rule like "the best m", and how many rows there are."""
-        parts: list[Block] = []
-        count = 0
+        best, count = None, 0
         for offset, (block, seen) in self.scan(lambda block: (choose(block), len(block))):
-            parts, count = [*parts, block.moved(offset)], count + seen
-            if len(parts) > 1:
-                parts = [choose(Block.join(parts))]
-        return parts[0], count
+            moved = block.moved(offset)
+            best = moved if best is None else choose(Block.join([best, moved]))
+            count += seen
+        assert best is not None
+        return best, count
 
     def sample(self, size: int, salt: int) -> tuple[Block, int]:
         """Distinct rows, drawn uniformly and in random order."""
@@ -110,7 +110,8 @@ def first_distinct(keys: np.ndarray, count: int) -> np.ndarray:
     """Where each of the `count` lowest keys first occurs, lowest first."""
     if len(keys) > 4 * count:  # most need not be sorted
         low = np.flatnonzero(keys <= np.partition(keys, 2 * count)[2 * count])
-        if len(found := np.unique(keys[low], return_index=True)[1]) >= count:
+        _, found = np.unique(keys[low], return_index=True)
+        if len(found) >= count:
             return low[found[:count]]
     return np.unique(keys, return_index=True)[1][:count]
 
@@ -144,7 +145,7 @@ class Local(Points):
             yield offset, function(block)
 
     def derive(self, function: Callable[[Block], Block]) -> "Local":
-        """Made once and kept while they fit in memory. The rest are made again at each pass."""
+        """Derive blocks once and keep them while they fit in memory. The rest are made again at each pass."""
         makers, numbers = [], 0
         made = self.scan(function)
         for offset, make in self._makers:

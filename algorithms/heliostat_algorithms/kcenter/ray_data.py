@@ -18,7 +18,7 @@ _WAITING_BYTES = 64 << 20
 
 @dataclass
 class Streamed(Points):
-    """Each pass reads the source again, so memory does not grow with it, and a pass is worth more work."""
+    """Rows that each pass reads from the source again, so memory does not grow with them."""
 
     dataset: "ray.data.Dataset"
     to_block: Callable[[pa.Table], Block]
@@ -60,6 +60,6 @@ class Streamed(Points):
 
 
 def of_array_file(file: ArrayFile, tasks: int) -> Streamed:
-    """Each task maps the file and reads its own block."""
+    """Stream a .npy file. Each task maps the file and reads its own block."""
     numbers = ray.data.from_blocks([pa.table({"block": [number]}) for number in range(len(file.starts()))])
     return Streamed(numbers, lambda table: file.block(table["block"][0].as_py()), tasks)

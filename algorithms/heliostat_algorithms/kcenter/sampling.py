@@ -19,11 +19,12 @@ def _uncovered(block: Block, nearest: Nearest, radius: float) -> Block:
 
 
 def sample_to_size(points: Points, size: int, seed: int, device: str = "cpu") -> Block:
-    """Each round keeps the farthest share of the rows, such that the last round can take all that are left.
+    """Draw a coreset of `size` rows. Each round keeps the farthest share, so that the last can take all left.
 
     The cut is a quantile among further random rows, so no round needs a distance for every row at once.
     """
-    salts, rounds = np.random.default_rng(seed).integers(2**63, size=ROUNDS).tolist(), min(ROUNDS, size)
+    salts = np.random.default_rng(seed).integers(2**63, size=ROUNDS).tolist()
+    rounds = min(ROUNDS, size)
     draws = size // rounds
     parts: list[Block] = []
     for number in range(max(1, rounds - 1)):
@@ -31,7 +32,8 @@ def sample_to_size(points: Points, size: int, seed: int, device: str = "cpu") ->
         if len(sample) <= size - number * draws and len(sample) < draws + _PROBES:
             return Block.join([*parts, sample])  # all that is left fits
         parts.append(sample[:draws])
-        nearest, share = Nearest(sample.points[:draws], device), (draws / left) ** (1 / max(1, rounds - 1 - number))
+        nearest = Nearest(sample.points[:draws], device)
+        share = (draws / left) ** (1 / max(1, rounds - 1 - number))
         reach = nearest.lower_reach(sample[draws:]).reach
         assert reach is not None
         # Just below a probe's own distance, so that rounding cannot decide the fate of the rows that tie with it.
@@ -46,7 +48,8 @@ def sample_by_guessing(points: Points, k: int, guess: float, seed: int, device: 
 
     For τ ≥ OPT, a round of k ln n draws very likely covers half of what is left. If one does not, τ is doubled.
     """
-    rng, draws = np.random.default_rng(seed), math.ceil(k * math.log(points.extent.rows + 1))
+    rng = np.random.default_rng(seed)
+    draws = math.ceil(k * math.log(points.extent.rows + 1))
     while True:
         left, before = points, math.inf
         parts: list[Block] = []

@@ -49,7 +49,8 @@ class Centres:
         """Write each row's centre and distance, a block at a time. Returns the radius, and each centre's members."""
         if (width := len(points.extent.lowest)) != self.block.points.shape[1]:
             raise UsageError(f"The centres have {self.block.points.shape[1]} numbers each, and the rows have {width}.")
-        nearest, names = Nearest(self.block.points, device), pa.array(self.block.names)
+        nearest = Nearest(self.block.points, device)
+        names = pa.array(self.block.names)
         radius, members, writer = 0.0, np.zeros(len(self.block), np.int64), None
         for offset, (ids, chosen, distances) in points.scan(lambda block: (block.ids, *nearest(block.points))):
             own = offset + np.arange(len(chosen)) if ids is None else ids
@@ -67,11 +68,11 @@ def find_rows(points: Points, names: list[object]) -> Block:
     """The rows with these ids, in this order. Without an id column, an id is a position from 0."""
     given = np.array(names)
 
-    def candidates(block: Block) -> Block:
-        """A block does not know its offset, so without ids all its rows are."""
+    def possible(block: Block) -> Block:
+        """Keep the rows that may be wanted. Without ids that is all, since a block does not know its offset."""
         return block if block.ids is None else block[np.isin(*_comparable(block.ids, given))]
 
-    blocks = (block.moved(offset) for offset, block in points.scan(candidates))
+    blocks = (block.moved(offset) for offset, block in points.scan(possible))
     found = Block.join([block[np.isin(*_comparable(block.names, given))] for block in blocks])
     present, asked = _comparable(found.names, given)
     wanted = list(dict.fromkeys(asked.tolist()))
@@ -85,7 +86,7 @@ def find_rows(points: Points, names: list[object]) -> Block:
 
 
 def _comparable(ids: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers are compared by value, since pandas may save 5 as 5.0, and anything else as text."""
+    """Make ids comparable: numbers by value, since pandas may save 5 as 5.0, and anything else as text."""
     if np.issubdtype(ids.dtype, np.number) and np.issubdtype(others.dtype, np.number):
         return ids, others
     return ids.astype(str, copy=False), others.astype(str, copy=False)

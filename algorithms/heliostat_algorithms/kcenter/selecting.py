@@ -30,15 +30,18 @@ class Selection:
 
     @property
     def certificate(self) -> float:
-        """The radius is at most this many times the best one."""
-        return self.radius / self.lower_bound if self.lower_bound else math.inf if self.radius else 1.0
+        """A bound on the radius over the best one."""
+        if self.lower_bound:
+            return self.radius / self.lower_bound
+        return math.inf if self.radius else 1.0
 
 
 def select(
     config: KCenterConfig, points: Points, *, seed: int = 0, kept: Block | None = None, device: str = "cpu"
 ) -> Selection:
-    """`kept` are rows that were chosen before. They come first, and count towards k."""
-    k, fixed = config.picks(points.extent.rows), len(kept) if kept else 0
+    """Pick k rows. `kept` are rows that were chosen before: they come first, and count towards k."""
+    k = config.picks(points.extent.rows)
+    fixed = len(kept) if kept else 0
     if fixed > k:
         raise UsageError(f"{fixed:,} rows are to be kept, which is more than k = {k:,}. They count towards k.")
     kernels.warm_up()
@@ -69,7 +72,7 @@ def select(
 
 
 def _needs_repair(config: KCenterConfig, selection: Selection, k: int) -> bool:
-    """A coreset of fewer than k distinct rows is always topped up, which one repair does."""
+    """Whether to solve again: once for a coreset of under k distinct rows, and until the certificate is met."""
     if len(selection.centres) < k and selection.radius and not selection.repairs:
         return True
     return selection.certificate > (config.certificate or math.inf) and selection.repairs < config.repairs
@@ -106,13 +109,12 @@ def why_not(config: KCenterConfig, points: Points) -> str | None:
 
 def worst_covered(points: Points, centres: np.ndarray, count: int, device: str = "cpu") -> Block:
     nearest = Nearest(centres, device)
-    return points.top(lambda block: farthest(block if block.reach is not None else nearest.lower_reach(block), count))[
-        0
-    ]
+    worst, _ = points.top(lambda block: farthest(nearest.lower_reach(block) if block.reach is None else block, count))
+    return worst
 
 
 def _low_guess(points: Points, k: int, seed: int) -> float:
-    """At most OPT, since a sample's own lower bound holds for the whole."""
+    """Return a radius of at most OPT: a sample's own lower bound, which holds for the whole."""
     return float(kernels.farthest_first(points.sample(2 * k, seed)[0].points, k, 0)[1][-1]) / 2
 
 

@@ -23,7 +23,7 @@ _ID_NAMES, _LATITUDES, _LONGITUDES = ("id", "index"), ("latitude", "lat"), ("lon
 
 
 def embed(values: np.ndarray, ids: np.ndarray | None, metric: Metric) -> Block:
-    """Cosine rows go onto the unit sphere, and degrees onto the Earth's, where distance is the chord in km."""
+    """Turn rows into points: cosine ones on the unit sphere, degrees on the Earth's, with chords in km."""
 
     def refuse(bad: np.ndarray | np.bool, problem: str) -> None:
         if bad.any():
@@ -72,7 +72,7 @@ class Layout:
         id_column: str | None = None,
         metric: Metric | None = None,
     ) -> Self:
-        """Unless `columns` says otherwise: the one column of lists, or a latitude and longitude, or all the numbers."""
+        """Choose the columns: `columns`, or the one of lists, or a latitude and longitude, or all the numbers."""
         named = partial(find_column, names=schema.names, place="The data")
         usual = partial(first_column, names=schema.names)
         id_name = named(id_column) if id_column else usual(_ID_NAMES)
@@ -113,8 +113,10 @@ def _numbers(cells: pa.ChunkedArray, ids: np.ndarray | None) -> np.ndarray:
     values, width = cells, 1
     if _is_list(cells.type):
         lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
-        values, width = pc.list_flatten(cells), int(lengths[0])
-        if (odd := (lengths != width) | (lengths == 0)).any():
+        values = pc.list_flatten(cells)
+        width = int(lengths[0])
+        odd = (lengths != width) | (lengths == 0)
+        if odd.any():
             row = int(odd.argmax())
             problem = f"has {lengths[row]} numbers, after a row of {width}" if row else "has no numbers"
             raise BadRow(row, None if ids is None else ids[row], problem)
