@@ -68,9 +68,8 @@ def infocons(config: Config, trial: heliostat.Trial) -> None:
     if config.saved:
         apply_saved(config.saved, clouds, config, trial)
         return
-    outcome = Experiment(
-        config, clouds, weights=config.weights, seed=trial.seed, device=trial.device, journal=trial
-    ).run()
+    experiment = Experiment(config, clouds, weights=config.weights, seed=trial.seed, device=trial.device, journal=trial)
+    outcome = experiment.run()
     trial.summarize(report.table(outcome))
     report.draw_deletion(config, outcome, trial.artifacts / "deletion.png")
     chosen = outcome.to_explain[: 6 if config.explain is None else config.explain]

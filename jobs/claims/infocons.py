@@ -44,21 +44,20 @@ def lower_than(study: StudyResult, metric: str, rival: str, *also: str) -> Findi
     return Finding.below(difference, 0, note=listed(study, metric, "infocons", rival, *also))
 
 
-@on_planted("It finds the rod that decides the class (AUROC)", gated=True)
+@on_planted("InfoCons finds the rod that decides the class (AUROC)", gated=True)
 def finds_the_planted_rod(study: StudyResult) -> Finding:
-    return Finding.above(
-        mean(study, "infocons/auroc"), 0.95, note=listed(study, "auroc", "untrained", "radius", "cp_plus")
-    )
+    note = listed(study, "auroc", "untrained", "radius", "cp_plus")
+    return Finding.above(mean(study, "infocons/auroc"), 0.95, note=note)
 
 
-@on_planted("It ranks that rod above the decoy (share of clouds)", gated=True)
+@on_planted("InfoCons ranks the deciding rod above the decoy (share of clouds)", gated=True)
 def ignores_the_decoy(study: StudyResult) -> Finding:
     note = listed(study, "above_decoy", "untrained", "radius", "cp_plus")
     return Finding.above(mean(study, "infocons/above_decoy"), 0.95, note=note)
 
 
 @claim(
-    "It finds the rod through DGCNN and PointNet++ too (lower AUROC)",
+    "InfoCons finds the deciding rod through DGCNN and PointNet++ (lower AUROC)",
     setting="Planted rods, 2 seeds; beta of 0.1 or 1, chosen on the validation clouds",
     arms={"study": OTHER_MODELS},
 )
@@ -82,19 +81,19 @@ def it_compresses(study: StudyResult) -> Finding:
     return Finding.below(mean(study, "fit/mask"), 0.3)
 
 
-@on_shapes("And it keeps the class (cross-entropy; chance is 2.94)", gated=True)
+@on_shapes("The bottleneck keeps the class (cross-entropy; chance is 2.94)", gated=True)
 def it_keeps_the_class(study: StudyResult) -> Finding:
     return Finding.below(mean(study, "fit/cross_entropy"), 1.2)
 
 
-@on_shapes("Deleting its top half costs more accuracy than deleting at random (gap)", gated=True)
+@on_shapes("Deleting InfoCons's top half costs more accuracy than deleting at random (gap)", gated=True)
 def beats_random(study: StudyResult) -> Finding:
     gap = mean(study, "random/deletion") - mean(study, "infocons/deletion")
     return Finding.above(gap, 0.3, note=listed(study, "deletion", "infocons", "random"))
 
 
 @on_shapes(
-    "And more than by one pass of PCSAM (gap)",
+    "Deleting InfoCons's top half costs more accuracy than deleting by one pass of PCSAM (gap)",
     source="paper",
     gated=True,
     published="73.5% against 89.9% (second-hand)",
@@ -104,33 +103,34 @@ def beats_pcsam(study: StudyResult) -> Finding:
     return Finding.above(gap, 0.25, note=listed(study, "deletion", "pcsam", "cp"))
 
 
-@on_shapes("Its top points lie together: coherence above 0.55, and twice PCSAM's and CP's", gated=True)
+@on_shapes("InfoCons's top points lie together: coherence above 0.55, and twice PCSAM's and CP's", gated=True)
 def is_coherent(study: StudyResult) -> Finding:
     bound = max(0.55, *(2 * mean(study, f"{name}/coherence") for name in ("pcsam", "cp")))
-    return Finding.above(
-        mean(study, "infocons/coherence"), bound, note=listed(study, "coherence", "pcsam", "cp", "cp_plus")
-    )
+    note = listed(study, "coherence", "pcsam", "cp", "cp_plus")
+    return Finding.above(mean(study, "infocons/coherence"), bound, note=note)
 
 
 @on_shapes(
-    "It beats CP++ on deletion (difference in accuracy)", source="paper", published="73.5% against 75.1% (second-hand)"
+    "InfoCons beats CP++ on deletion (difference in accuracy)",
+    source="paper",
+    published="73.5% against 75.1% (second-hand)",
 )
 def beats_cp_plus(study: StudyResult) -> Finding:
     return lower_than(study, "deletion", "cp_plus", "lime")
 
 
-@on_shapes("It beats distance from the centre on deletion")
+@on_shapes("InfoCons beats distance from the centre on deletion")
 def beats_radius(study: StudyResult) -> Finding:
     return lower_than(study, "deletion", "radius", "patch")
 
 
-@on_shapes("It beats its untrained self on deletion")
+@on_shapes("InfoCons beats its untrained self on deletion")
 def beats_untrained(study: StudyResult) -> Finding:
     return lower_than(study, "deletion", "untrained")
 
 
 @on_shapes(
-    "Rescoring in 8 rounds helps it (difference in accuracy)",
+    "Rescoring in 8 rounds helps InfoCons on deletion (difference in accuracy)",
     source="paper",
     published="63.7% against 73.5% (second-hand)",
 )
@@ -139,7 +139,7 @@ def iteration_helps(study: StudyResult) -> Finding:
     return Finding.below(difference, 0, note=listed(study, "iterated_deletion", "infocons", "pcsam", "cp"))
 
 
-@on_shapes("Perturbing its top tenth does more harm than a random tenth (difference in accuracy)")
+@on_shapes("Perturbing InfoCons's top tenth does more harm than a random tenth (difference in accuracy)")
 def guides_perturbation(study: StudyResult) -> Finding:
     return lower_than(study, "perturbation", "random", "cp", "pcsam")
 

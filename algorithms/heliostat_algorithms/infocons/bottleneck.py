@@ -11,7 +11,7 @@ FLOOR = 1e-4
 
 
 class Bottleneck(nn.Module):
-    """Attention runs across channels, so the number of points is free. z and the mask are (batch, points, D)."""
+    """Makes a mask for features z, both (batch, points, D). Attention runs across channels, for any point count."""
 
     def __init__(self, channels: int, rank: int) -> None:
         super().__init__()
@@ -27,19 +27,19 @@ class Bottleneck(nn.Module):
         return self.expand(values + values @ attention.mT).sigmoid().clamp(FLOOR, 1 - FLOOR)
 
     def score(self, classifier: Classifier, clouds: Tensor) -> Tensor:
-        """In [0, 1] for each point, with no noise."""
+        """Score each point in [0, 1] by its mean mask, with no noise."""
         return classifier.score(clouds, lambda z: self(z).mean(-1))
 
 
 def moments(z: Tensor, over: NoiseSource = "cloud") -> tuple[Tensor, Tensor]:
-    """Of each channel, over a cloud's own points or over those of the whole batch."""
+    """Return each channel's mean and deviation, over a cloud's own points or over those of the whole batch."""
     axes = 1 if over == "cloud" else (0, 1)
     mean = z.mean(axes, keepdim=True)
     return mean, (z - mean).square().mean(axes, keepdim=True).sqrt() + 1e-3
 
 
 def mix(z: Tensor, mask: Tensor, noise: Tensor, *, stop_gradient: bool = True) -> Tensor:
-    """What the mask removes is replaced by noise like the cloud's other points, and not by zero."""
+    """Replace what the mask removes by noise like the cloud's other points, and not by zero."""
     return mask * z + (1 - (mask.detach() if stop_gradient else mask)) * noise
 
 
@@ -60,7 +60,8 @@ def terms(
     found: dict[str, Tensor] = {}
 
     def squeezed(_: Tensor, z: Tensor) -> Tensor:
-        mask, (mean, deviation) = bottleneck(z), moments(z, noise)
+        mask = bottleneck(z)
+        mean, deviation = moments(z, noise)
         found.update(kl=divergence(z, mask, mean, deviation), mask=mask.mean())
         return mix(z, mask, mean + deviation * torch.randn_like(z), stop_gradient=stop_gradient)
 

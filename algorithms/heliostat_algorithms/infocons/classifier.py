@@ -12,7 +12,7 @@ from heliostat_base.errors import UsageError
 
 
 class Classifier(nn.Module):
-    """Clouds are (batch, points, 3) and features (batch, centres, channels), whatever the module's own layout.
+    """Wraps a module, with clouds as (batch, points, 3) and features as (batch, centres, channels) in any case.
 
     The layer gives features, or a pair of centres and features if it thins the points. The module gives logits or
     log-probabilities, or a tuple that starts with them.
@@ -69,11 +69,12 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     def probe(self, clouds: Tensor) -> tuple[int, int]:
-        """The layer's channels and the number of classes. Refuses a model that cannot be split, or lose points."""
+        """Return the layer's channels and the class count. Refuses a model that cannot be split, or lose points."""
         self.eval()
         for shown in (clouds, clouds[:, :-3]):
             try:
-                logits, calls = self(shown), self._tapped(shown)
+                logits = self(shown)
+                calls = self._tapped(shown)
             except (RuntimeError, IndexError, TypeError, ValueError) as error:
                 raise UsageError(
                     f"The model or its layer {self.layer} fails on clouds of shape {tuple(self._turned(shown).shape)}: "

@@ -36,12 +36,12 @@ class Cloud:
         return rows
 
     def shown(self, view: ViewConfig) -> np.ndarray:
-        """The rows that the classifier sees. They depend on neither the seed nor the other clouds."""
+        """Pick the rows that the classifier sees. They depend on neither the seed nor the other clouds."""
         return np.random.default_rng(0).permutation(self.usable)[: view.points]
 
 
 def stack(clouds: Sequence[Cloud], view: ViewConfig) -> tuple[np.ndarray, np.ndarray | None]:
-    """The views, and their parts if all have them. A cloud with too few points repeats some."""
+    """Stack the clouds' views, and their parts if all have them. A cloud with too few points repeats some."""
     rows = [np.resize(cloud.shown(view), view.points) for cloud in clouds]
     points = np.stack([cloud.placed(view)[own] for cloud, own in zip(clouds, rows, strict=True)])
     parts = [cloud.parts[own] for cloud, own in zip(clouds, rows, strict=True) if cloud.parts is not None]
@@ -49,7 +49,7 @@ def stack(clouds: Sequence[Cloud], view: ViewConfig) -> tuple[np.ndarray, np.nda
 
 
 def class_names(clouds: Sequence[Cloud]) -> list[str]:
-    """Whole-number labels are the classifier's own outputs. Names are numbered in sorted order."""
+    """List the classes. Whole-number labels are the classifier's own outputs, and names go in sorted order."""
     labels = {cloud.label for cloud in clouds}
     if None in labels and len(labels) > 1:
         lacking = next(cloud.name for cloud in clouds if cloud.label is None)
@@ -67,6 +67,5 @@ def hold_out(labels: Sequence[object], share: float) -> np.ndarray:
     shuffled = np.random.default_rng(0).permutation(len(labels))
     by_class = shuffled[np.argsort(np.array(list(map(str, labels)))[shuffled], kind="stable")]
     count = min(max(1, round(share * len(labels))), len(labels) - 1)
-    return np.isin(
-        np.arange(len(labels)), by_class[((np.arange(count) + 0.5) * len(labels) / max(count, 1)).astype(int)]
-    )
+    places = (np.arange(count) + 0.5) * len(labels) / max(count, 1)
+    return np.isin(np.arange(len(labels)), by_class[places.astype(int)])

@@ -15,7 +15,7 @@ MIN_POINTS = 16
 class ViewConfig(Settings):
     """How a cloud is shown to the classifier, and where that is split. It is saved with the explainer."""
 
-    points: int = Field(256, ge=MIN_POINTS, le=65_536, description="Points drawn from each cloud.")
+    points: int = Field(256, ge=MIN_POINTS, le=65_536, description="Points drawn from each cloud. 1,024 is usual.")
     normalise: bool = Field(True, description="Centre each cloud, and scale it into the unit ball.")
     align: bool = Field(False, description="Turn each cloud onto its principal axes, and train with axis flips.")
     layer: str | None = Field(None, description="The per-point layer to explain; a built-in model has its own.")
@@ -28,49 +28,55 @@ class ClassifierConfig(Settings):
     steps: int | None = Field(
         None, ge=0, description="Training steps; by default 600 if built in without weights, or 0."
     )
-    lr: float = Field(5e-3, gt=0, description="Adam's rate, with cosine decay.")
-    batch_size: int = Field(32, ge=2, description="Clouds in a step.")
+    lr: float = Field(5e-3, gt=0, description="Adam's peak rate, before a cosine decay. 1e-3 to 5e-3 is usual.")
+    batch_size: int = Field(32, ge=2, description="Clouds in a step of the classifier. 16 to 64 is usual.")
 
 
 class DeletionConfig(Settings):
-    share: float = Field(0.5, gt=0, le=0.9, description="The share of points that the deletion test removes.")
-    rounds: int = Field(8, ge=1, description="The iterated variant rescores what is left this many times.")
-    clouds: int = Field(200, ge=1, description="The most test clouds to use.")
+    share: float = Field(0.5, gt=0, le=0.9, description="Share of points the deletion test removes. Higher is harsher.")
+    rounds: int = Field(8, ge=1, description="Rescorings of what is left, in the iterated test. More take longer.")
+    clouds: int = Field(200, ge=1, description="Most test clouds to use. More give steadier figures.")
 
 
 class LimeConfig(Settings):
-    clusters: int = Field(128, ge=2, description="Clusters that a cloud is cut into.")
-    queries: int = Field(1000, ge=2, description="Random deletions of clusters, for each cloud.")
+    clusters: int = Field(128, ge=2, description="Clusters that a cloud is cut into. More give finer scores.")
+    queries: int = Field(1000, ge=2, description="Random deletions of clusters for each cloud. More steady the fit.")
 
 
 class PerturbationConfig(Settings):
     """A robustness check: only the points that score highest may move."""
 
     steps: int = Field(10, ge=0, description="Signed gradient steps; 0 skips the check.")
-    share: float = Field(0.1, gt=0, le=1, description="The share of points that may move.")
-    eps: float = Field(0.05, gt=0, description="How far each coordinate may move, in the classifier's units.")
+    share: float = Field(0.1, gt=0, le=1, description="Share of points that may move. Higher is a stronger attack.")
+    eps: float = Field(
+        0.05, gt=0, description="How far each coordinate may move, in the classifier's units. Higher is stronger."
+    )
 
 
 class AugmentationConfig(Settings):
     """Copies of the classifier are tuned further: on plain clouds, on random mixtures, and on guided ones."""
 
     steps: int = Field(0, ge=0, description="Steps for each copy; 0 skips this.")
-    mixtures: int = Field(1000, ge=1, le=1_000_000, description="Pairs of clouds to mix.")
-    bandwidth: float = Field(0.3, gt=0, description="The reach of the region that a mixture keeps of each cloud.")
-    lr: float = Field(1e-3, gt=0, description="Adam's rate, with cosine decay.")
+    mixtures: int = Field(1000, ge=1, le=1_000_000, description="Pairs of clouds to mix. More take longer to match.")
+    bandwidth: float = Field(
+        0.3, gt=0, description="Reach of the region kept of each cloud. Higher blends more smoothly."
+    )
+    lr: float = Field(1e-3, gt=0, description="Adam's peak rate, before a cosine decay. 1e-4 to 1e-3 is usual.")
 
 
 class InfoConsConfig(Settings):
-    model: str = Field("pointnet", description="pointnet, dgcnn, pointnet2, or module:attribute that builds yours.")
-    model_args: dict[str, Any] = Field({}, description="Keyword arguments of that function; built-in ones take width.")
+    model: str = Field("pointnet", description="The classifier: pointnet, dgcnn, pointnet2, or module:attribute.")
+    model_args: dict[str, Any] = Field({}, description="Keyword arguments of the model; built-in ones take width.")
     view: ViewConfig = ViewConfig()
     classifier: ClassifierConfig = ClassifierConfig()
 
-    steps: int = Field(150, ge=1, description="The explainer's training steps.")
-    lr: float = Field(5e-3, gt=0, description="Its Adam rate.")
-    batch_size: int = Field(16, ge=1, description="Clouds in one of its steps, and in a pass that scores.")
+    steps: int = Field(150, ge=1, description="The explainer's training steps. The paper preset takes 10,000.")
+    lr: float = Field(5e-3, gt=0, description="The explainer's Adam rate. 1e-3 to 5e-3 is usual.")
+    batch_size: int = Field(
+        16, ge=1, description="Clouds in an explainer's step or scoring pass. More take more memory."
+    )
     beta: float = Field(1.0, ge=0, description="Weight of the KL term. Too much loses the class; too little is flat.")
-    rank: int = Field(32, ge=1, le=4096, description="R, the channels of the attention.")
+    rank: int = Field(32, ge=1, le=4096, description="R, the channels of the attention. The paper preset takes 64.")
     noise: NoiseSource | None = Field(
         None, description="Whose moments the noise has. Default: the batch's for dgcnn and pointnet2, else the cloud's."
     )
@@ -78,8 +84,12 @@ class InfoConsConfig(Settings):
         True, description="Keep the noise's gradient from the mask. Try false on an early layer."
     )
 
-    test_share: float = Field(0.25, gt=0, lt=1, description="Share of clouds to test on, if the data has no split.")
-    validation_share: float = Field(0.15, gt=0, lt=1, description="Share of training clouds kept from the explainer.")
+    test_share: float = Field(
+        0.25, gt=0, lt=1, description="Share of clouds to test on, if the data has no split. 0.2 to 0.3 is usual."
+    )
+    validation_share: float = Field(
+        0.15, gt=0, lt=1, description="Share of training clouds kept from the explainer. 0.1 to 0.2 is usual."
+    )
     baselines: list[BaselineName] = Field(
         ["random", "patch", "radius", "untrained", "cp", "cp_plus", "pcsam", "lime"],
         description="Other scores to test.",
@@ -87,7 +97,7 @@ class InfoConsConfig(Settings):
     explain: Annotated[int, Field(ge=0)] | None = Field(
         None, description="Clouds to write out, wrong predictions first; by default 6, or all of them with saved."
     )
-    levels: int = Field(4, ge=2, le=64, description="Score levels from which concepts are formed.")
+    levels: int = Field(4, ge=2, le=64, description="Score levels that form concepts. More give smaller ones.")
     deletion: DeletionConfig = DeletionConfig()
     lime: LimeConfig = LimeConfig()
     perturbation: PerturbationConfig = PerturbationConfig()
@@ -95,7 +105,7 @@ class InfoConsConfig(Settings):
 
     @property
     def noise_source(self) -> NoiseSource:
-        """Layers that pool neighbourhoods have moments that give the class away, so the mask would close everywhere."""
+        """Whose moments the noise has. Where layers pool neighbourhoods, a cloud's own give the class away."""
         return self.noise or ("batch" if self.model in ("dgcnn", "pointnet2") else "cloud")
 
     @field_validator("model")

@@ -19,7 +19,7 @@ CURVE_STEPS = 5
 
 
 def removal_order(scorer: Scorer, clouds: Tensor, classes: Tensor, count: int, rounds: int) -> Tensor:
-    """Every point, the first `count` in the order of their removal when what is left is rescored each round."""
+    """Order the points so that the first `count` are those removed when what is left is rescored each round."""
     left, removed, gone = torch.arange(clouds.shape[1], device=clouds.device).expand(clouds.shape[:2]), [], 0
     for number in range(1, rounds + 1):
         if size := count * number // rounds - gone:
@@ -53,7 +53,7 @@ def perturb(
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`parts` marks each point as `TRUE_PART`, `DECOY_PART` or neither, where the data knows."""
+    """Tests scorers on some clouds. `parts` marks points as `TRUE_PART`, `DECOY_PART` or neither, where known."""
 
     config: InfoConsConfig
     classifier: Classifier
@@ -78,21 +78,20 @@ class Evaluation:
     def accuracy(self, clouds: Tensor) -> float:
         return (self.classifier.logits(clouds, self.config.batch_size).argmax(1) == self.labels).float().mean().item()
 
+    def undisturbed(self) -> dict[str, float]:
+        return {"accuracy": self.accuracy(self.clouds)}
+
     def kept_probability(self, scorer: Scorer) -> float:
-        """Of the label, after the deletion. It moves more smoothly than accuracy, so settings are chosen by it."""
+        """Return the label's mean probability after the deletion. It is smoother than accuracy, so it ranks configs."""
         left = gather(self.clouds, ranked(self.scores(scorer))[:, self.deleted :])
-        return (
-            self.classifier.logits(left, self.config.batch_size)
-            .softmax(1)
-            .gather(1, self.labels[:, None])
-            .mean()
-            .item()
-        )
+        probabilities = self.classifier.logits(left, self.config.batch_size).softmax(1)
+        return probabilities.gather(1, self.labels[:, None]).mean().item()
 
     def measure(self, scorer: Scorer, *, iterate: bool = True) -> dict[str, float]:
         config, clouds, began = self.config, self.clouds, time.perf_counter()
         scores = self.scores(scorer)
-        seconds, order = (time.perf_counter() - began) / len(clouds), ranked(scores)
+        seconds = (time.perf_counter() - began) / len(clouds)
+        order = ranked(scores)
         found = {"seconds": seconds, "coherence": float(np.mean([coherence(*each) for each in self._batches(order)]))}
         for step in range(1, CURVE_STEPS + 1):
             name = "deletion" if step == CURVE_STEPS else f"deletion_part_{step}"

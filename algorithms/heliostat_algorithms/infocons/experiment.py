@@ -1,4 +1,4 @@
-"""A whole run: train or load the classifier, train its explainer, and test that beside the baselines."""
+"""A whole trial: train or load the classifier, train its explainer, and test that beside the baselines."""
 
 import copy
 import math
@@ -44,12 +44,12 @@ class Outcome:
 
     @property
     def is_flat(self) -> bool:
-        """The noise has the cloud's own moments. If those alone give the class away, the mask closes everywhere."""
+        """Whether the mask closed everywhere, as it does when the noise's moments alone give the class away."""
         return self.fit["mask"] < 1.5 * FLOOR
 
 
 class Experiment:
-    """Clouds without labels are given the classifier's own predictions."""
+    """Trains and tests an explainer. Clouds without labels are given the classifier's own predictions."""
 
     def __init__(
         self,
@@ -74,7 +74,8 @@ class Experiment:
         self.classifier = Classifier(module, config.view).to(device)
         self._channels, outputs = self.classifier.probe(self._points[:2])
         fresh = config.model in BUILT_IN_MODELS and not weights
-        self._classifier_steps = 600 * fresh if config.classifier.steps is None else config.classifier.steps
+        default_steps = 600 if fresh else 0
+        self._classifier_steps = default_steps if config.classifier.steps is None else config.classifier.steps
         self._labels = self._number_labels(outputs)
 
     def _split(self) -> None:
@@ -107,11 +108,12 @@ class Experiment:
         self._fit_classifier("classifier", self.classifier, self._classifier_steps, config.classifier.lr)
         stages.seed("bottleneck")
         bottleneck = Bottleneck(self._channels, config.rank).to(self._device)
-        untrained, scorer = copy.deepcopy(bottleneck), scorers.of_bottleneck(bottleneck, self.classifier)
+        untrained = copy.deepcopy(bottleneck)
+        scorer = scorers.of_bottleneck(bottleneck, self.classifier)
         fit = self._fit_bottleneck(bottleneck)
         validation, test = self._evaluation(self._validation), self._evaluation(self._test)
         kept = stages.measure("validation", lambda: {"kept_probability": validation.kept_probability(scorer)})
-        accuracy = stages.measure("test", lambda: {"accuracy": test.accuracy(test.clouds)})["accuracy"]
+        accuracy = stages.measure("test", test.undisturbed)["accuracy"]
 
         found = {"infocons": stages.measure("infocons", partial(test.measure, scorer))}
         for name in config.baselines:
@@ -136,10 +138,10 @@ class Experiment:
         return Evaluation(self._config, classifier or self.classifier, self._points[rows], self._labels[rows], parts)
 
     def _flipped(self, clouds: Tensor) -> Tensor:
-        """A principal axis has no sign."""
-        return (
-            clouds * (2 * torch.randint(2, (len(clouds), 1, 3)) - 1).to(clouds) if self._config.view.align else clouds
-        )
+        """Flip the axes of aligned clouds at random, since a principal axis has no sign."""
+        if not self._config.view.align:
+            return clouds
+        return clouds * (2 * torch.randint(2, (len(clouds), 1, 3)) - 1).to(clouds)
 
     def _batch(self, rows: np.ndarray, size: int) -> tuple[Tensor, Tensor]:
         chosen = rows[torch.randint(len(rows), (size,)).numpy()]
@@ -175,9 +177,8 @@ class Experiment:
 
         def on_a_batch() -> dict[str, Tensor]:
             batch = self._batch(self._fitting, config.batch_size)
-            return terms(
-                bottleneck, self.classifier, *batch, noise=config.noise_source, stop_gradient=config.stop_gradient
-            )
+            noise = config.noise_source
+            return terms(bottleneck, self.classifier, *batch, noise=noise, stop_gradient=config.stop_gradient)
 
         def take_step(_: int) -> dict[str, Tensor]:
             found = on_a_batch()
@@ -193,10 +194,11 @@ class Experiment:
         return self._stages.measure("fit", at_the_end)
 
     def _augment(self, scorer: scorers.Scorer) -> dict[str, tuple[Classifier, float]]:
-        """The guided and the random mixtures are of the same pairs, so they differ only in where they cut."""
+        """Tune copies of the classifier on plain clouds, and on random and guided mixtures of the same pairs."""
         settings, training = self._config.augmentation, self._evaluation(self._train)
         self._stages.seed("pairs")
-        pairs, scores = Pairs.draw(training.clouds, settings.mixtures), training.scores(scorer)
+        pairs = Pairs.draw(training.clouds, settings.mixtures)
+        scores = training.scores(scorer)
 
         def mixtures(weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
             chosen = torch.randint(settings.mixtures, (count,))
@@ -208,6 +210,5 @@ class Experiment:
             mixer = None if weights is None else partial(mixtures, weights)
             self._fit_classifier(name, classifier, settings.steps, settings.lr, mixer)
             test = self._evaluation(self._test, classifier)
-            found = self._stages.measure(f"{name}/test", partial(lambda on: {"accuracy": on.accuracy(on.clouds)}, test))
-            tuned[kind] = classifier, found["accuracy"]
+            tuned[kind] = classifier, self._stages.measure(f"{name}/test", test.undisturbed)["accuracy"]
         return tuned

@@ -44,7 +44,7 @@ class Concept:
 
 @dataclass(frozen=True)
 class Explanation:
-    """`scores` and `members` are in the cloud's own order. A point that is not finite has NaN and -1."""
+    """One cloud explained. `scores` and `members` are in its own order, with NaN and -1 at a point not finite."""
 
     cloud: Cloud
     prediction: str
@@ -78,7 +78,7 @@ class Explainer:
 
     @classmethod
     def load(cls, folder: str | Path, module: nn.Module | None = None, device: str = "cpu") -> Self:
-        """For a classifier of your own, pass a `module` to load its weights into."""
+        """Load a saved explainer. For a classifier of your own, pass a `module` to load its weights into."""
         card = Card.read_from(folder)
         if card.model in BUILT_IN_MODELS:
             module = build_classifier(InfoConsConfig(model=card.model, model_args=card.model_args), len(card.classes))
@@ -91,9 +91,11 @@ class Explainer:
 
     @torch.no_grad()
     def explain(self, cloud: Cloud, levels: int = 4) -> Explanation:
-        """The classifier sees `view.points` of the points. The others take their score from those nearby."""
+        """Score a cloud and form concepts. Points beyond the `view.points` seen take the score of those nearby."""
         device, view = self.bottleneck.project.weight.device, self.card.view
-        placed, usable, shown = cloud.placed(view), cloud.usable, cloud.shown(view)
+        placed = cloud.placed(view)
+        usable = cloud.usable
+        shown = cloud.shown(view)
         seen = torch.tensor(placed[shown], device=device)[None]
         probability, predicted = self.classifier(seen)[0].softmax(0).max(0)
         own = self.bottleneck.score(self.classifier, seen)

@@ -18,7 +18,7 @@ def nearest(queries: Tensor, points: Tensor, count: int) -> Tensor:
 
 @torch.no_grad()
 def farthest_points(points: Tensor, count: int) -> Tensor:
-    """It starts from the point farthest from the mean, so that the order of the points does not matter."""
+    """Pick spread-out points, starting from the farthest from the mean, so that their order does not matter."""
     gaps, picked = (points - points.mean(1, keepdim=True)).square().sum(-1), []
     for number in range(min(count, points.shape[1])):
         picked.append(gaps.argmax(1, keepdim=True))

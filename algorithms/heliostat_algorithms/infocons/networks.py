@@ -17,7 +17,8 @@ class Shared(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.linear, self.norm = nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs)
+        self.linear = nn.Linear(inputs, outputs, bias=False)
+        self.norm = nn.BatchNorm1d(outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.norm(self.linear(features.flatten(0, -2))).relu().view(*features.shape[:-1], -1)
@@ -62,7 +63,8 @@ class DGCNN(nn.Module):
     def __init__(self, classes: int, width: int = 32) -> None:
         super().__init__()
         self.edge1, self.edge2 = EdgeConvolution(3, width), EdgeConvolution(width, width)
-        self.fuse, self.head = Shared(2 * width, 4 * width), Head(4 * width, classes)
+        self.fuse = Shared(2 * width, 4 * width)
+        self.head = Head(4 * width, classes)
 
     def forward(self, points: Tensor) -> Tensor:
         first = self.edge1(points)
@@ -96,7 +98,7 @@ class PointNet2(nn.Module):
 
 
 def build_classifier(config: InfoConsConfig, classes: int) -> nn.Module:
-    """A user's function gets `model_args` alone."""
+    """Build the config's classifier. A user's function gets `model_args` alone."""
     built_in = {"pointnet": PointNet, "dgcnn": DGCNN, "pointnet2": PointNet2}.get(config.model)
     if built_in and classes < 2:
         raise UsageError(

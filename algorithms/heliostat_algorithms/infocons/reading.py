@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"\s*[-+−]?(?:[\d.,\s]+(?:e[-+]?\d+)?|nan|inf)\s*", re.IG
 
 
 def read_clouds(files: Sequence[NamedFile], mesh_points: int) -> list[Cloud]:
-    """Stray files are passed over. So are .txt files beside other clouds or above class folders: they list names."""
+    """Read every cloud. Skips stray files, and .txt lists of names beside other clouds or above class folders."""
     known = [file for file in files if file.suffix in _READERS]
     known = [file for file in known if file.suffix != ".txt"] or [file for file in known if file.label] or known
     if not known:
@@ -74,7 +74,7 @@ def _from_arrays(file: NamedFile, arrays: Mapping[str, np.ndarray]) -> list[Clou
 
 
 def _mesh(file: NamedFile, count: int) -> np.ndarray:
-    """Sampled by area. A file with no faces is a cloud."""
+    """Sample `count` points from a mesh, by area. A file with no faces is a cloud."""
     trimesh = require("trimesh", extra=_EXTRA)
     content = _tidied(file) if file.suffix in (".off", ".obj") else file.read()
     scene = trimesh.load_scene(io.BytesIO(content), file_type=file.suffix[1:], process=False, skip_materials=True)
@@ -102,7 +102,7 @@ def _pcd(file: NamedFile, _: int) -> np.ndarray:
 
 
 def _tidied(file: NamedFile, sign_of_text: bytes = b"") -> bytes:
-    """A text file with plain line ends and single spaces, which the libraries insist on. A binary one as it is."""
+    """Read a file, giving a text one the plain line ends and single spaces that the libraries insist on."""
     content = file.read()
     if file.encoding and file.suffix in _TEXTS:
         content = file.decoded(content).encode()
@@ -129,7 +129,7 @@ def _kitti(file: NamedFile, _: int) -> np.ndarray:
 
 
 def _text(file: NamedFile, _: int) -> np.ndarray:
-    """The columns x, y and z of a header, or else the first three. With semicolons, a comma is a decimal point."""
+    """Read the columns x, y and z of a header, or the first three. With semicolons, a comma is a decimal point."""
     lines = file.decoded(file.read()).splitlines()
     lines = [line for line in lines if line.strip(' \t,;"')]
     separator = next((mark for mark in ";," if lines and mark in lines[-1]), None)
@@ -160,9 +160,8 @@ def _numpy(file: NamedFile, _: int) -> Any:
 
 def _hdf5(file: NamedFile, _: int) -> dict[str, np.ndarray]:
     with require("h5py", extra=_EXTRA).File(io.BytesIO(file.read())) as opened:
-        wanted = {
-            name: opened[name] for name in opened if name.lower() in ("data", "points", "label", "labels", "mask")
-        }
+        known = "data", "points", "label", "labels", "mask"
+        wanted = {name: opened[name] for name in opened if name.lower() in known}
         refuse_beyond_limit(file.path, sum(each.nbytes for each in wanted.values()))
         return {name: each[()] for name, each in wanted.items()}
 

@@ -1,4 +1,4 @@
-"""A run's table, its explanations as files, and the pictures of both."""
+"""A trial's table, its explanations as files, and the pictures of both."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,7 @@ _PLY_TYPES = {"<f8": "double", "<f4": "float", "<i4": "int", "|u1": "uchar"}
 
 
 def table(outcome: Outcome) -> list[dict[str, Any]]:
-    """Under `deletion` and `perturbation` stands the accuracy that is left, so lower is better."""
+    """Return a row for each scorer. `deletion` and `perturbation` are the accuracy left, so lower is better."""
     columns = [name for name in _COLUMNS if name in outcome.scorers["infocons"]]
     rows: list[dict[str, Any]] = [{"scores": "nothing deleted", "deletion": outcome.accuracy}]
     rows += [{"scores": name, **found} for name, found in outcome.scorers.items()]
@@ -60,7 +60,8 @@ def write_explanations(explanations: Iterable[Explanation], folder: Path) -> lis
         write_ply(each, folder / file)
         rows.append({"cloud": each.cloud.name, "prediction": each.prediction, "probability": each.probability})
         concepts += [rows[-1] | {"file": file, "concept": n, **asdict(one)} for n, one in enumerate(each.concepts)]
-        pictured += [each] * (number < _PICTURED)
+        if number < _PICTURED:
+            pictured.append(each)
     if pictured:
         parquet.write_table(pa.Table.from_pylist(concepts), folder / "concepts.parquet")
         _draw_clouds(pictured, folder / "explanations.png")
@@ -90,13 +91,13 @@ def _draw_clouds(explanations: Sequence[Explanation], path: Path) -> None:
 
 def draw_deletion(config: InfoConsConfig, outcome: Outcome, path: Path) -> None:
     figure = new_figure(7, 4)
-    axes, shares = figure.subplots(), np.linspace(0, config.deletion.share, CURVE_STEPS + 1)
+    axes = figure.subplots()
+    shares = np.linspace(0, config.deletion.share, CURVE_STEPS + 1)
     for name, found in outcome.scorers.items():
         curve = [outcome.accuracy, *(found[f"deletion_part_{n}"] for n in range(1, CURVE_STEPS)), found["deletion"]]
         look: dict[str, Any] = {"color": "black", "linewidth": 2.5} if name == "infocons" else {"linewidth": 1.2}
         axes.plot(shares, curve, label=name, **look)
-    axes.set(
-        title="Deletion test: lower is better", xlabel="share of points deleted", ylabel="accuracy", ylim=(0, 1.02)
-    )
+    axes.set_title("Deletion test: lower is better")
+    axes.set(xlabel="share of points deleted", ylabel="accuracy", ylim=(0, 1.02))
     figure.legend(loc="outside right center", frameon=False)
     save_figure(figure, path, dpi=90)

@@ -41,7 +41,7 @@ def _patch(clouds: Tensor, _: Tensor) -> Tensor:
 
 
 def channels_won(z: Tensor) -> Tensor:
-    """Critical Points. A channel that is the same at every point has no winner."""
+    """Count the channels each point wins, as Critical Points does. A constant channel has no winner."""
     top, winners = z.max(1)
     return torch.zeros_like(z[..., 0]).scatter_add_(1, winners, (top > z.amin(1)).to(z))
 
@@ -50,9 +50,8 @@ def pcsam(classifier: Classifier, clouds: Tensor, classes: Tensor) -> Tensor:
     """Saliency maps: the rise in the loss as a point moves to the median, times its distance from there."""
     moving = clouds.detach().requires_grad_()
     with torch.enable_grad():
-        (gradient,) = torch.autograd.grad(
-            functional.cross_entropy(classifier(moving), classes, reduction="sum"), moving
-        )
+        loss = functional.cross_entropy(classifier(moving), classes, reduction="sum")
+        (gradient,) = torch.autograd.grad(loss, moving)
     outward = clouds - clouds.median(1, keepdim=True).values
     return -(gradient * outward).sum(-1) * outward.norm(dim=-1)
 
@@ -77,7 +76,7 @@ def lime(classifier: Classifier, config: LimeConfig, clouds: Tensor, classes: Te
 
 
 def _probabilities(classifier: Classifier, cloud: Tensor, kept: Tensor) -> Tensor:
-    """For each row of `kept`. Points are really deleted, so only rows that keep equally many share a batch."""
+    """Classify the points that each row of `kept` leaves. Only rows that keep equally many share a batch."""
     counts = kept.sum(1)
     order = counts.argsort()
     parts = []

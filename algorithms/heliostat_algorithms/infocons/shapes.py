@@ -47,7 +47,7 @@ def objects(each: int = 48, points: int = 1024) -> list[Cloud]:
 
 
 def planted(count: int = 600) -> list[Cloud]:
-    """The label is the axis of a rod at y = 0.75. A rod at y = -0.75 and an object between them say nothing of it."""
+    """Generate clouds labelled by the axis of a rod at y = 0.75, with a decoy rod and an unrelated object."""
     rng, clouds = np.random.default_rng(0), []
     for number in range(count):
         rods = [
