@@ -15,7 +15,7 @@ DIGITS = "builtin:digits"
 
 
 class Config(heliostat.Config, RobustMoEConfig):
-    data: heliostat.Data = Field(DIGITS, description="Class folders, IDX, CIFAR batches, .npz, Parquet, or an archive.")
+    data: heliostat.Data = Field(DIGITS, description="Images: folders, IDX, CIFAR, .npz, Parquet, or an archive.")
     allow_pickle: bool = Field(False, description="Read CIFAR's Python batches, from which only arrays are loaded.")
     weights: heliostat.Data | None = Field(None, description="A trained mixture's state dict, to audit and start from.")
     saved: heliostat.Model | None = Field(
@@ -51,7 +51,7 @@ PAPER = {
 
 def check(config: Config) -> None:
     if config.saved and config.weights:
-        raise ValueError("Pass saved to apply a run's models, or weights to train from one, but not both.")
+        raise ValueError("Pass saved to apply a trial's models, or weights to train from one, but not both.")
     if not (config.steps or config.weights or config.model or config.saved):
         raise ValueError("steps=0 audits a trained mixture, so it needs weights or model.")
 
@@ -106,14 +106,16 @@ def apply_saved(folder: str, config: Config, trial: heliostat.Trial) -> None:
     saved = Saved.load(folder, config)
     _, height, width = saved.card.shape
     images = read_data(config, height if height == width else None)
-    targets, model = saved.targets(images), saved.model(config.use, config.dual.alpha, config.dual.mix).to(trial.device)
+    targets = saved.targets(images)
+    model = saved.model(config.use, config.dual.alpha, config.dual.mix).to(trial.device)
     everything = Bench(config, images, np.arange(len(images.pixels)), trial.device)
     report.write_predictions(everything, model, saved.card.classes, trial.artifacts / "predictions.parquet")
     metrics = {"validation/robust_accuracy": saved.card.validation_accuracy}  # that of its training
     if targets is not None:
         rows = np.flatnonzero(images.is_test) if images.is_test.any() else everything.rows
         rows = np.random.default_rng(0).permutation(rows)[: config.attack.images]
-        metrics |= (found := Bench(config, images, rows, trial.device).measure(model, targets.to(trial.device)))
+        found = Bench(config, images, rows, trial.device).measure(model, targets.to(trial.device))
+        metrics |= found
         trial.summarize(report.table({config.use: found}))
     trial.log(0, metrics)
 

@@ -69,7 +69,7 @@ def the_standard_mixture_learns(study: StudyResult) -> Finding:
 
 
 @on_fashion(
-    "Its experts are the weak point (accuracy with the router attacked, less that with the experts attacked)",
+    "A standard mixture's weak point is its experts (accuracy with the router attacked, less with the experts)",
     source="paper",
     gated=True,
     published="over 50% against under 4% (second-hand)",
@@ -80,11 +80,8 @@ def experts_are_the_weak_point(study: StudyResult) -> Finding:
 
 @on_fashion("AT and RT-ER raise accuracy under plain PGD and with the experts attacked (least gain)", gated=True)
 def robust_training_helps(study: StudyResult) -> Finding:
-    gains = [
-        lead(study, name, "standard", each)
-        for name in ("at", "rt_er")
-        for each in ("plain_accuracy", "experts_attacked")
-    ]
+    metrics = "plain_accuracy", "experts_attacked"
+    gains = [lead(study, name, "standard", metric) for name in ("at", "rt_er") for metric in metrics]
     return Finding.above(min(gains), 0.25, note=triples(study, "at", "rt_er", "trades"))
 
 
@@ -95,7 +92,7 @@ def the_dial_costs_accuracy(study: StudyResult) -> Finding:
     return Finding.above(sum(falls), 0.03, note=note) if min(falls) > 0 else Finding("fails", note=note)
 
 
-@on_fashion("And accuracy under plain PGD rises at each (total)", source="paper", gated=True)
+@on_fashion("From alpha 0.5 to 0.9, accuracy under plain PGD rises at each stop (total)", source="paper", gated=True)
 def the_dial_buys_robustness(study: StudyResult) -> Finding:
     rises = lead(study, "dual_0.7", "dual_0.5", "plain_accuracy"), lead(study, "dual_0.9", "dual_0.7", "plain_accuracy")
     return Finding.above(sum(rises), 0.1) if min(rises) > 0 else Finding("fails", note="it does not rise at each")
@@ -148,9 +145,8 @@ def joint_training_gains_on_both(study: StudyResult) -> Finding:
 
 @on_cifar("RT-ER beats AT under plain PGD (lead)", source="paper")
 def rt_er_beats_at_on_cifar(study: StudyResult) -> Finding:
-    return Finding.above(
-        paired(study, "rt_er", "at", "plain_accuracy"), 0, note=triples(study, "standard", "at", "rt_er")
-    )
+    note = triples(study, "standard", "at", "rt_er")
+    return Finding.above(paired(study, "rt_er", "at", "plain_accuracy"), 0, note=note)
 
 
 @on_cifar("The labelled other expert beats AT under the route-aware attack (lead)")

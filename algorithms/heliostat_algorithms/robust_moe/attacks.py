@@ -30,10 +30,11 @@ class PGD:
             with torch.enable_grad():
                 leaf = moved.detach().requires_grad_()
                 (gradient,) = torch.autograd.grad(loss(leaf), leaf)
-            yield (moved := (moved + self.stride * self.eps * gradient.sign()).clamp(low, high))
+            moved = (moved + self.stride * self.eps * gradient.sign()).clamp(low, high)
+            yield moved
 
     def __call__(self, model: nn.Module, images: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensor:
-        """The last iterate. The model's weights, buffers and mode are left as they were."""
+        """Attack, and return the last iterate. The model's weights, buffers and mode are left as they were."""
         with evaluating(model):
             return deque(self.iterates(images, loss), maxlen=1)[0]
 
@@ -58,10 +59,12 @@ def audit(model: Mixture | Dual, images: Tensor, labels: Tensor, pgd: PGD) -> di
         clean = correct(images)
         robust = clean.clone()
         for moved in pgd.iterates(images, lambda x: summed_loss(model(x), labels)):
-            robust &= (last := correct(moved))
+            last = correct(moved)
+            robust &= last
         found = {"accuracy": clean, "plain_accuracy": clean & last}
         for route in model.routes():
-            if len(rows := robust.nonzero()[:, 0]):
+            rows = robust.nonzero()[:, 0]
+            if len(rows):
                 for moved in pgd.iterates(images[rows], partial(_steered, model, route, labels[rows])):
                     robust[rows] &= correct(moved, rows)
         found["robust_accuracy"] = robust

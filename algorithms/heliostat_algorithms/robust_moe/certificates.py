@@ -50,9 +50,10 @@ def spread(module: nn.Module, moves: Tensor) -> Tensor:
 
 def gap_constants(network: nn.Module, unit: Tensor) -> Tensor:
     """[y, k]: the Lipschitz constant of logit y minus logit k. For a linear network it is exact."""
-    if type(network) is nn.Sequential and type(last := network[-1]) is nn.Linear:
+    if type(network) is nn.Sequential and type(network[-1]) is nn.Linear:
+        weight = network[-1].weight
         moves = spread(network[:-1], unit)[0]
-        return torch.stack([(row - last.weight).abs() @ moves for row in last.weight])
+        return torch.stack([(row - weight).abs() @ moves for row in weight])
     moves = spread(network, unit)[0]
     return moves[:, None] + moves
 
@@ -74,12 +75,13 @@ def _logit_radius(network: nn.Module, images: Tensor, unit: Tensor) -> Tensor:
 
 
 def _probability_constant(network: nn.Module, unit: Tensor) -> Tensor:
-    """The gradient of a softmax coordinate p has 1-norm 2p(1 - p), which is at most ½."""
+    """Bound a probability's Lipschitz constant. Its gradient in the logits has 1-norm 2p(1 - p), at most ½."""
     return spread(network, unit).max() / 2
 
 
 def _of_mixture(model: Mixture, images: Tensor, alpha: float) -> Tensor:
-    unit, gates = torch.ones_like(images[:1]), model.router(images)
+    unit = torch.ones_like(images[:1])
+    gates = model.router(images)
     if model.routing == "soft" or alpha < 1:
         # C = Σ_i 2 r_i + a_i 2 L_i: each change is (a_i' - a_i) f_i' + a_i (f_i' - f_i), and f_i ≤ 1.
         experts = 2 * torch.stack([_probability_constant(expert, unit) for expert in model.experts])
@@ -90,7 +92,8 @@ def _of_mixture(model: Mixture, images: Tensor, alpha: float) -> Tensor:
     else:
         within_route = torch.zeros_like(gates[:, 0])
         for number, expert in enumerate(model.experts):
-            if (rows := gates.argmax(1) == number).any():
+            rows = gates.argmax(1) == number
+            if rows.any():
                 within_route[rows] = _logit_radius(expert, images[rows], unit)
     # A hard route is a jump, so nothing is promised beyond the distance at which it can change.
     return torch.minimum(within_route, _logit_radius(model.router, images, unit))

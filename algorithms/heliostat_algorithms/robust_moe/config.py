@@ -15,16 +15,16 @@ Alpha = Annotated[float, Field(ge=0, le=1)]
 class Architecture(Settings):
     """What is saved with the weights."""
 
-    expert: str = Field("mlp", description="mlp, cnn, resnet18, vit, or module:attribute that builds one expert.")
-    expert_args: dict[str, Any] = Field({}, description="Keyword arguments of that function, such as width.")
-    experts: int = Field(4, ge=1, le=256, description="E, the number of experts.")
+    expert: str = Field("mlp", description="The kind of expert: mlp, cnn, resnet18, vit, or module:attribute.")
+    expert_args: dict[str, Any] = Field({}, description="Keyword arguments of an expert, such as width.")
+    experts: int = Field(4, ge=1, le=256, description="E, the number of experts. More make the audit try more routes.")
     routing: Routing = Field(
-        "frozen", description="frozen and learned pick one expert; soft averages all the experts' probabilities."
+        "frozen", description="How images are routed: frozen and learned pick one expert; soft averages all of them."
     )
     model: str | None = Field(
         None, description="module:attribute that builds a whole mixture of yours, with a `router` and `experts`."
     )
-    model_args: dict[str, Any] = Field({}, description="Keyword arguments of that function.")
+    model_args: dict[str, Any] = Field({}, description="Keyword arguments of the function in model.")
 
     @property
     def is_built_in(self) -> bool:
@@ -33,41 +33,50 @@ class Architecture(Settings):
 
 class AttackConfig(Settings):
     eps: float = Field(0.1, ge=0, le=1, description="How far each pixel may move; 8/255 is 0.0314.")
-    train_steps: int = Field(5, ge=1, description="PGD steps in training.")
-    train_stride: float = Field(0.4, gt=0, description="Their length, as a share of eps.")
-    test_steps: int = Field(20, ge=1, description="PGD steps of each attack in the audit.")
-    test_stride: float = Field(0.25, gt=0, description="Their length, as a share of eps.")
-    images: int = Field(1000, ge=1, description="The most images that an audit attacks.")
+    train_steps: int = Field(5, ge=1, description="PGD steps in training. 5 to 10 is usual.")
+    train_stride: float = Field(0.4, gt=0, description="Length of a training PGD step over eps. 2 / steps is usual.")
+    test_steps: int = Field(20, ge=1, description="PGD steps of each attack in the audit. 20 to 50 is usual.")
+    test_stride: float = Field(0.25, gt=0, description="Length of an audit's PGD step over eps. 0.25 is usual.")
+    images: int = Field(1000, ge=1, description="Most images that an audit attacks. More give steadier figures.")
 
 
 class DualConfig(Settings):
-    """(1 - alpha) × the standard mixture + alpha × the robust one."""
+    """The dual model: (1 - alpha) × the standard mixture + alpha × the robust one."""
 
     alpha: Alpha = Field(0.7, description="The robust mixture's weight. Only above 0.5 can a radius be certified.")
-    dial: list[Alpha] = Field([0.5, 0.7, 0.9], description="Weights at which the trade is measured.")
-    mix: Literal["logits", "probabilities"] = Field("logits", description="A certificate needs probabilities.")
+    dial: list[Alpha] = Field([0.5, 0.7, 0.9], description="Values of alpha at which the dual model is audited.")
+    mix: Literal["logits", "probabilities"] = Field(
+        "logits", description="What the dual model mixes. A certificate needs probabilities."
+    )
     joint_steps: int = Field(200, ge=0, description="Steps of JTDMoE, from the two trained mixtures; 0 skips it.")
-    joint_lr: float = Field(1e-3, gt=0, description="Their Adam rate.")
-    joint_experts: Literal["second", "all"] = Field("second", description="Whose KL its robust step includes.")
-    joint_updates: Literal["both", "standard"] = Field("both", description="Which mixtures its clean step moves.")
+    joint_lr: float = Field(1e-3, gt=0, description="Adam's rate in JTDMoE. 1e-4 to 1e-3 is usual.")
+    joint_experts: Literal["second", "all"] = Field("second", description="Whose KL JTDMoE's robust step includes.")
+    joint_updates: Literal["both", "standard"] = Field("both", description="Which mixtures JTDMoE's clean step moves.")
 
 
 class RobustMoEConfig(Architecture):
     method: Method = Field("rt_er", description="How the robust mixture is trained.")
-    beta: float = Field(6.0, ge=0, description="rt_er, trades: the weight of the KL term.")
+    beta: float = Field(6.0, ge=0, description="rt_er, trades: weight of the KL term. Higher favours robustness.")
     steps: int = Field(500, ge=0, description="Training steps of each mixture; 0 only audits the one in weights.")
-    lr: float = Field(5e-3, gt=0, description="Adam's highest rate.")
+    lr: float = Field(5e-3, gt=0, description="Adam's highest rate. 1e-4 to 5e-3 is usual.")
     schedule: Literal["cosine", "cyclic"] = Field(
-        "cosine", description="cyclic goes from half the rate to all of it in 500 steps, and back."
+        "cosine", description="How the rate moves. cyclic goes from half of it to all in 500 steps, and back."
     )
-    batch_size: int = Field(128, ge=1, description="Images in a step, and an eighth of those in a pass of an audit.")
-    balance: float = Field(0.01, ge=0, description="learned: the weight of the load-balancing loss.")
+    batch_size: int = Field(
+        128, ge=1, description="Images in a step; 64 to 512 is usual. An audit's pass takes 8 times as many."
+    )
+    balance: float = Field(0.01, ge=0, description="learned: weight of the load-balancing loss. 0.01 is usual.")
     baselines: list[Method] = Field(
-        ["at", "labelled_other", "trades", "dense"], description="Others to train. The standard mixture always is."
+        ["at", "labelled_other", "trades", "dense"],
+        description="Other methods to train. The standard mixture is always trained.",
     )
     size: int | None = Field(None, ge=4, le=1024, description="Resize the images to this height and width.")
-    test_share: float = Field(0.25, gt=0, lt=1, description="Share of images to test on, if the data has no split.")
-    validation_share: float = Field(0.1, gt=0, lt=1, description="Share of training images kept to choose settings on.")
+    test_share: float = Field(
+        0.25, gt=0, lt=1, description="Share of images to test on, if the data has no split. 0.2 to 0.3 is usual."
+    )
+    validation_share: float = Field(
+        0.1, gt=0, lt=1, description="Share of training images kept to rank configs on. 0.1 is usual."
+    )
     attack: AttackConfig = AttackConfig()
     augment: AugmentConfig = AugmentConfig()
     dual: DualConfig = DualConfig()

@@ -1,4 +1,4 @@
-"""A whole run: train each mixture from the same start, audit it, and then turn the dual model's dial."""
+"""A whole trial: train each mixture from the same start, audit it, and then turn the dual model's dial."""
 
 import copy
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ def dial_name(alpha: float) -> str:
 
 
 def number_labels(labels: np.ndarray | None) -> tuple[list[Label], np.ndarray]:
-    """Small whole numbers are a model's own outputs, whichever of them occur. Other labels are numbered in order."""
+    """Number the classes. Small whole numbers are a model's own outputs, and other labels go in sorted order."""
     classes, codes = encode_labels(labels)
     if labels is not None and labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < 10_000:
         return list(range(int(labels.max()) + 1)), labels
@@ -49,7 +49,7 @@ def number_labels(labels: np.ndarray | None) -> tuple[list[Label], np.ndarray]:
 
 
 class Experiment:
-    """With `weights`, those are the standard mixture as they are, and the start of every other."""
+    """Trains and audits the mixtures. `weights` are the standard one as they are, and the start of every other."""
 
     def __init__(
         self,
@@ -68,16 +68,13 @@ class Experiment:
         self._targets = torch.tensor(codes, dtype=torch.long, device=device)
         self._train, validation, test = split(images, config.test_share, config.validation_share)
         test = test if config.steps or images.is_test.any() else np.concatenate([test, self._train])
-        self._validation, self.test = (
-            Bench(config, images, rows[: config.attack.images], device) for rows in (validation, test)
-        )
+        self._validation = Bench(config, images, validation[: config.attack.images], device)
+        self.test = Bench(config, images, test[: config.attack.images], device)
         self._pgd = PGD(config.attack.eps, config.attack.train_stride, config.attack.train_steps)
 
         self._stages.seed("start")
-        self._start, self._is_trained = (
-            build_mixture(config, images.batch(self._train[:_SAMPLE]), len(self._classes)),
-            bool(weights),
-        )
+        self._start = build_mixture(config, images.batch(self._train[:_SAMPLE]), len(self._classes))
+        self._is_trained = bool(weights)
         if weights:
             load_weights(self._start, weights)
         if len(self._start.experts) == 1 and {"rt_er", "labelled_other"} & set(config.methods):

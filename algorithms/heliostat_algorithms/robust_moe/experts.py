@@ -12,7 +12,7 @@ Shape = tuple[int, int, int]
 
 
 class Normalise(nn.Module):
-    """Inside the model, so that attacks and radii are in pixels."""
+    """Standardises images inside the model, so that attacks and radii are in pixels."""
 
     mean: Tensor
     deviation: Tensor
@@ -46,7 +46,7 @@ class Residual(nn.Module):
 
 
 class BatchNorm(nn.BatchNorm2d):
-    """An expert may be sent a single image, which has no statistics of its own."""
+    """Batch norm that uses its running statistics when an expert is sent a single image."""
 
     def forward(self, features: Tensor) -> Tensor:
         if len(features) > 1:
@@ -57,7 +57,7 @@ class BatchNorm(nn.BatchNorm2d):
 
 
 def resnet18(shape: Shape, classes: int, width: int = 64, norm: str = "group") -> list[nn.Module]:
-    """With CIFAR's stem. Group norm suits an expert's small batches; only batch norm can be certified."""
+    """List ResNet-18's layers, with CIFAR's stem. Group norm suits small batches; only batch norm is certified."""
     if norm not in ("group", "batch"):
         raise TypeError(f"norm must be group or batch, not {norm!r}")
 
@@ -94,7 +94,7 @@ class Tokens(nn.Module):
 def vit(
     shape: Shape, classes: int, width: int = 384, depth: int = 12, heads: int = 6, patch: int = 4
 ) -> list[nn.Module]:
-    """The defaults are ViT-small's sizes, with patches for small images."""
+    """List a vision transformer's layers. The defaults are ViT-small's sizes, with patches for small images."""
     return [Tokens(shape, width, depth, heads, patch), nn.LayerNorm(width), nn.Linear(width, classes)]
 
 

@@ -26,7 +26,7 @@ def _preferences(model: Mixture, images: Tensor) -> Tensor:
 
 
 def expert_term(model: Mixture, images: Tensor, labels: Tensor, pgd: PGD, *, all_experts: bool = False) -> Tensor:
-    """RT-ER's: the router's second choice should answer alike on an image and under attack."""
+    """Return RT-ER's term: the router's second choice should answer alike on an image and under attack."""
     choices = _preferences(model, images).T
     terms = [
         divergence(model.dispatch(images, chosen), _against(model, chosen, images, labels, pgd))
@@ -59,6 +59,5 @@ def training_loss(
 def imbalance(model: Mixture, images: Tensor) -> Tensor:
     """E Σ (an expert's share of the images) × (its mean gate), which is 1 for even loads."""
     gates = model.router(images).softmax(1)
-    return len(model.experts) * (
-        functional.one_hot(gates.argmax(1), len(model.experts)).float().mean(0) @ gates.mean(0)
-    )
+    loads = functional.one_hot(gates.argmax(1), len(model.experts)).float().mean(0)
+    return len(model.experts) * (loads @ gates.mean(0))

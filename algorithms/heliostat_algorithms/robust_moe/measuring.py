@@ -33,19 +33,17 @@ class Bench:
         router, parts = (model.robust if isinstance(model, Dual) else model).router, []
         with evaluating(model):
             for _, batch in self._batches():
-                found = {
-                    "class": model(batch).argmax(1),
-                    "expert": router(batch).argmax(1),
-                    "radius": certify(model, batch),
-                }
-                parts.append({name: column for name, column in found.items() if column is not None})
+                found = {"class": model(batch).argmax(1), "expert": router(batch).argmax(1)}
+                radii = certify(model, batch)
+                parts.append(found if radii is None else found | {"radius": radii})
         return _joined(parts)
 
     def measure(self, model: Mixture | Dual, targets: Tensor) -> dict[str, float]:
         attack = self.config.attack
         pgd = PGD(attack.eps, attack.test_stride, attack.test_steps)
         withstood = _joined([audit(model, batch, targets[rows], pgd) for rows, batch in self._batches()])
-        figures, predicted = {name: column.mean() for name, column in withstood.items()}, self.predict(model)
+        figures = {name: column.mean() for name, column in withstood.items()}
+        predicted = self.predict(model)
         if "radius" in predicted:
             radii = np.where(withstood["accuracy"], predicted["radius"], 0)
             figures |= {f"certified/{radius:g}_of_255": (radii > radius / 255).mean() for radius in RADII}
@@ -53,9 +51,11 @@ class Bench:
             figures["certified_but_broken"] = ((radii > attack.eps) & ~withstood["robust_accuracy"]).sum()
         if isinstance(model, Mixture) and len(model.experts) > 1:
             for expert in range(len(model.experts)):
-                figures[f"expert_{expert}/load"] = (own := predicted["expert"] == expert).mean()
-                for name in ("accuracy", "robust_accuracy") * bool(own.any()):
-                    figures[f"expert_{expert}/{name}"] = withstood[name][own].mean()
+                own = predicted["expert"] == expert
+                figures[f"expert_{expert}/load"] = own.mean()
+                if own.any():
+                    for name in "accuracy", "robust_accuracy":
+                        figures[f"expert_{expert}/{name}"] = withstood[name][own].mean()
         return figures
 
 

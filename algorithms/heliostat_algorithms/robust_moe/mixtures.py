@@ -21,7 +21,7 @@ _ROUTE_MARGIN = 0.02
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Eval mode, after which every submodule is as it was."""
+    """Put the model in eval mode, and afterwards every submodule back as it was."""
     training = [module for module in model.modules() if module.training]
     for module in training:
         module.training = False
@@ -50,7 +50,7 @@ class Mixture(nn.Module):
         return logits
 
     def dispatch(self, images: Tensor, chosen: Tensor) -> Tensor:
-        """Each image through its own expert. An expert that gets none is not run."""
+        """Send each image through its own expert. An expert that gets none is not run."""
         order = chosen.argsort(stable=True)
         batches = images.index_select(0, order).split(chosen.bincount(minlength=len(self.experts)).tolist())
         logits = [expert(batch) for expert, batch in zip(self.experts, batches, strict=True) if len(batch)]
@@ -81,17 +81,15 @@ class Dual(nn.Module):
         return torch.stack([math.log(share) + each.log_softmax(1) for share, each in weighted if share]).logsumexp(0)
 
     def routes(self) -> list[Route]:
-        """All pairs. Two mixtures with the same router always choose alike, so then only those pairs can occur."""
+        """List the pairs of experts that can occur: all, unless the two routers are equal and so choose alike."""
         pairs = itertools.product(range(len(self.standard.experts)), range(len(self.robust.experts)))
         first, second = (list(each.router.state_dict().values()) for each in (self.standard, self.robust))
         same = len(first) == len(second) > 0 and all(map(torch.equal, first, second))
         return [pair for pair in pairs if not same or pair[0] == pair[1]]
 
     def on_route(self, images: Tensor, route: Route) -> tuple[Tensor, Tensor]:
-        (standard, first), (robust, second) = (
-            self.standard.on_route(images, route[:1]),
-            self.robust.on_route(images, route[1:]),
-        )
+        standard, first = self.standard.on_route(images, route[:1])
+        robust, second = self.robust.on_route(images, route[1:])
         return self._blend(standard, robust), first + second
 
 
@@ -107,7 +105,7 @@ def as_dense(mixture: Mixture) -> Mixture:
 
 
 def build_mixture(config: Architecture, sample: Tensor, classes: int) -> Mixture:
-    """`sample` gives the images' shape and statistics. A user's functions get their own arguments alone."""
+    """Build the config's mixture. `sample` gives the images' shape and statistics to built-in parts."""
     with refusing("The model cannot be built with these expert_args or model_args", TypeError, RuntimeError):
         if config.model:
             own = resolve("model", config.model)(**config.model_args)
@@ -135,12 +133,12 @@ def _expert(config: Architecture, sample: Tensor, classes: int) -> nn.Module:
 
 
 def _check_outputs(mixture: Mixture, images: Tensor, classes: int) -> None:
-    try:
-        with evaluating(mixture), torch.no_grad():
-            gates, logits = mixture.router(images), mixture.experts[0](images)
-            functional.log_softmax(logits, 1)
-    except (RuntimeError, ValueError, IndexError, TypeError, AttributeError) as error:
-        raise UsageError(f"The model fails on images of shape {tuple(images.shape[1:])}: {error}") from error
+    failure = f"The model fails on images of shape {tuple(images.shape[1:])}"
+    errors = RuntimeError, ValueError, IndexError, TypeError, AttributeError
+    with refusing(failure, *errors), evaluating(mixture), torch.no_grad():
+        gates = mixture.router(images)
+        logits = mixture.experts[0](images)
+        functional.log_softmax(logits, 1)
     if gates.shape != (len(images), len(mixture.experts)) or logits.ndim != 2 or logits.shape[1] < classes:
         raise UsageError(
             f"The router must give {len(mixture.experts)} logits for an image, and an expert {classes}. "
@@ -149,7 +147,7 @@ def _check_outputs(mixture: Mixture, images: Tensor, classes: int) -> None:
 
 
 def _check_same(mixture: Mixture, own: nn.Module, images: Tensor) -> None:
-    """Only the router and the experts are used, so a forward that does more would leave another model audited."""
+    """Refuse a model whose forward does more than its router and experts, since only those are audited."""
     with evaluating(own), evaluating(mixture), torch.no_grad():
         if not torch.allclose(own(images).softmax(1), mixture(images).softmax(1), atol=1e-4):
             raise UsageError(

@@ -1,4 +1,4 @@
-"""A run's table, figure and predictions."""
+"""A trial's table, figure and predictions."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,8 +31,10 @@ def weak_point(found: Figures) -> str:
     if "router_attacked" not in found:
         return ""
     router, experts = found["router_attacked"], found["experts_attacked"]
-    weaker = "neither alone" if abs(router - experts) <= _CLEAR_GAP else "experts" if experts < router else "router"
-    return weaker + "; far worse together" * bool(found["robust_accuracy"] < min(router, experts) / 2)
+    weaker = "experts" if experts < router else "router"
+    if abs(router - experts) <= _CLEAR_GAP:
+        weaker = "neither alone"
+    return f"{weaker}; far worse together" if found["robust_accuracy"] < min(router, experts) / 2 else weaker
 
 
 def table(audits: Mapping[str, Figures]) -> list[dict[str, Any]]:
@@ -45,7 +47,7 @@ def table(audits: Mapping[str, Figures]) -> list[dict[str, Any]]:
 
 
 def write_predictions(bench: Bench, model: Mixture | Dual, classes: Sequence[Label], path: Path) -> None:
-    """In the order of the data. A radius is null where the model has no certificate."""
+    """Write the predictions in the order of the data. A radius is null where the model has no certificate."""
     found, names = bench.predict(model), bench.images.names
     columns = {
         "image": bench.rows if names is None else np.array(names)[bench.rows],

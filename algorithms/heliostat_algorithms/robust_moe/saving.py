@@ -54,26 +54,27 @@ class Saved:
 
     @classmethod
     def load(cls, folder: str | Path, own: Architecture | None = None) -> Self:
-        """For a model or an expert of your own, name it again in `own`."""
+        """Read a saved folder's card. For a model or an expert of your own, name it again in `own`."""
         card = Card.read_from(folder)
         saved = card.architecture
         if not saved.is_built_in and (own is None or (own.model, own.expert) != (saved.model, saved.expert)):
             raise UsageError(f"These weights belong to {saved.model or saved.expert!r}. Pass that, and its arguments.")
-        arguments = (
-            {} if saved.is_built_in or not own else {"expert_args": own.expert_args, "model_args": own.model_args}
-        )
-        return cls(Path(folder), card, saved.model_copy(update=arguments))
+        if own and not saved.is_built_in:
+            saved = saved.model_copy(update={"expert_args": own.expert_args, "model_args": own.model_args})
+        return cls(Path(folder), card, saved)
 
     def model(self, choice: Choice = "robust", alpha: float | None = None, mix: str | None = None) -> Mixture | Dual:
-        """In eval mode. `alpha` and `mix` turn a dual model's dial, with no training."""
+        """Load the chosen model in eval mode. `alpha` and `mix` turn a dual model's dial, with no training."""
         if choice in ("robust", "standard"):
             return self._mixture(choice)
-        standard, robust = (self._mixture("joint_" * (choice == "joint") + name) for name in ("standard", "robust"))
+        prefix = "joint_" if choice == "joint" else ""
+        standard, robust = (self._mixture(prefix + name) for name in ("standard", "robust"))
         return Dual(standard, robust, self.card.alpha if alpha is None else alpha, mix or self.card.mix).eval()
 
     def _mixture(self, name: str) -> Mixture:
-        if not (path := self.folder / f"{name}.safetensors").exists():
-            raise UsageError(f"The saved run has no {name} mixture.")
+        path = self.folder / f"{name}.safetensors"
+        if not path.exists():
+            raise UsageError(f"The saved folder has no {name} mixture.")
         mixture = build_mixture(self.architecture, torch.zeros(2, *self.card.shape), len(self.card.classes))
         mixture = as_dense(mixture) if self.card.method == "dense" and name.endswith("robust") else mixture
         load_weights(mixture, path)
