@@ -36,7 +36,8 @@ class Config(heliostat.Config, PlacementConfig):
             from heliostat.data.settings import split_settings
 
             location, settings = split_settings(str(data))
-            if (aux := Path(location)).suffix.lower() == ".aux":  # the files that it names are inputs too
+            aux = Path(location)
+            if aux.suffix.lower() == ".aux":  # the files that it names are inputs too
                 layout = {**values.get("layout", {}), "circuit": aux.name}
                 values = values | {"data": f"{aux.parent}{settings}", "layout": layout}
         return {"steps": 0, **values} if values.get("saved") else values
@@ -68,16 +69,12 @@ def check(config: Config) -> None:
 
 
 def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclusion | None":
-    """For a sweep over the generator: whose circuits teach what the placed ones need."""
+    """Say which generator of a sweep trains the model that places the real circuits best."""
     from heliostat_algorithms.chip_placement.figures import draw_transfer
 
     lengths: dict[str, dict[tuple[int, float], float]] = defaultdict(dict)  # by whatever else was swept
     for each in filter(study.is_complete, study.configs):
-        others = {
-            name: value
-            for name, value in each.values.items()
-            if name not in ("generator.candidates", "generator.scale")
-        }
+        others = {k: v for k, v in each.values.items() if k not in ("generator.candidates", "generator.scale")}
         generator = each.config["generator"]
         lengths[str(others)][generator["candidates"], generator["scale"]] = each.mean("diffusion/legal_hpwl")
     shared = set.intersection(*map(set, lengths.values())) if lengths else set()
@@ -99,17 +96,18 @@ def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclus
     conclude=conclude,
 )
 def chip_placement(config: Config, trial: heliostat.Trial) -> None:
-    from heliostat_algorithms.chip_placement.denoiser import Denoiser
+    from heliostat_algorithms.chip_placement.denoiser import Denoiser, train
     from heliostat_algorithms.chip_placement.generator import HELD_OUT, generate
     from heliostat_algorithms.chip_placement.legaliser import check_room
     from heliostat_algorithms.chip_placement.placing import Placer
     from heliostat_algorithms.chip_placement.reduction import Reduction
     from heliostat_algorithms.chip_placement.report import compare, deliver, table
-    from heliostat_algorithms.chip_placement.training import train
     from heliostat_algorithms.common.stages import Stages
 
-    design, stages = read_data(config), Stages(trial, trial.seed)
-    check_room((problem := Reduction.of(design.circuit, config.layout)).circuit)
+    design = read_data(config)
+    stages = Stages(trial, trial.seed)
+    problem = Reduction.of(design.circuit, config.layout)
+    check_room(problem.circuit)
     if config.tasks:
         trial.connect_ray()
     stages.seed("start")
@@ -125,9 +123,8 @@ def chip_placement(config: Config, trial: heliostat.Trial) -> None:
     found = {"diffusion": stages.measure("diffusion", partial(deliver, placer, design, problem, trial.artifacts))}
     seconds = found["diffusion"]["seconds"] if config.equal_time else None
     for method in config.baselines:
-        found[method] = stages.measure(
-            method, partial(compare, placer, method, design, problem, seconds, trial.artifacts)
-        )
+        run_baseline = partial(compare, placer, method, design, problem, seconds, trial.artifacts)
+        found[method] = stages.measure(method, run_baseline)
     trial.summarize(table(found))
 
 

@@ -25,9 +25,8 @@ def placing(training: StudyResult, **values: Any) -> Arm:
 
 
 def roomy(training: StudyResult, **_: StudyResult) -> Arm:
-    return placing(
-        training, data=FLOORPLANS, layout={"circuit": ",".join(CIRCUITS), "white_space": 0.5, "stretch_pads": True}
-    )
+    layout = {"circuit": ",".join(CIRCUITS), "white_space": 0.5, "stretch_pads": True}
+    return placing(training, data=FLOORPLANS, layout=layout)
 
 
 def tight(training: StudyResult, **_: StudyResult) -> Arm:
@@ -40,7 +39,7 @@ def macros(training: StudyResult, **_: StudyResult) -> Arm:
 
 ALL: dict[str, Any] = {"training": TRAINING, "at_50": roomy, "at_15": tight, "ibm01": macros}
 
-on_real_circuits = partial(claim, setting="The same", arms=ALL)
+on_real_circuits = partial(claim, setting=f"{REAL}; ibm01's 246 macros", arms=ALL)
 
 
 def generated(study: StudyResult, method: str, metric: str = "sampled_hpwl") -> float:
@@ -53,7 +52,7 @@ def ratio(study: StudyResult, method: str, rival: str, bound: float, metric: str
 
 
 def real(studies: dict[str, StudyResult], metric: str) -> np.ndarray:
-    """The four floorplans at 50% and at 15% white space, and ibm01."""
+    """The metric on the four floorplans at 50% and at 15% white space, and on ibm01."""
     return np.concatenate([studies[name].values(metric) for name in ("at_50", "at_15", "ibm01")])
 
 
@@ -74,13 +73,10 @@ def learns_wires(study: StudyResult) -> Finding:
     return ratio(study, "unguided", "random", 0.7)
 
 
-@on_generated("And mostly avoids overlap (legality)", gated=True)
+@on_generated("Unguided samples mostly avoid overlap (legality)", gated=True)
 def learns_overlap(study: StudyResult) -> Finding:
-    return Finding.above(
-        generated(study, "unguided", "sampled_legality"),
-        0.85,
-        f"random {generated(study, 'random', 'sampled_legality'):.2f}",
-    )
+    unguided, random = (generated(study, method, "sampled_legality") for method in ("unguided", "random"))
+    return Finding.above(unguided, 0.85, f"random {random:.2f}")
 
 
 @on_generated("Guidance shortens the wires (over unguided)", source="paper", gated=True)
@@ -88,12 +84,14 @@ def guidance_shortens(study: StudyResult) -> Finding:
     return ratio(study, "diffusion", "unguided", 0.85)
 
 
-@on_generated("And removes overlap (legality)", source="paper", gated=True, published="0.997 on clustered IBM circuits")
+@on_generated(
+    "Guidance removes overlap (legality)", source="paper", gated=True, published="0.997 on clustered IBM circuits"
+)
 def guidance_separates(study: StudyResult) -> Finding:
     return Finding.above(generated(study, "diffusion", "sampled_legality"), 0.96)
 
 
-@on_generated("Made exactly legal, all are no longer than the drawn placements (mean)", gated=True)
+@on_generated("Made exactly legal, samples have wires no longer than the drawn placements' (mean)", gated=True)
 def legal_and_short(study: StudyResult) -> Finding:
     if (share := generated(study, "diffusion", "legal_share")) < 1:
         return Finding.above(share, 1, "the share made legal")
@@ -105,50 +103,45 @@ def model_matters(study: StudyResult) -> Finding:
     return ratio(study, "diffusion", "no_model", 0.85)
 
 
-@on_generated("It beats plain descent on the same potentials (legal HPWL)")
+@on_generated("Diffusion beats plain descent on the same potentials (legal HPWL)")
 def beats_descent_on_generated(study: StudyResult) -> Finding:
     return ratio(study, "diffusion", "descent", 1, "legal_hpwl")
 
 
-@claim(
-    "Every real circuit ends exactly legal (the lowest share of a circuit's samples)",
-    gated=True,
-    setting=f"{REAL}; ibm01's 246 macros",
-    arms=ALL,
-)
+@on_real_circuits("Every real circuit ends exactly legal (the lowest share of a circuit's samples)", gated=True)
 def real_circuits_are_legal(**studies: StudyResult) -> Finding:
     shares = real(studies, "diffusion/legal_share")
     return Finding.above(shares.min(), 0, f"{4 * shares.sum():.0f} of {4 * len(shares)} samples")
 
 
-@on_real_circuits("Zero-shot, it beats legalised random placements (the highest ratio)", source="paper", gated=True)
+@on_real_circuits(
+    "Zero-shot diffusion beats legalised random placements (the highest ratio)", source="paper", gated=True
+)
 def beats_random(**studies: StudyResult) -> Finding:
     ratios, note = real_ratios(studies, "random", "legal_hpwl")
     return Finding.below(ratios.max(), 0.9, note)
 
 
-@on_real_circuits("It beats plain descent at equal time (geometric mean)")
+@on_real_circuits("Diffusion beats plain descent at equal time (geometric mean)")
 def beats_descent(**studies: StudyResult) -> Finding:
     return typical_ratio(studies, "descent")
 
 
-@on_real_circuits("It beats annealing at equal time (geometric mean)")
+@on_real_circuits("Diffusion beats annealing at equal time (geometric mean)")
 def beats_annealing(**studies: StudyResult) -> Finding:
     return typical_ratio(studies, "annealing")
 
 
 @claim(
-    "It beats a public annealer's 223,071 (ratio)",
+    "Diffusion beats a public annealer's 223,071 (ratio)",
     setting="n100 at 15% white space, with that annealer's pads; rotation allowed",
     arms={"training": TRAINING, "at_15": tight},
 )
 def beats_the_public_annealer(at_15: StudyResult, **_: StudyResult) -> Finding:
-    ours, unrefined, annealed = (
-        at_15.values(name)[-1] for name in ("diffusion/hpwl", "diffusion/legal_hpwl", "annealing/hpwl")
-    )
-    return Finding.below(
-        ours / ANNEALERS_HPWL, 1, f"{ours:,.0f}; {unrefined:,.0f} before refining; our annealer {annealed:,.0f}"
-    )
+    ours = at_15.values("diffusion/hpwl")[-1]
+    unrefined = at_15.values("diffusion/legal_hpwl")[-1]
+    note = f"{ours:,.0f}; {unrefined:,.0f} before refining; our annealer {at_15.values('annealing/hpwl')[-1]:,.0f}"
+    return Finding.below(ours / ANNEALERS_HPWL, 1, note)
 
 
 TRANSFER = Arm(

@@ -15,8 +15,9 @@ def at_random(circuit: Circuit, rng: np.random.Generator) -> Circuit:
 
 
 def by_descent(circuit: Circuit, config: SamplingConfig, rng: np.random.Generator) -> Circuit:
-    """On the sampler's potentials, with as many steps: wires first, and overlap more and more."""
-    scaled, x = Scaled.of(circuit), scaled_centres(at_random(circuit, rng))
+    """Descend the sampler's potentials for as many steps as it takes, with a rising weight on the overlap."""
+    scaled = Scaled.of(circuit)
+    x = scaled_centres(at_random(circuit, rng))
     times = np.linspace(1, 0, config.steps * max(config.inner_steps, 1))
     wires = np.full_like(times, scaled.usual_wire_weight if config.wire_weight is None else config.wire_weight)
     weights = config.overlap_weight * 1e-3**times
@@ -25,10 +26,10 @@ def by_descent(circuit: Circuit, config: SamplingConfig, rng: np.random.Generato
 
 
 def greedily(circuit: Circuit) -> Circuit:
-    """Largest first, each at the grid cell that overlaps least and, among those, adds the least wire."""
+    """Place the largest first, each at the grid cell that overlaps least and, among those, adds the least wire."""
     corners, nets, owners = circuit.corners.copy(), circuit.pin_nets, circuit.pin_objects
-    is_down, blocks, area = circuit.fixed.copy(), circuit.obstacles, circuit.sizes.prod(1)
-    for each in np.flatnonzero(circuit.movable)[np.argsort(-area[circuit.movable], kind="stable")]:
+    is_down, blocks = circuit.fixed.copy(), circuit.obstacles
+    for each in np.flatnonzero(circuit.movable)[np.argsort(-circuit.sizes.prod(1)[circuit.movable], kind="stable")]:
         size = circuit.sizes[each]
         spots = np.linspace(circuit.die[0], circuit.die[1] - size, _CELLS)  # [cells, axis]
         low, high = corners[blocks, None], (corners + circuit.sizes)[blocks, None]
@@ -36,7 +37,8 @@ def greedily(circuit: Circuit) -> Circuit:
         added, at = 1e-9 * np.abs(spots - spots.mean(0)), (corners + circuit.sizes / 2)[owners] + circuit.pin_offsets
         for pin in np.flatnonzero(owners == each):
             net = slice(*circuit.net_starts[nets[pin] : nets[pin] + 2])
-            if len(others := at[net][is_down[owners[net]]]):
+            others = at[net][is_down[owners[net]]]
+            if len(others):
                 own = spots + size / 2 + circuit.pin_offsets[pin]
                 added += np.abs(own - own.clip(others.min(0), others.max(0)))
         best = np.lexsort([(added[:, :1] + added[:, 1]).ravel(), (shared[..., 0].T @ shared[..., 1]).ravel()])[0]

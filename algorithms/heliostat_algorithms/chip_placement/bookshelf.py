@@ -1,4 +1,4 @@
-"""Bookshelf placements (.nodes) and floorplans (.blocks), read; and their .pl file, written."""
+"""Read Bookshelf placements (.nodes) and floorplans (.blocks), and write their .pl file."""
 
 import math
 import re
@@ -43,7 +43,7 @@ class _Reader:
         self.warnings: list[str] = []
 
     def read(self, file: NamedFile, take: Callable[[str, list[str]], None]) -> None:
-        """`take` gets each line's first word, and the others without punctuation."""
+        """Call `take` with each line's first word, and with its other words without punctuation."""
         for place, raw in enumerate(text_of(file).splitlines(), 1):
             if not (line := raw.partition("#")[0].strip()) or _BANNER.match(line):
                 continue
@@ -65,14 +65,17 @@ class _Reader:
     def node(self, name: str, words: list[str]) -> None:
         if name in self.nodes:
             raise ValueError("the name is used twice")
-        node, kind, last = _Node(len(self.nodes)), words[0].lower(), words[-1].lower()
+        node = _Node(len(self.nodes))
+        kind = words[0].lower()
+        last = words[-1].lower()
         if kind == "hardrectilinear":
             points = np.array([number(word) for word in words[2:]]).reshape(-1, 2)
             node.size = tuple(np.ptp(points, axis=0))
             if len(points) > 4:
                 self.warnings.append(f"{name} is no rectangle, and is placed as its bounding box.")
         elif kind == "softrectangular":
-            area, ratios = number(words[1]), sorted([number(words[2]), number(words[3])])
+            area = number(words[1])
+            ratios = sorted([number(words[2]), number(words[3])])
             if min(area, ratios[1]) <= 0:
                 raise ValueError("the area and the aspect ratio must be positive")
             ratio = min(max(1, ratios[0]), ratios[1])
@@ -85,7 +88,8 @@ class _Reader:
         self.nodes[name] = node
 
     def position(self, name: str, words: list[str]) -> None:
-        node, rest = self._known(name), [word.upper() for word in words[2:]]
+        node = self._known(name)
+        rest = [word.upper() for word in words[2:]]
         node.corner = number(words[0]), number(words[1])
         if "DIMS" in rest:
             _, width, height = (rest.pop(place) for place in [rest.index("DIMS")] * 3)
@@ -99,7 +103,8 @@ class _Reader:
     def pin(self, name: str, words: list[str]) -> None:
         if not self.nets:
             raise ValueError("no NetDegree line comes before it")
-        node, direction = self._known(name), words.pop(0).upper() if words and words[0].isalpha() else "B"
+        node = self._known(name)
+        direction = words.pop(0).upper() if words and words[0].isalpha() else "B"
         x, y = (
             side * number(word.strip("%")) / 100 if "%" in word else number(word)
             for word, side in zip((words[0], words[1]) if words else "00", node.size, strict=True)
@@ -129,7 +134,7 @@ class _Reader:
 
 
 def read_bookshelf(files: Mapping[str, NamedFile], layout: LayoutConfig) -> Design:
-    """`files` are by their endings: .nets; .nodes, .blocks or .hardblocks; and perhaps .pl and .scl."""
+    """Read a design from files by their endings: .nets; .nodes, .blocks or .hardblocks; and perhaps .pl and .scl."""
     reader = _Reader()
     objects = next((files[end] for end in (".nodes", ".blocks", ".hardblocks") if end in files), None)
     if not objects:
@@ -147,7 +152,8 @@ def read_bookshelf(files: Mapping[str, NamedFile], layout: LayoutConfig) -> Desi
     if all(node.fixed for node in nodes):
         raise UsageError(f"{objects.path} has no movable object.")
     sizes, corners = np.array([node.size for node in nodes], float), np.array([node.corner for node in nodes])
-    fixed, rows = np.array([node.fixed for node in nodes]), _row_boxes(reader.rows)
+    fixed = np.array([node.fixed for node in nodes])
+    rows = _row_boxes(reader.rows)
     usual_height = Counter(sizes[~fixed, 1] if rows is None else np.ptp(rows[..., 1], axis=1)).most_common(1)[0][0]
     circuit = Circuit(
         names=list(reader.nodes),
@@ -200,14 +206,15 @@ def _on_its_die(circuit: Circuit, layout: LayoutConfig, rows: np.ndarray | None,
         die = np.array([(corners + circuit.sizes)[pads].min(0), corners[pads].max(0)]) if is_frame else circuit.die
     if not (die[1] > die[0]).all():
         raise UsageError("Neither rows nor a frame of pads give the die. Pass layout.die=[left,bottom,right,top].")
-    if layout.stretch_pads and (pads := pads & (circuit.sizes == 0).all(1)).any():
+    pads = pads & (circuit.sizes == 0).all(1)
+    if layout.stretch_pads and pads.any():
         span = np.ptp(corners[pads], axis=0)
         corners[pads] = die[0] + (corners[pads] - corners[pads].min(0)) / np.where(span, span, 1) * np.ptp(die, axis=0)
     return replace(circuit, corners=corners, die=die, grid=fine_grid(circuit.sizes[circuit.movable], die))
 
 
 def write_pl(circuit: Circuit, folder: Path, soft: list[bool] | None = None, encoding: str | None = None) -> None:
-    """An object that was never placed, such as a dropped cell, gets the die's corner."""
+    """Write placement.pl. An object that was never placed, such as a dropped cell, gets the die's corner."""
     lines, names = ["UCLA pl 1.0", ""], list(ORIENTATIONS)
     for each, corner in enumerate(np.where(np.isnan(circuit.corners), circuit.die[0], circuit.corners)):
         way = names[circuit.orientations[each]]

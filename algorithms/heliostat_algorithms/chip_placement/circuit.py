@@ -25,7 +25,7 @@ Pin = tuple[int, float, float]  # its object, and its offset from that one's cen
 
 @dataclass(frozen=True)
 class Circuit:
-    """Sizes and offsets are those of the present orientation. A net's first pin is its driver."""
+    """Objects and nets. Sizes and offsets are those of the present orientation. A net's first pin is its driver."""
 
     names: list[str]
     sizes: np.ndarray  # [objects, 2]
@@ -40,9 +40,7 @@ class Circuit:
     die: np.ndarray  # [[left, bottom], [right, top]]
     grid: np.ndarray  # corners lie on multiples of these, from the die's corner
     may_rotate: bool = False
-    upside_down_rows: np.ndarray | None = (
-        None  # for each step of the grid upwards, if cells must face as their row does
-    )
+    upside_down_rows: np.ndarray | None = None  # for each grid step upwards, if cells must face as their row does
 
     @property
     def centres(self) -> np.ndarray:
@@ -57,6 +55,11 @@ class Circuit:
         return self.movable if self.upside_down_rows is None else self.movable & self.macros
 
     @property
+    def bodies(self) -> np.ndarray:
+        """Whether each object takes up room on the die."""
+        return self.movable | self.obstacles
+
+    @property
     def obstacles(self) -> np.ndarray:
         within = np.minimum(self.corners + self.sizes, self.die[1]) - np.maximum(self.corners, self.die[0])
         return self.fixed & self.solid & (within > 0).all(1)
@@ -69,22 +72,22 @@ class Circuit:
         return replace(self, corners=np.where(self.fixed[:, None], self.corners, centres - self.sizes / 2))
 
     def oriented(self, orientations: np.ndarray) -> Self:
-        """From objects as drawn. Corners stay."""
+        """Give these orientations to objects that lie as drawn. Corners stay."""
         matrices = MATRICES[orientations]
         sizes, offsets = np.einsum("nij,nj->ni", np.abs(matrices), self.sizes), self.pin_offsets
         offsets = np.einsum("nij,nj->ni", matrices[self.pin_objects], offsets)
         return replace(self, sizes=sizes, pin_offsets=offsets, orientations=orientations)
 
     def turned(self, chosen: np.ndarray) -> Self:
-        """By a quarter, anticlockwise. Corners stay."""
+        """Turn the chosen objects by a quarter, anticlockwise. Corners stay."""
         return self._changed(np.where(chosen, _QUARTER_TURN, 0))
 
     def facing(self, orientations: np.ndarray) -> Self:
-        """From the present orientations to these. Corners stay."""
+        """Turn the objects from their present orientations to these. Corners stay."""
         return self._changed((_AFTER[:, self.orientations] == orientations).argmax(0))
 
     def facing_rows(self) -> Self:
-        """With each cell mirrored, if need be, so that its power rails meet those of its row."""
+        """Mirror each cell whose power rails would not meet those of its row."""
         if self.upside_down_rows is None:
             return self
         is_cell = self.movable & ~self.macros
@@ -112,19 +115,22 @@ class Circuit:
         """Why the placement is not legal, or None if it is. The slack is that of adding two floats."""
         slack, low, high = 1e-12 * np.abs(self.die).max(), self.corners, self.corners + self.sizes
         inside = ((low >= self.die[0] - slack) & (high <= self.die[1] + slack)).all(1)
-        if (outside := np.flatnonzero(self.movable & ~inside)).size:
+        outside = np.flatnonzero(self.movable & ~inside)
+        if outside.size:
             return f"{self.names[outside[0]]} is outside the die"
-        others = np.flatnonzero(self.movable | self.obstacles)
+        others = np.flatnonzero(self.bodies)
         for each in np.flatnonzero(self.movable):
             shared = np.minimum(high[each], high[others]) - np.maximum(low[each], low[others])
-            if (hit := others[(shared > slack).all(1) & (others != each)]).size:
+            hit = others[(shared > slack).all(1) & (others != each)]
+            if hit.size:
                 return f"{self.names[each]} overlaps {self.names[hit[0]]}"
         return None
 
 
 def union_area(boxes: np.ndarray) -> float:
-    """Of [n, low and high, 2]: in each strip between two x edges, the length of the union of the y intervals."""
-    boxes, edges, area = boxes[boxes[:, 0, 1].argsort()], np.unique(boxes[..., 0]), 0.0
+    """The area under boxes [n, low and high, 2], summed over the strips between neighbouring x edges."""
+    boxes = boxes[boxes[:, 0, 1].argsort()]
+    edges, area = np.unique(boxes[..., 0]), 0.0
     for first in range(0, len(edges) - 1, 256):
         strip = edges[first : first + 257]
         spans = (boxes[:, 0, 0] <= strip[:-1, None]) & (boxes[:, 1, 0] >= strip[1:, None])
@@ -141,6 +147,6 @@ def net_arrays(nets: Sequence[Sequence[Pin]]) -> dict[str, np.ndarray]:
 
 
 def fine_grid(sizes: np.ndarray, die: np.ndarray) -> np.ndarray:
-    """Whole units where the sizes are whole, and else a power of two, whose multiples are exact."""
+    """The grid's step: 1 where the sizes are whole, and else a power of two, whose multiples are exact."""
     is_whole = (sizes % 1 == 0).all()
     return np.full(2, 1.0 if is_whole else 2.0 ** np.floor(np.log2(np.ptp(die, axis=0).min()) - 16))

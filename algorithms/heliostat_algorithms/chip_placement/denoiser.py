@@ -1,5 +1,6 @@
-"""A graph network that predicts the velocity of each object, on a die scaled to [-1, 1]²."""
+"""A graph network that predicts the velocity of each object on a die scaled to [-1, 1]², and its training."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -10,11 +11,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
-from heliostat_algorithms.chip_placement.config import Size
+from heliostat_algorithms.chip_placement.config import PlacementConfig, Size
+from heliostat_algorithms.chip_placement.generator import TRAINING, generate
+from heliostat_algorithms.common.diffusion import noised
 from heliostat_algorithms.common.saving import ModelCard, load_weights
+from heliostat_algorithms.common.stages import Stages
+from heliostat_algorithms.common.training import cosine
 
 SIZES = {"small": (64, 2), "medium": (128, 2), "large": (256, 3)}
 _HEADS, _FREQUENCIES, _TIME_WIDTH, _EDGE_FEATURES = 4, 16, 32, 6
+_WARM_UP = 100
 
 
 class Graph(NamedTuple):
@@ -30,8 +36,8 @@ class Graph(NamedTuple):
 
     @classmethod
     def of(cls, circuit: Circuit) -> Self:
-        """Each net becomes a star from its driver. A wire of a large net, such as power, counts for less."""
-        half, is_body = np.ptp(circuit.die, axis=0) / 2, circuit.movable | circuit.obstacles
+        """The circuit's graph. Each net is a star from its driver, and the wires of a large net count for less."""
+        half, is_body = np.ptp(circuit.die, axis=0) / 2, circuit.bodies
         order, nets = np.argsort(~is_body, kind="stable"), circuit.pin_nets
         star = np.stack([circuit.net_starts[nets], np.arange(len(nets))])
         pins = np.hstack([star, star[::-1]])
@@ -44,12 +50,13 @@ class Graph(NamedTuple):
             -np.log(np.diff(circuit.net_starts)[nets[pins[0]]] - 1) / 2,
         )
         centres, sizes, offsets, weights = (torch.tensor(np.nan_to_num(each), dtype=torch.float32) for each in floats)
-        owners, ends = torch.zeros(is_body.sum(), dtype=torch.long), order.argsort()[circuit.pin_objects[pins]]
+        owners = torch.zeros(is_body.sum(), dtype=torch.long)
+        ends = order.argsort()[circuit.pin_objects[pins]]
         return cls(centres, sizes, torch.tensor(circuit.fixed[order]), owners, torch.tensor(ends), offsets, weights)
 
     @classmethod
     def join(cls, graphs: Sequence["Graph"], device: torch.device | str = "cpu") -> Self:
-        """Of single circuits."""
+        """Join the graphs of single circuits into one batch."""
         centres, sizes, fixed, _, ends, offsets, weights = map(
             torch.cat, zip(*(each._replace(ends=each.ends.T) for each in graphs), strict=True)
         )
@@ -63,11 +70,12 @@ class Graph(NamedTuple):
 
 
 class GraphAttention(nn.Module):
-    """GATv2. An edge's features enter its score and its message."""
+    """A GATv2 layer. An edge's features enter its score and its message."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.out = nn.LayerNorm(width), nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+        self.out = nn.Linear(width, width)
         self.source, self.target, self.edge = (nn.Linear(n, width) for n in (width, width, _EDGE_FEATURES))
         self.score = nn.Parameter(torch.randn(_HEADS, width // _HEADS) * (_HEADS / width) ** 0.5)
 
@@ -85,15 +93,13 @@ class GraphAttention(nn.Module):
 
 
 class SelfAttention(nn.Module):
-    """Among the bodies of each circuit, which it sees the positions and sizes of again."""
+    """Attention among the bodies of each circuit, with their positions and sizes as further inputs."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.project, self.out = (
-            nn.LayerNorm(width),
-            nn.Linear(width + 4, 3 * width),
-            nn.Linear(width, width),
-        )
+        self.norm = nn.LayerNorm(width)
+        self.project = nn.Linear(width + 4, 3 * width)
+        self.out = nn.Linear(width, width)
 
     def forward(self, hidden: Tensor, geometry: Tensor, is_real: Tensor, places: Tensor) -> Tensor:
         projected = self.project(torch.cat([self.norm(hidden), geometry], 1))
@@ -106,7 +112,8 @@ class SelfAttention(nn.Module):
 class TimedMlp(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.film = nn.LayerNorm(width), nn.Linear(_TIME_WIDTH, 2 * width)
+        self.norm = nn.LayerNorm(width)
+        self.film = nn.Linear(_TIME_WIDTH, 2 * width)
         self.layers = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width))
 
     def forward(self, hidden: Tensor, time_code: Tensor, owners: Tensor) -> Tensor:
@@ -137,7 +144,7 @@ class Denoiser(nn.Module):
         nn.init.zeros_(self.out.weight)
 
     def forward(self, graph: Graph, noisy: Tensor, times: Tensor) -> Tensor:
-        """`noisy` is [bodies, 2], with the fixed ones in their places, and `times` has one for each circuit."""
+        """Predict velocities. `noisy` is [bodies, 2], with the fixed ones in place; each circuit has one time."""
         bodies, (sources, targets) = len(noisy), graph.ends
         centres = torch.cat([noisy, graph.centres[bodies:]])
         geometry = torch.cat([centres, graph.sizes], 1)
@@ -149,7 +156,8 @@ class Denoiser(nn.Module):
         embedded = self.plain(torch.cat(inputs, 1)) + self.waves(_waves(geometry, _FREQUENCIES))
         hidden, pads, edges = embedded[:bodies], embedded[bodies:], torch.cat([graph.offsets, wires], 1)
 
-        time_code, sizes = _waves(times[:, None], _TIME_WIDTH // 2), graph.owners.bincount()
+        time_code = _waves(times[:, None], _TIME_WIDTH // 2)
+        sizes = graph.owners.bincount()
         is_real = torch.arange(int(sizes.max()), device=sizes.device) < sizes[:, None]
         contexts: dict[type, tuple] = {
             GraphAttention: (pads, edges, graph),
@@ -168,3 +176,27 @@ class Denoiser(nn.Module):
         denoiser = cls(Card.read_from(folder).size)
         load_weights(denoiser, Path(folder, "denoiser.safetensors"))
         return denoiser
+
+
+def train(denoiser: Denoiser, config: PlacementConfig, stages: Stages, seed: int, device: str = "cpu") -> None:
+    optimizer, graphs = torch.optim.Adam(denoiser.to(device).parameters(), fused=True), list[Graph]()
+
+    def take_step(step: int) -> dict[str, Tensor]:
+        if not graphs:  # not before, since a restart may have nothing left to train
+            circuits = generate(config.generator, config.generator.circuits, seed, TRAINING, config.tasks)
+            graphs.extend(map(Graph.of, circuits))
+        chosen = torch.randint(len(graphs), (config.batch_size,)).repeat(config.noisings)
+        graph = Graph.join([graphs[each] for each in chosen.tolist()], device)
+        times = torch.rand(len(chosen)).to(device)
+        angles, bodies = (math.pi / 2 * times)[graph.owners, None], len(graph.owners)
+        clean, fixed = graph.centres[:bodies], graph.fixed[:bodies]
+        noisy, velocity = noised(clean, angles.cos(), angles.sin())
+        loss = (denoiser(graph, torch.where(fixed[:, None], clean, noisy), times) - velocity)[~fixed].square().mean()
+        optimizer.param_groups[0]["lr"] = cosine(config.lr, step, config.steps) * min(1, (step + 1) / _WARM_UP)
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(denoiser.parameters(), 1, foreach=True)
+        optimizer.step()
+        return {"loss": loss}
+
+    stages.train("train", denoiser, [optimizer], config.steps, take_step)

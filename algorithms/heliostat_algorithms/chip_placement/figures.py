@@ -1,4 +1,4 @@
-"""A placement, and how a sweep's training circuits transfer."""
+"""Draw a placement, and how well a sweep's training circuits transfer."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,16 +18,12 @@ def draw_placement(circuit: Circuit, path: Path) -> None:
     axes = figure.subplots()
     axes.add_patch(Rectangle(circuit.die[0], *np.ptp(circuit.die, axis=0), fill=False))
     for chosen, colour in (circuit.movable, "#a6c8e8"), (circuit.obstacles, "0.65"):
-        boxes = [
-            Rectangle(corner, *size)
-            for corner, size in zip(circuit.corners[chosen], circuit.sizes[chosen], strict=True)
-        ]
+        boxes = [Rectangle(circuit.corners[each], *circuit.sizes[each]) for each in np.flatnonzero(chosen)]
         axes.add_collection(PatchCollection(boxes, facecolor=colour, edgecolor="#1f4e79", linewidth=0.6))
     pins = circuit.centres[circuit.pin_objects] + circuit.pin_offsets
     wires = np.stack([pins[circuit.net_starts[circuit.pin_nets]], pins], 1)[:: 1 + len(pins) // _MOST_WIRES]
-    axes.add_collection(
-        LineCollection(list(wires), color="#c0392b", linewidth=0.5, alpha=min(0.6, 8 / (1 + len(wires)) ** 0.55))
-    )
+    alpha = min(0.6, 8 / (1 + len(wires)) ** 0.55)
+    axes.add_collection(LineCollection(list(wires), color="#c0392b", linewidth=0.5, alpha=alpha))
     axes.plot(*circuit.centres[circuit.fixed & ~circuit.obstacles].T, "s", color="0.2", markersize=2)
     for each in np.flatnonzero(circuit.movable) if circuit.movable.sum() <= _MOST_NAMES else ():
         name = circuit.names[each].encode(errors="replace").decode()[-12:]
@@ -40,7 +36,7 @@ def draw_placement(circuit: Circuit, path: Path) -> None:
 
 
 def draw_transfer(excess: Mapping[tuple[int, float], float], path: Path) -> None:
-    """By the generator's candidates and scale: the share by which the wires are longer than the best model's."""
+    """Draw, by the generator's candidates and scale, how much longer the wires are than the best model's."""
     cells = {
         (scale, float(count)): (share, f"+{share:.1%}" if np.isfinite(share) else "")
         for (count, scale), share in excess.items()

@@ -24,7 +24,7 @@ class Design:
 
 
 def unpacked_path(file: NamedFile) -> PurePosixPath:
-    """In lower case, and without .gz."""
+    """The file's path in lower case and without .gz."""
     return PurePosixPath(str(file.path).lower().removesuffix(".gz"))
 
 
@@ -38,7 +38,8 @@ def text_of(file: NamedFile) -> str:
 
 
 def number(word: str) -> float:
-    if not math.isfinite(value := float(word)) or abs(value) > 1e15:
+    value = float(word)
+    if not math.isfinite(value) or abs(value) > 1e15:
         raise ValueError(f"{word} is not a usable number")
     return value
 

@@ -15,7 +15,7 @@ _DIE, _TRIES, _CIRCUITS_IN_A_TASK, _DRIVERS_AT_ONCE = np.array([[-1.0, -1], [1, 
 
 
 def generate(config: GeneratorConfig, count: int, seed: int, purpose: int, tasks: int = 0) -> Iterator[Circuit]:
-    """Each circuit has its own random stream, so the number of tasks changes none."""
+    """Generate circuits. Each has its own random stream, so the number of Ray tasks changes none."""
 
     def part(number: int) -> list[Circuit]:
         numbers = range(count)[number * _CIRCUITS_IN_A_TASK :][:_CIRCUITS_IN_A_TASK]
@@ -76,7 +76,8 @@ def _draw_objects(count: int, stretch: float, rng: np.random.Generator) -> tuple
 
 
 def _on_perimeters(sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    offsets, along_x = rng.uniform(-0.5, 0.5, sizes.shape), rng.random(len(sizes)) * sizes.sum(1) < sizes[:, 0]
+    offsets = rng.uniform(-0.5, 0.5, sizes.shape)
+    along_x = rng.random(len(sizes)) * sizes.sum(1) < sizes[:, 0]
     offsets[np.arange(len(sizes)), along_x.astype(int)] = rng.integers(2, size=len(sizes)) - 0.5
     return offsets * sizes
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +12,8 @@ import numpy as np
 from heliostat_algorithms.chip_placement.circuit import ORIENTATIONS, Circuit, Pin, net_arrays
 from heliostat_algorithms.chip_placement.config import LayoutConfig
 from heliostat_algorithms.chip_placement.files import Design, number, orientation, plain, text_of
-from heliostat_algorithms.chip_placement.obstacles import with_separate_obstacles
+from heliostat_algorithms.chip_placement.obstacles import Row, on_sites, with_separate_obstacles
 from heliostat_algorithms.chip_placement.reduction import places_cells
-from heliostat_algorithms.chip_placement.rows import Row, on_sites
 from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.named_files import NamedFile
 from heliostat_base.errors import UsageError
@@ -24,11 +22,12 @@ _TOKEN = re.compile(r'"[^"]*"|#[^\r\n]*|[();]|(?:\\.|[^\s();"])+')
 _STATUSES = ("PLACED", "FIXED", "COVER", "UNPLACED")
 _UNENDED = {"MACRO": 2, "PIN": 2, "LAYER": 2, "PORT": 1, "OBS": 1, "UNITS": 1, "PROPERTYDEFINITIONS": 1}
 _SECTIONS = ("COMPONENTS", "PINS", "NETS", "BLOCKAGES")
+_Clauses = dict[int, tuple[int, int]]  # where in the text each component's position is, or would be
 
 
 @dataclass
 class _Macro:
-    """In microns."""
+    """A LEF macro or site, in microns."""
 
     is_block: bool = False
     size: tuple[float, float] | None = None
@@ -40,11 +39,9 @@ class _Macro:
         if pin not in self.points:
             raise ValueError(f"its macro has no pin {pin}")
         points = np.reshape(self.points[pin], (-1, 2))
-        return (
-            (points.min(0) + points.max(0)) / 2 + self.origin - np.divide(self.size or 0, 2)
-            if points.size
-            else np.zeros(2)
-        )
+        if not points.size:
+            return np.zeros(2)
+        return (points.min(0) + points.max(0)) / 2 + self.origin - np.divide(self.size or 0, 2)
 
 
 class _Library:
@@ -57,13 +54,17 @@ class _Library:
                 self._read([word for word in _TOKEN.findall(text_of(file)) if word[0] != "#"])
 
     def _read(self, words: list[str]) -> None:
-        """Most statements end with a semicolon. Those that open or close a block do not."""
+        """Read a file's words. Most statements end with a semicolon; those that open or close a block do not."""
         place, macro, name, pin = 0, None, "", ""
         while place < len(words):
-            key, following = words[place].upper(), words[place + 1] if place + 1 < len(words) else ""
+            key = words[place].upper()
+            following = words[place + 1] if place + 1 < len(words) else ""
             if key == "END":
                 closes_pin, closes_macro = bool(pin) and following == pin, following == name
-                pin, macro = "" if closes_pin else pin, None if closes_macro and not closes_pin else macro
+                if closes_pin:
+                    pin = ""
+                elif closes_macro:
+                    macro = None
                 place += 2 if closes_pin or closes_macro or not macro else 1
             elif key == "BEGINEXT":  # a tool's own text, without semicolons
                 place = [word.upper() for word in words].index("ENDEXT", place) + 1
@@ -75,18 +76,18 @@ class _Library:
                 place += 2
             elif key in _UNENDED and not (macro and key == "LAYER"):
                 if key == "PIN" and macro:
-                    macro.points[pin := following] = []
+                    pin = following
+                    macro.points[pin] = []
                 place += _UNENDED[key]
             else:
-                end = (
-                    words.index(";", place) if macro or key == "MANUFACTURINGGRID" else self._end_outside(words, place)
-                )
+                has_semicolon = macro or key == "MANUFACTURINGGRID"
+                end = words.index(";", place) if has_semicolon else self._end_outside(words, place)
                 self._statement(key, [word for word in words[place + 1 : end] if word not in "()"], macro, pin)
                 place = end + 1
 
     @staticmethod
     def _end_outside(words: list[str], place: int) -> int:
-        """Blocks of vias and rules may hold no statement at all."""
+        """Where a statement outside any macro ends. Blocks of vias and rules may hold no statement at all."""
         while words[place] != ";" and place + 1 < len(words) and words[place + 1].upper() != "END":
             place += 1
         return place
@@ -125,7 +126,7 @@ class _Reader:
         self.rows: list[Row] = []
         self.unknown_sites: set[str] = set()
         self.nets: list[list[Pin]] = []
-        self.clauses: dict[int, tuple[int, int]] = {}  # where in the text each component's position is, or would be
+        self.clauses: _Clauses = {}
         self._components: dict[str, tuple[int, _Macro]] = {}
         self._pins: dict[str, int] = {}
 
@@ -146,12 +147,9 @@ class _Reader:
         elif key == "-" and section == "PINS" and (found := _position(words)) and found[1]:
             self._pins[words[1]] = len(self.objects)
             self.objects.append(_Object(f"PIN {words[1]}", np.zeros(2), found[1], 0, True, False, False))
-        elif (
-            key == "-"
-            and section == "BLOCKAGES"
-            and words[1].upper() == "PLACEMENT"
-            and not {"SOFT", "PARTIAL"} & {*words}
-        ):
+        elif key == "-" and section == "BLOCKAGES":
+            if words[1].upper() != "PLACEMENT" or {"SOFT", "PARTIAL"} & {*words}:
+                return
             for box in np.sort(_points(words).reshape(-1, 2, 2), 1):
                 self.objects.append(_Object("a blockage", box[1] - box[0], box[0], 0, True, True, True))
         elif key == "-" and section == "NETS":
@@ -161,7 +159,8 @@ class _Reader:
         if not (site := self.library.sites.get(words[2])) or not site.size:
             self.unknown_sites.add(words[2])
             return
-        corner, size = np.array([number(words[3]), number(words[4])]), np.round(np.multiply(site.size, self.units))
+        corner = np.array([number(words[3]), number(words[4])])
+        size = np.round(np.multiply(site.size, self.units))
         counts = np.array([number(words[7]), number(words[9])]) if words[6:] else np.ones(2)
         step = np.array([number(words[11]), number(words[12])]) if words[10:] else size
         box = np.round([corner, corner + (counts - 1) * step + size])
@@ -176,7 +175,8 @@ class _Reader:
         end = tokens[-1].start()
         clause = (tokens[place - 1].start(), tokens[place + (5 if corner else 0)].end()) if place else (end, end)
         self.clauses[len(self.objects)], self._components[words[1]] = clause, (len(self.objects), macro)
-        status, size = words[place].upper(), np.round(np.multiply(macro.size, self.units))
+        status = words[place].upper()
+        size = np.round(np.multiply(macro.size, self.units))
         is_fixed = status in ("FIXED", "COVER")
         self.objects.append(_Object(words[1], size, corner or [np.nan] * 2, way, is_fixed, True, macro.is_block))
 
@@ -230,22 +230,22 @@ def _statements(text: str) -> Iterator[tuple[str, list[re.Match[str]]]]:
 def read_def(file: NamedFile, libraries: Sequence[NamedFile], layout: LayoutConfig) -> Design:
     if not libraries:
         raise UsageError(f"{file.path} needs its LEF files. Put them in data's folder, or name them with lef=.")
-    text, reader = text_of(file), _Reader(_Library(libraries))
+    text = text_of(file)
+    reader = _Reader(_Library(libraries))
     for section, tokens in _statements(text):
         try:
             reader.statement(section, tokens)
         except (ValueError, IndexError) as error:
-            line, start = text.count("\n", 0, tokens[0].start()) + 1, " ".join(token[0] for token in tokens[:3])
+            line = text.count("\n", 0, tokens[0].start()) + 1
+            start = " ".join(token[0] for token in tokens[:3])
             cause = "it ends too soon" if isinstance(error, IndexError) else error
             raise UsageError(f"{file.path}, line {line}: cannot read {start!r}: {cause}.") from None
-    rows, die = np.array([row.box for row in reader.rows]), reader.die
-    die = (
-        np.reshape(layout.die, (2, 2))
-        if layout.die
-        else np.array([rows[:, 0].min(0), rows[:, 1].max(0)])
-        if rows.size
-        else die
-    )
+    die = reader.die
+    if layout.die:
+        die = np.reshape(layout.die, (2, 2))
+    elif reader.rows:
+        rows = np.array([row.box for row in reader.rows])
+        die = np.array([rows[:, 0].min(0), rows[:, 1].max(0)])
     if die is None or not (die[1] > die[0]).all():
         raise UsageError(f"{file.path} has no DIEAREA. Pass layout.die=[left,bottom,right,top] in its units.")
     if all(each.fixed for each in reader.objects):
@@ -276,21 +276,16 @@ def read_def(file: NamedFile, libraries: Sequence[NamedFile], layout: LayoutConf
         circuit = with_separate_obstacles(circuit, circuit.macros | with_cells)
         if with_cells:
             warnings.append("There are no rows, so the cells are placed on the manufacturing grid, and not on sites.")
-    return Design(
-        circuit, partial(_write_def, text, file.encoding or "utf-8", reader.clauses, circuit, with_cells), warnings
-    )
+
+    def write(placed: Circuit, folder: Path) -> None:
+        edited = _with_positions(text, reader.clauses, circuit, with_cells, placed)
+        (folder / "placement.def").write_text(edited, file.encoding or "utf-8", errors="surrogateescape", newline="")
+
+    return Design(circuit, write, warnings)
 
 
-def _write_def(
-    text: str,
-    encoding: str,
-    clauses: dict[int, tuple[int, int]],
-    read: Circuit,
-    with_cells: bool,
-    placed: Circuit,
-    folder: Path,
-) -> None:
-    """Without `with_cells`, a cell that moved with its cluster is on no site, and so is left to a cell placer."""
+def _with_positions(text: str, clauses: _Clauses, read: Circuit, with_cells: bool, placed: Circuit) -> str:
+    """The DEF text with the new positions. A cell that only moved with its cluster is on no site, so is UNPLACED."""
     parts, done, names = [], 0, list(ORIENTATIONS)
     has_moved = (placed.corners != read.corners).any(1) | (placed.orientations != read.orientations)
     for each, (start, end) in clauses.items():
@@ -298,8 +293,6 @@ def _write_def(
         if (is_placed or has_moved[each]) and not np.isnan(placed.corners[each]).any():
             x, y = map(plain, placed.corners[each].round())
             clause = f"+ PLACED ( {x} {y} ) {names[placed.orientations[each]]}" if is_placed else "+ UNPLACED"
-            parts += [text[done:start], clause, " " * (start == end)]
+            parts += [text[done:start], clause, " " if start == end else ""]
             done = end
-    (folder / "placement.def").write_text(
-        "".join([*parts, text[done:]]), encoding, errors="surrogateescape", newline=""
-    )
+    return "".join([*parts, text[done:]])

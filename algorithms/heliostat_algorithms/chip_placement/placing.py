@@ -1,10 +1,9 @@
-"""From proposals to one legal placement: the same legaliser and the same refinement, whoever proposed."""
+"""Turn any method's proposals into one legal placement, with the same legaliser and refinement."""
 
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -19,12 +18,12 @@ from heliostat_algorithms.chip_placement.sampling import sample
 from heliostat_algorithms.common.mapping import each_of
 
 _SAMPLES_AT_ONCE, _TIMED_MOVES = 4, 4000
-Attempt = tuple[float, float, Circuit | None]  # the proposal's legality and HPWL, and its legal form
+Sample = tuple[float, float, Circuit | None]  # the proposal's legality and HPWL, and its legal form
 
 
 @dataclass(frozen=True)
 class Placer:
-    """A method is `diffusion` or a baseline."""
+    """Places circuits by a `method`, which is `diffusion` or the name of a baseline."""
 
     config: PlacementConfig
     denoiser: Denoiser
@@ -52,9 +51,10 @@ class Placer:
         return legalise(spread_out, self.config.repair_moves, rng)
 
     def on_generated(self, method: str, circuits: Sequence[Circuit]) -> dict[str, float]:
-        """One sample of each. HPWL is relative to the placement that the netlist was drawn for."""
+        """Score one sample of each circuit. HPWL is relative to the placement that the netlist was drawn for."""
         rngs = [np.random.default_rng([self.seed, each]) for each in range(len(circuits))]
-        proposals, own = self.propose(method, circuits, rngs), np.array([each.hpwl() for each in circuits])
+        proposals = self.propose(method, circuits, rngs)
+        own = np.array([each.hpwl() for each in circuits])
         legal = np.array([each.hpwl() if each else np.nan for each in map(self.made_legal, proposals, rngs)]) / own
         return {
             "sampled_legality": np.mean([each.legality() for each in proposals]),
@@ -78,25 +78,27 @@ class Placer:
                 began = time.perf_counter()
                 self.propose(method, [problem.circuit], [np.random.default_rng(0)], _TIMED_MOVES)
                 moves = round(_TIMED_MOVES * seconds / (time.perf_counter() - began))
-        count, began = 1 if method in ("greedy", "annealing") else config.samples, time.perf_counter()
+        count = 1 if method in ("greedy", "annealing") else config.samples
+        began = time.perf_counter()
         if seconds and method == "descent":
-            attempts = list[Attempt]()
+            samples = list[Sample]()
             while time.perf_counter() < began + seconds:
-                attempts += self._attempts(method, problem, moves, [len(attempts)])
+                samples += self._samples(method, problem, moves, [len(samples)])
         else:
             tasks = config.tasks if count > 1 else 0
             # A task that asked for a GPU could wait for ever on the trial's own.
             placer = replace(self, denoiser=self.denoiser.cpu(), device="cpu") if tasks else self
-            work = partial(placer._part, method, problem, moves, count)
-            parts = each_of(work, math.ceil(count / _SAMPLES_AT_ONCE), tasks)
-            attempts = [attempt for part in parts for attempt in part]
-        legalities, lengths, results = zip(*attempts, strict=True)
-        legal, spent = [each for each in results if each], time.perf_counter() - began
+            batches = [range(count)[first : first + _SAMPLES_AT_ONCE] for first in range(0, count, _SAMPLES_AT_ONCE)]
+            parts = each_of(lambda part: placer._samples(method, problem, moves, batches[part]), len(batches), tasks)
+            samples = [each for part in parts for each in part]
+        legalities, lengths, results = zip(*samples, strict=True)
+        legal = [each for each in results if each]
+        spent = time.perf_counter() - began
         figures = {
-            "samples": len(attempts),
+            "samples": len(samples),
             "sampled_legality": np.mean(legalities),
             "sampled_hpwl": np.mean(lengths),
-            "legal_share": len(legal) / len(attempts),
+            "legal_share": len(legal) / len(samples),
             "seconds": spent,
         }
         if not legal:
@@ -105,17 +107,12 @@ class Placer:
         refined = refine(best, config.refining_moves, np.random.default_rng(self.seed))
         return refined, figures | {"legal_hpwl": best.hpwl(), "hpwl": refined.hpwl()}
 
-    def _part(self, method: str, problem: Reduction, moves: int, count: int, part: int) -> list[Attempt]:
-        return self._attempts(method, problem, moves, range(count)[part * _SAMPLES_AT_ONCE :][:_SAMPLES_AT_ONCE])
-
-    def _attempts(self, method: str, problem: Reduction, moves: int, numbers: Sequence[int]) -> list[Attempt]:
-        rngs, attempts = [np.random.default_rng([self.seed, each]) for each in numbers], []
-        for proposal, rng in zip(self.propose(method, [problem.circuit] * len(rngs), rngs, moves), rngs, strict=True):
-            settled = problem.settled(proposal)
-            attempts.append((settled.legality(), settled.hpwl(), self.made_legal(settled, rng)))
-        return attempts
+    def _samples(self, method: str, problem: Reduction, moves: int, numbers: Sequence[int]) -> list[Sample]:
+        rngs = [np.random.default_rng([self.seed, each]) for each in numbers]
+        settled = map(problem.settled, self.propose(method, [problem.circuit] * len(rngs), rngs, moves))
+        return [(c.legality(), c.hpwl(), self.made_legal(c, rng)) for c, rng in zip(settled, rngs, strict=True)]
 
     def _warm_up(self, problem: Reduction) -> None:
-        """So that no method's time includes compiling."""
+        """Compile the kernels, so that no method's time includes that."""
         rng = np.random.default_rng(0)
         annealed(spread(baselines.at_random(problem.circuit, rng), 1), 1, rng)

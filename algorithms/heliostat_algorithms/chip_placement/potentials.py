@@ -22,7 +22,7 @@ class Scaled(NamedTuple):
 
     @classmethod
     def of(cls, circuit: Circuit) -> Self:
-        half, is_body = np.ptp(circuit.die, axis=0) / 2, circuit.movable | circuit.obstacles
+        half, is_body = np.ptp(circuit.die, axis=0) / 2, circuit.bodies
         places = np.argsort(~is_body, kind="stable").argsort()
         return cls(
             circuit.sizes[is_body] / half,
@@ -40,27 +40,24 @@ class Scaled(NamedTuple):
 
 
 def scaled_centres(circuit: Circuit) -> np.ndarray:
-    centres = circuit.centres[circuit.movable | circuit.obstacles]
-    return (centres - circuit.die.mean(0)) / np.ptp(circuit.die, axis=0) * 2
+    return (circuit.centres[circuit.bodies] - circuit.die.mean(0)) / np.ptp(circuit.die, axis=0) * 2
 
 
 def at_scaled_centres(circuit: Circuit, scaled: np.ndarray) -> Circuit:
     centres = circuit.centres
-    centres[circuit.movable | circuit.obstacles] = circuit.die.mean(0) + scaled * np.ptp(circuit.die, axis=0) / 2
+    centres[circuit.bodies] = circuit.die.mean(0) + scaled * np.ptp(circuit.die, axis=0) / 2
     return circuit.at_centres(centres)
 
 
 @njit(cache=True)
 def overlap(scaled: Scaled, x: np.ndarray, kappa: float, weight: float, gradient: np.ndarray) -> float:
-    """P, whose weighted gradient is added. In a pair each object takes the other as still, so the smaller gives way.
+    """Return the overlap P, and add its weighted gradient. In a pair, the smaller object gives way more.
 
     The softmax counts as a constant. Through it, overlapping objects would attract on one axis and jam in a row.
     """
     sizes, total = scaled.sizes, 0.0
-    masses, apart = (
-        np.sqrt(sizes[:, 0] * sizes[:, 1]) + 1e-12,
-        0.28 / kappa,
-    )  # the soft maximum is within this of the hard
+    masses = np.sqrt(sizes[:, 0] * sizes[:, 1]) + 1e-12
+    apart = 0.28 / kappa  # the soft maximum is within this of the hard
     for i in range(len(x)):
         for axis in range(2):
             beyond = abs(x[i, axis]) + sizes[i, axis] / 2 - 1
@@ -69,7 +66,8 @@ def overlap(scaled: Scaled, x: np.ndarray, kappa: float, weight: float, gradient
                 gradient[i, axis] += weight * math.copysign(beyond, x[i, axis])
         for j in range(i):
             across, up = x[i, 0] - x[j, 0], x[i, 1] - x[j, 1]
-            dx, dy = abs(across) - (sizes[i, 0] + sizes[j, 0]) / 2, abs(up) - (sizes[i, 1] + sizes[j, 1]) / 2
+            dx = abs(across) - (sizes[i, 0] + sizes[j, 0]) / 2
+            dy = abs(up) - (sizes[i, 1] + sizes[j, 1]) / 2
             if max(dx, dy) > apart or not (scaled.movable[i] or scaled.movable[j]):
                 continue
             share = 1 / (1 + math.exp(kappa * (dy - dx)))
@@ -79,11 +77,8 @@ def overlap(scaled: Scaled, x: np.ndarray, kappa: float, weight: float, gradient
             total += gap**2 / 4
             along_x = weight * gap / 2 * share * math.copysign(1, across)
             along_y = weight * gap / 2 * (1 - share) * math.copysign(1, up)
-            own = (
-                masses[j] / (masses[i] + masses[j])
-                if scaled.movable[i] and scaled.movable[j]
-                else 1.0 * scaled.movable[i]
-            )
+            both_move = scaled.movable[i] and scaled.movable[j]
+            own = masses[j] / (masses[i] + masses[j]) if both_move else 1.0 * scaled.movable[i]
             gradient[i, 0] += own * along_x
             gradient[i, 1] += own * along_y
             gradient[j, 0] -= (1 - own) * along_x
@@ -93,16 +88,15 @@ def overlap(scaled: Scaled, x: np.ndarray, kappa: float, weight: float, gradient
 
 @njit(cache=True)
 def wirelength(scaled: Scaled, x: np.ndarray, weight: float, gradient: np.ndarray) -> float:
-    """HPWL, whose weighted gradient is added."""
+    """Return the HPWL, and add its weighted gradient."""
     total, bodies = 0.0, len(x)
     for net in range(len(scaled.net_starts) - 1):
         for axis in range(2):
             low, high, lowest, highest = np.inf, -np.inf, 0, 0
             for pin in range(scaled.net_starts[net], scaled.net_starts[net + 1]):
                 owner = scaled.pin_objects[pin]
-                at = scaled.pin_offsets[pin, axis] + (
-                    x[owner, axis] if owner < bodies else scaled.pads[owner - bodies, axis]
-                )
+                centre = x[owner, axis] if owner < bodies else scaled.pads[owner - bodies, axis]
+                at = scaled.pin_offsets[pin, axis] + centre
                 if at < low:
                     low, lowest = at, owner
                 if at > high:
@@ -116,13 +110,13 @@ def wirelength(scaled: Scaled, x: np.ndarray, weight: float, gradient: np.ndarra
 
 
 @njit(cache=True)
-def descend(scaled: Scaled, x: np.ndarray, schedule: np.ndarray) -> float:
-    """A fresh Adam moves x in place. A row of `schedule` is a step's rate, κ, λ and w. Gives the last P."""
-    gradient, first, second, last = np.zeros_like(x), np.zeros_like(x), np.zeros_like(x), 0.0
+def descend(scaled: Scaled, x: np.ndarray, schedule: np.ndarray) -> None:
+    """Move x in place with a fresh Adam. A row of `schedule` is a step's rate, κ, λ and w."""
+    gradient, first, second = np.zeros_like(x), np.zeros_like(x), np.zeros_like(x)
     for step in range(len(schedule)):
         gradient[:] = 0
         if schedule[step, 2]:
-            last = overlap(scaled, x, schedule[step, 1], schedule[step, 2], gradient)
+            overlap(scaled, x, schedule[step, 1], schedule[step, 2], gradient)
         if schedule[step, 3]:
             wirelength(scaled, x, schedule[step, 3], gradient)
         rate, unbias = schedule[step, 0] / (1 - 0.8 ** (step + 1)), 1 - 0.99 ** (step + 1)
@@ -131,12 +125,13 @@ def descend(scaled: Scaled, x: np.ndarray, schedule: np.ndarray) -> float:
                 first[i, axis] += 0.2 * (gradient[i, axis] - first[i, axis])
                 second[i, axis] += 0.01 * (gradient[i, axis] ** 2 - second[i, axis])
                 x[i, axis] -= rate * first[i, axis] / (math.sqrt(second[i, axis] / unbias) + 1e-8)
-    return last
 
 
 def spread(circuit: Circuit, steps: int) -> Circuit:
-    """Descent on the overlap alone. It leaves some, which is the exact legaliser's to remove."""
-    scaled, x, progress = Scaled.of(circuit), scaled_centres(circuit), np.linspace(0, 1, steps)
+    """Descend on the overlap alone. The exact legaliser removes what is left of it."""
+    scaled = Scaled.of(circuit)
+    x = scaled_centres(circuit)
+    progress = np.linspace(0, 1, steps)
     side = np.sqrt(scaled.sizes[scaled.movable].prod(1)).mean()
     kappas = np.geomspace(5, 50, steps) / side
     descend(scaled, x, np.column_stack([0.02 * side * (1.02 - progress), kappas, np.ones(steps), np.zeros(steps)]))

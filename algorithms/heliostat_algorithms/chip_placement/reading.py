@@ -11,7 +11,7 @@ from heliostat_base.errors import UsageError
 
 
 def read_design(files: Sequence[NamedFile], layout: LayoutConfig) -> Design:
-    """A circuit is an .aux file, a .nets file that no .aux file stands beside, or a .def file."""
+    """Read the chosen circuit: an .aux file, a .nets file that no .aux file stands beside, or a .def file."""
     by_path = {unpacked_path(file): file for file in files}
     listed = {path.parent for path in by_path if path.suffix == ".aux"}
     found = [
@@ -29,9 +29,8 @@ def read_design(files: Sequence[NamedFile], layout: LayoutConfig) -> Design:
         raise UsageError(f"Choose one circuit with layout.circuit, among {', '.join(map(str, chosen or found)):.500}.")
     (path,) = chosen
     if path.suffix == ".def":
-        return read_def(
-            by_path[path], [file for each, file in by_path.items() if each.suffix in (".lef", ".tlef")], layout
-        )
+        libraries = [file for each, file in by_path.items() if each.suffix in (".lef", ".tlef")]
+        return read_def(by_path[path], libraries, layout)
     parts = [each for each in by_path if each.with_suffix("") == path.with_suffix("")]
     if path.suffix == ".aux":
         lines = (line.partition("#")[0].rpartition(":")[2] for line in text_of(by_path[path]).lower().splitlines())

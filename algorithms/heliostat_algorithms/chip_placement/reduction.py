@@ -35,7 +35,7 @@ class Reduction:
             raise UsageError(f"The design has {cells.sum():,} cells and no movable macro, and this places macros.")
         else:
             reduction = cls._without(whole, cells, layout.clusters if layout.cells == "cluster" else 0)
-        if (count := (reduction.circuit.movable | reduction.circuit.obstacles).sum()) > MOST_OBJECTS:
+        if (count := reduction.circuit.bodies.sum()) > MOST_OBJECTS:
             raise UsageError(
                 f"{count:,} objects are more than the limit of {MOST_OBJECTS:,}. Set layout.cells=drop or cluster."
             )
@@ -43,11 +43,13 @@ class Reduction:
 
     @classmethod
     def _without(cls, whole: Circuit, cells: np.ndarray, clusters: int) -> Self:
-        places, kept = np.where(cells, -1, (~cells).cumsum() - 1), np.flatnonzero(~cells)
+        places = np.where(cells, -1, (~cells).cumsum() - 1)
+        kept = np.flatnonzero(~cells)
         sides = np.zeros(0)
         if clusters:
             groups = _partition(whole, cells, clusters)
-            places[cells], sides = len(kept) + groups, np.sqrt(np.bincount(groups, whole.sizes[cells].prod(1)))
+            places[cells] = len(kept) + groups
+            sides = np.sqrt(np.bincount(groups, whole.sizes[cells].prod(1)))
         nets, owners, in_cell = whole.pin_nets, places[whole.pin_objects], cells[whole.pin_objects]
         # A cluster has one pin on a net, at its centre. A net within one object is dropped.
         _, firsts = np.unique(np.column_stack([nets, owners]), axis=0, return_index=True)
@@ -73,18 +75,14 @@ class Reduction:
         return cls(whole, circuit, places, np.arange(len(circuit.fixed)) >= len(kept))
 
     def settled(self, sampled: Circuit) -> Circuit:
-        """Clusters are soft. Once sampled they stay as the ends of wires, and only the macros are made legal."""
-        corners = np.where(
-            self.is_cluster[:, None],
-            sampled.corners.clip(sampled.die[0], sampled.die[1] - sampled.sizes),
-            sampled.corners,
-        )
-        return replace(
-            sampled, corners=corners, fixed=sampled.fixed | self.is_cluster, solid=sampled.solid & ~self.is_cluster
-        )
+        """Fix the sampled clusters inside the die as mere ends of wires, so that only the macros are made legal."""
+        inside = sampled.corners.clip(sampled.die[0], sampled.die[1] - sampled.sizes)
+        corners = np.where(self.is_cluster[:, None], inside, sampled.corners)
+        fixed, solid = sampled.fixed | self.is_cluster, sampled.solid & ~self.is_cluster
+        return replace(sampled, corners=corners, fixed=fixed, solid=solid)
 
     def restored(self, placed: Circuit) -> Circuit:
-        """The whole design. A cell lies at its cluster's centre, or where it was."""
+        """Carry a placement over to the whole design. A cell lies at its cluster's centre, or where it was."""
         whole, places = self.whole, self.places
         in_cluster = (places >= 0) & self.is_cluster[places]
         is_kept = (places >= 0) & ~in_cluster
@@ -98,7 +96,8 @@ def _partition(whole: Circuit, cells: np.ndarray, count: int) -> np.ndarray:
     ends = whole.pin_objects[[whole.net_starts[whole.pin_nets], np.arange(len(whole.pin_objects))]]
     ends = (cells.cumsum() - 1)[ends[:, cells[ends].all(0) & (ends[0] != ends[1])]]
     star = sparse.coo_array((np.ones(ends.shape[1], int), ends), shape=[cells.sum()] * 2)
-    graph, areas = (star + star.T).tocsr(), whole.sizes[cells].prod(1)
+    graph = (star + star.T).tocsr()
+    areas = whole.sizes[cells].prod(1)
     weights = np.ceil(10 * areas / areas.mean()).astype(int)
     adjacency = metis.CSRAdjacency(graph.indptr, graph.indices)
     parts = metis.part_graph(min(count, len(areas)), adjacency, vweights=weights, eweights=graph.data)[1]

@@ -1,4 +1,4 @@
-"""What a user takes away: the placement in their own format, its picture, and its figures."""
+"""Write the placement in the user's own format, with its picture and its figures."""
 
 import json
 from collections.abc import Mapping
@@ -24,13 +24,11 @@ def deliver(placer: Placer, design: Design, problem: Reduction, folder: Path) ->
     design.write(problem.restored(placed), folder)
     draw_placement(placed, folder / "placement.png")
     left_out = int(design.circuit.movable.sum() - placed.movable.sum())
-    wires = (
-        "all nets" if not left_out else "macros, pads and clusters" if problem.is_cluster.any() else "macros and pads"
-    )
+    counted = "macros, pads and clusters" if problem.is_cluster.any() else "macros and pads"
     report = {
         "legal": placed.fault() is None,
         "hpwl": placed.hpwl(),
-        "hpwl_counts": wires,
+        "hpwl_counts": counted if left_out else "all nets",
         "die": placed.die.ravel().tolist(),
         "grid": placed.grid.tolist(),
         "utilisation": placed.sizes[placed.movable].prod(1).sum() / (placed.die[1] - placed.die[0]).prod(),
@@ -48,10 +46,11 @@ def deliver(placer: Placer, design: Design, problem: Reduction, folder: Path) ->
 def compare(
     placer: Placer, method: str, design: Design, problem: Reduction, seconds: float | None, folder: Path
 ) -> dict[str, float]:
-    """A baseline's placement is written too, if it is legal: it may well be the shortest."""
+    """Run a baseline, and write its placement if that is legal: it may well be the shortest."""
     placed, figures = placer.place(method, problem, seconds)
     if placed:
-        (own := folder / "baselines" / method).mkdir(parents=True, exist_ok=True)
+        own = folder / "baselines" / method
+        own.mkdir(parents=True, exist_ok=True)
         design.write(problem.restored(placed), own)
     return figures
 

@@ -54,19 +54,20 @@ def sample(
     device: str = "cpu",
 ) -> list[Circuit]:
     """A placement of each circuit, from its own generator. With no model, x₀ is predicted as for unrelated objects."""
-    graph, guides = (
-        Graph.join([Graph.of(each) for each in circuits], device),
-        [Guide(Scaled.of(c), config) for c in circuits],
-    )
-    counts, bodies = [len(guide.scaled.sizes) for guide in guides], len(graph.owners)
+    graph = Graph.join([Graph.of(each) for each in circuits], device)
+    guides = [Guide(Scaled.of(c), config) for c in circuits]
+    counts = [len(guide.scaled.sizes) for guide in guides]
+    bodies = len(graph.owners)
     fixed, given, room = (each[:bodies].cpu() for each in (graph.fixed[:, None], graph.centres, 1 - graph.sizes / 2))
 
     def fresh() -> Tensor:
         return torch.tensor(np.vstack([rng.standard_normal((n, 2)) for rng, n in zip(rngs, counts, strict=True)]))
 
-    times, x = np.linspace(1 - _MARGIN, _MARGIN, config.steps), torch.where(fixed, given, fresh())
+    times = np.linspace(1 - _MARGIN, _MARGIN, config.steps)
+    x = torch.where(fixed, given, fresh())
     for time, following in zip(times, [*map(Level.cosine, times[1:]), CLEAN], strict=True):
-        level, predicted = Level.cosine(time), torch.zeros_like(x)
+        level = Level.cosine(time)
+        predicted = torch.zeros_like(x)
         if velocity:
             predicted = velocity(graph, x.float().to(device), torch.full([len(circuits)], time, device=device)).to(x)
         clean, e = level.from_velocity(x, predicted)

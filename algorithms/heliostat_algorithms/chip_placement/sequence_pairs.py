@@ -14,7 +14,7 @@ from heliostat_algorithms.chip_placement.circuit import Circuit
 from heliostat_algorithms.common.compiled import njit
 
 _SLACK = 1e-9  # of a grid step: what dividing by one may be off by
-_CHECKS = 400  # times in a run that the temperature and the weight of the excess change
+_CHECKS = 400  # times in an annealing that the temperature and the weight of the excess change
 
 
 class Board(NamedTuple):
@@ -32,8 +32,9 @@ class Board(NamedTuple):
 
     @classmethod
     def of(cls, circuit: Circuit) -> Self:
-        is_body, origin, grid = circuit.movable | circuit.obstacles, circuit.die[0], circuit.grid
-        limits, forms = np.floor((circuit.die[1] - origin) / grid + _SLACK), (circuit, circuit.turned(circuit.turnable))
+        is_body, origin, grid = circuit.bodies, circuit.die[0], circuit.grid
+        limits = np.floor((circuit.die[1] - origin) / grid + _SLACK)
+        forms = (circuit, circuit.turned(circuit.turnable))
         sizes = np.ceil(np.stack([each.sizes for each in forms], 1) / grid - _SLACK)
         low = np.floor((circuit.corners - origin) / grid + _SLACK).clip(0, limits)
         high = np.ceil((circuit.corners + circuit.sizes - origin) / grid - _SLACK).clip(0, limits)
@@ -66,8 +67,8 @@ class Arrangement(NamedTuple):
 
     @classmethod
     def of(cls, circuit: Circuit, board: Board) -> Self:
-        """Each pair keeps its order on the axis along which it is further apart."""
-        corners = (circuit.corners[circuit.movable | circuit.obstacles] - circuit.die[0]) / circuit.grid
+        """The sequence pair of a placement. Two bodies keep their order on the axis where they are further apart."""
+        corners = (circuit.corners[circuit.bodies] - circuit.die[0]) / circuit.grid
         wishes, sizes = np.where(board.pinned < 0, corners.round(), board.pinned).astype(np.int64), board.sizes[:, 0]
         centres = (wishes + sizes / 2) * circuit.grid
         ahead = centres - centres[:, None]  # [i, j]: from i to j
@@ -86,21 +87,19 @@ class Arrangement(NamedTuple):
         return np.stack([first & second, first.T & second])
 
     def applied(self, circuit: Circuit, corners: np.ndarray) -> Circuit:
-        is_body, turns, placed = (
-            circuit.movable | circuit.obstacles,
-            np.zeros_like(circuit.fixed),
-            circuit.corners.copy(),
-        )
-        turns[is_body] = self.turns
-        placed[circuit.movable] = (circuit.die[0] + corners * circuit.grid)[circuit.movable[is_body]]
+        turns = np.zeros_like(circuit.fixed)
+        turns[circuit.bodies] = self.turns
+        placed = circuit.corners.copy()
+        placed[circuit.movable] = (circuit.die[0] + corners * circuit.grid)[circuit.movable[circuit.bodies]]
         return replace(circuit.turned(turns & circuit.turnable), corners=placed).facing_rows()
 
 
 def _topological(before: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """By key where that is free. Overlaps can make a cycle, which is cut where it breaks the fewest pairs."""
+    """Sort topologically, with ties by key. A cycle, which overlaps can make, is cut where it breaks least."""
     waiting, order = before.sum(0) + keys.argsort().argsort() / len(keys), []
     for _ in keys:
-        order.append(chosen := waiting.argmin())
+        chosen = waiting.argmin()
+        order.append(chosen)
         waiting -= before[chosen]
         waiting[chosen] = np.inf
     return np.array(order)
@@ -108,7 +107,7 @@ def _topological(before: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, inline="always")
 def _highest_below(tree: np.ndarray, place: int) -> int:
-    """A Fenwick tree of maxima."""
+    """The highest value before `place` in a Fenwick tree of maxima."""
     highest = 0
     while place > 0:
         highest, place = max(highest, tree[place]), place & (place - 1)
@@ -157,13 +156,17 @@ def _wirelength(board: Board, turns: np.ndarray, corners: np.ndarray) -> float:
             body = board.pin_bodies[pin]
             x = corners[body, 0] * board.grid[0] + board.pin_offsets[pin, turns[body], 0]
             y = corners[body, 1] * board.grid[1] + board.pin_offsets[pin, turns[body], 1]
-            left, bottom, right, top = min(left, x), min(bottom, y), max(right, x), max(top, y)
+            left, right = min(left, x), max(right, x)
+            bottom, top = min(bottom, y), max(top, y)
         total += right - left + top - bottom
     return total
 
 
 @njit(cache=True)
-def _displacement(board: Board, turns: np.ndarray, corners: np.ndarray, origins: np.ndarray) -> float:
+def _cost(board: Board, turns: np.ndarray, corners: np.ndarray, origins: np.ndarray, for_wires: bool) -> float:
+    """The wirelength, or else how far the bodies have moved from their `origins`."""
+    if for_wires:
+        return _wirelength(board, turns, corners)
     total = 0.0
     for body in range(len(corners)):
         for axis in range(2):
@@ -191,7 +194,8 @@ def _place_of(order: np.ndarray, body: int) -> int:
 @njit(cache=True)
 def _perturb(board: Board, state: Arrangement, corners: np.ndarray, movable: np.ndarray, may_shift: bool) -> None:
     """Turn a body, shift it, exchange it with one nearby, or put it beside that one in one order or both."""
-    body, kind = movable[np.random.randint(len(movable))], np.random.random()
+    body = movable[np.random.randint(len(movable))]
+    kind = np.random.random()
     if kind < 0.15 and board.may_rotate:
         state.turns[body] ^= 1
         return
@@ -227,23 +231,23 @@ def _perturb(board: Board, state: Arrangement, corners: np.ndarray, movable: np.
 def anneal(
     board: Board, state: Arrangement, moves: int, heats: tuple[float, float], for_wires: bool, seed: int
 ) -> bool:
-    """In place. Gives whether it ends legal.
+    """Anneal `state` in place, and return whether it ends legal.
 
     For wires, it ends at the shortest legal state that it met. Otherwise it ends at the first legal one, and strays as
     little as it can on the way. A heat of 1 accepts moving a body by its own side.
     """
     np.random.seed(seed)
-    movable, origins = np.flatnonzero(board.pinned[:, 0] < 0), state.wishes.copy()
+    movable = np.flatnonzero(board.pinned[:, 0] < 0)
+    origins = state.wishes.copy()
     side = np.sqrt(board.sizes[movable, 0, 0] * board.grid[0] * board.sizes[movable, 0, 1] * board.grid[1]).mean()
     pull = max(len(board.pin_bodies) / len(movable), 1.0) if for_wires else 1.0
     corners, tried = np.empty_like(origins), np.empty_like(origins)
     trial = Arrangement(state.orders.copy(), state.turns.copy(), state.wishes.copy())
     best = Arrangement(state.orders.copy(), state.turns.copy(), state.wishes.copy())
     excess = pack(board, state, corners)
-    cost = (
-        _wirelength(board, state.turns, corners) if for_wires else _displacement(board, state.turns, corners, origins)
-    )
-    least, weight = cost if excess == 0 else np.inf, pull * (0.5 if for_wires else 2.0)
+    cost = _cost(board, state.turns, corners, origins, for_wires)
+    least = cost if excess == 0 else np.inf
+    weight, growth = (pull * 0.5, 1.015) if for_wires else (pull * 2.0, 1.012)
     for check in range(_CHECKS):
         temperature = pull * side * heats[0] * (heats[1] / heats[0]) ** (check / (_CHECKS - 1))
         for _ in range(moves * (check + 1) // _CHECKS - moves * check // _CHECKS):
@@ -255,18 +259,14 @@ def anneal(
             new_excess = pack(board, trial, tried)
             if for_wires and weight * new_excess > allowed - 0.9 * cost:  # no one move saves a tenth of the wires
                 continue
-            new_cost = (
-                _wirelength(board, trial.turns, tried)
-                if for_wires
-                else _displacement(board, trial.turns, tried, origins)
-            )
+            new_cost = _cost(board, trial.turns, tried, origins, for_wires)
             if new_cost + weight * new_excess <= allowed:
                 _copy(trial, state)
                 corners, tried, cost, excess = tried, corners, new_cost, new_excess
                 if excess == 0 and cost < least:
                     least = cost
                     _copy(state, best)
-        weight *= (1.015 if for_wires else 1.012) if excess else 0.97
+        weight *= growth if excess else 0.97
     if least < np.inf:
         _copy(best, state)
     return least < np.inf
