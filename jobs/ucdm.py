@@ -2,6 +2,8 @@
 """UCDM: from unlabelled images and the class names that matter, a classifier that answers one of them or "other"."""
 
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
@@ -87,7 +89,8 @@ def ucdm(config: Config, trial: heliostat.Trial) -> None:
     if config.saved:
         apply_saved(config.saved, config, trial)
         return
-    task, stages = task_of(config, trial.seed), Stages(trial, trial.seed)
+    task = task_of(config, trial.seed)
+    stages = Stages(trial, trial.seed)
     pairs = pairs_of(config, task, stages, trial)
     draw_contact_sheet(task.folder, pairs, task.classes, trial.artifacts / "contact_sheet.png")
     outcome = Experiment(config, task, pairs, stages, trial.device).run()
@@ -126,19 +129,40 @@ def task_of(config: Config, seed: int) -> "Task":
 
 
 def pairs_of(config: Config, task: "Task", stages: "Stages", trial: heliostat.Trial) -> "Pairs":
+    """Read the pairs, or generate them with a diffusers pipeline, a saved stand-in or one that is trained first."""
     from heliostat.data.settings import refuse_settings
     from heliostat.data.sources import list_files
     from heliostat_algorithms.common.named_files import named_files
-    from heliostat_algorithms.ucdm.pairing import pairs_for
-    from heliostat_algorithms.ucdm.pairs import Pairs
+    from heliostat_algorithms.ucdm.audit import audit
+    from heliostat_algorithms.ucdm.generators import StandIn, StandInCard, train_stand_in
+    from heliostat_algorithms.ucdm.pairs import Pairs, PartCache, generate_pairs
+    from heliostat_algorithms.ucdm.text_to_image import open_pipeline
 
     if config.pairs:
         refuse_settings(config.pairs)
         return Pairs.load(named_files(list_files(config.pairs))[0].read(), task.folder, task.classes)
-    if config.pairing.tasks:
+    settings, device = config.pairing, trial.device
+    if settings.tasks:
         trial.connect_ray()
-    generator = (config.generator, trial.inputs["generator"].digest) if config.generator else None
-    return pairs_for(config, task, generator, stages, trial.seed, trial.device, trial.artifacts, trial.cache)
+        device = "cuda" if settings.gpus_per_task else "cpu"
+    opener: partial[Any]
+    if config.generator and not Path(config.generator, StandInCard.FILE).exists():
+        digest = trial.inputs["generator"].digest
+        opener = partial(open_pipeline, config.generator, settings.prompt, settings.resolution, device, digest)
+    else:
+        if task.for_generator:
+            stand_in = train_stand_in(task.for_generator, config.stand_in, stages, trial.device)
+            stand_in.save(trial.artifacts / "generator")
+            if task.test:
+                stages.measure("audit", partial(audit, stand_in, task.test, settings, trial.seed))
+        else:
+            stand_in = StandIn.load(str(config.generator))
+            if stand_in.card.shape != (shape := task.folder.pixels.shape[1:]):
+                raise UsageError(f"The generator makes images of {stand_in.card.shape}, not {shape}. Set size.")
+        digest = stand_in.digest()
+        opener = partial(stand_in.cpu().to, device)
+    cache = PartCache(trial.cache, f"{digest} on {device}", settings, trial.seed)
+    return generate_pairs(opener, task.folder, task.classes, settings, trial.seed, cache)
 
 
 def apply_saved(folder: str, config: Config, trial: heliostat.Trial) -> None:

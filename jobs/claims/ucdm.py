@@ -7,10 +7,9 @@ from heliostat.results import StudyResult
 from heliostat.statistics import paired_interval
 
 DIGITS = {"study": Arm(seeds=5)}
-JUDGED, SPLITS = "Digits, 200 seed images, judged by an SVM", "Digits, 2/6/2 classes, mismatch 0.6"
 
-on_judged_pairs = partial(claim, setting=JUDGED, arms=DIGITS)
-on_splits = partial(claim, setting=SPLITS, arms=DIGITS)
+on_judged_pairs = partial(claim, setting="Digits, 200 seed images, judged by an SVM", arms=DIGITS)
+on_splits = partial(claim, setting="Digits, 2/6/2 classes, mismatch 0.6", arms=DIGITS)
 
 
 def mean(study: StudyResult, metric: str, method: str = "ucdm") -> float:
@@ -33,12 +32,12 @@ def erases(study: StudyResult) -> Finding:
     return Finding.below(mean(study, "audit/own_survives"), 0.55)
 
 
-@on_judged_pairs("It survives the erasure of another class", gated=True)
+@on_judged_pairs("An image's class survives the erasure of another class", gated=True)
 def spares_other_classes(study: StudyResult) -> Finding:
     return Finding.above(mean(study, "audit/other_survives"), 0.7)
 
 
-@on_judged_pairs("And a round trip under the null condition", gated=True)
+@on_judged_pairs("An image's class survives a round trip under the null condition", gated=True)
 def inverts(study: StudyResult) -> Finding:
     return Finding.above(mean(study, "audit/null_survives"), 0.95)
 
@@ -64,11 +63,10 @@ def others(study: StudyResult) -> Finding:
     return Finding.above(min(unknown, new), 0.9, f"{unknown:.3f} and {new:.3f}")
 
 
-@on_splits("The three are balanced", gated=True)
+@on_splits("Accuracy is balanced over known, unknown and new images", gated=True)
 def balance(study: StudyResult) -> Finding:
-    return Finding.above(
-        mean(study, "balance"), 0.7, f'always "other" has {mean(study, "balance", "always_other"):.2f}'
-    )
+    note = f'always "other" has {mean(study, "balance", "always_other"):.2f}'
+    return Finding.above(mean(study, "balance"), 0.7, note)
 
 
 @on_splits("Erased negatives beat the seed images (gain in balance)", gated=True)
@@ -83,9 +81,8 @@ def beats_a_threshold(study: StudyResult) -> Finding:
 
 @on_splits("Confident labels are right", gated=True)
 def label_precision(study: StudyResult) -> Finding:
-    return Finding.above(
-        mean(study, "label_precision"), 0.93, f"{mean(study, 'labelled_share'):.0%} of the folder has one"
-    )
+    note = f"{mean(study, 'labelled_share'):.0%} of the folder has one"
+    return Finding.above(mean(study, "label_precision"), 0.93, note)
 
 
 @on_splits("Labelling rounds help (gain in balance)", source="paper")
@@ -94,7 +91,7 @@ def labelling_helps(study: StudyResult) -> Finding:
 
 
 @on_splits(
-    "It beats 40 labels for each known class, in a simplified stand-in for OpenMatch",
+    "UCDM beats 40 labels for each known class, in a simplified stand-in for OpenMatch",
     source="paper",
     published="Ahead of OpenMatch by 35, 64 and 73 points (Tiny-ImageNet)",
 )
@@ -102,6 +99,6 @@ def beats_few_labels(study: StudyResult) -> Finding:
     return lead(study, "few_labels", 0)
 
 
-@on_splits("It beats a classifier trained on the stand-in's own 600 labels")
+@on_splits("UCDM beats a classifier trained on the stand-in's own 600 labels")
 def beats_the_generators_labels(study: StudyResult) -> Finding:
     return lead(study, "generator_labels", 0)

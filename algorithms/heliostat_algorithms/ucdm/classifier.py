@@ -40,16 +40,17 @@ class Classifier:
         return cls(card, network.to(device))
 
     def predict(self, pixels: np.ndarray) -> pa.Table:
-        """For images as bytes or in [0, 1]: a name or "other", its probability, and the likeliest known name."""
+        """Give each image, of bytes or in [0, 1], a name or "other", its probability, and the likeliest known name."""
         images = torch.from_numpy(in_shape(Images.of(pixels, None, False, None, "The array").pixels, self.card.shape))
-        logits, names = self.network.judge(images), np.array([*self.card.classes, OTHER])
+        logits = self.network.judge(images)
+        names = np.array([*self.card.classes, OTHER])
         view = logits.views()[0].numpy()
         columns = names[view.argmax(1)], view.max(1), view[:, -1], names[logits.closed.argmax(1).numpy()]
         return pa.table(columns, ["prediction", "probability", "other_probability", "closest_class"])
 
 
 def in_shape(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Grey or coloured, and of the size, as the classifier's own images were."""
+    """Convert images to the channels and size of `shape`."""
     if pixels.shape[1:] == shape:
         return pixels
     images = functional.interpolate(as_floats(torch.from_numpy(pixels)), shape[1:], mode="area")

@@ -12,33 +12,47 @@ Backbone = Literal["mlp", "wide_resnet"]
 
 
 class PairConfig(Settings):
-    prompt: str = Field("A photo of a {class}.", pattern=r"\{class\}", description="For a text-to-image generator.")
-    levels: int = Field(20, ge=1, le=1000, description="Noise levels. A pair costs four denoiser calls for each.")
-    guidance: float | None = Field(None, ge=0, description="w, for positives. Default: 7.5, or 2 for a stand-in.")
-    erasing_eta: float = Field(0.2, ge=0, le=1, description="The noise on a negative's way down.")
-    resolution: int | None = Field(None, ge=1, description="A text-to-image generator's, in pixels. Default: its own.")
-    batch_size: int = Field(64, ge=1, description="Images in a denoiser call, and in a cached part.")
+    prompt: str = Field(
+        "A photo of a {class}.",
+        pattern=r"\{class\}",
+        description="Prompt of a text-to-image generator, with {class} for the name.",
+    )
+    levels: int = Field(
+        20, ge=1, le=1000, description="Noise levels of adding and erasing. A pair costs four denoiser calls for each."
+    )
+    guidance: float | None = Field(
+        None,
+        ge=0,
+        description="Guidance weight w of positives. Higher follows the class more. Default: 7.5, or 2 for a stand-in.",
+    )
+    erasing_eta: float = Field(0.2, ge=0, le=1, description="DDIM's η for negatives: 0 adds no noise, and 1 the most.")
+    resolution: int | None = Field(
+        None, ge=1, description="Side in pixels at which a text-to-image generator works. Default: its own."
+    )
+    batch_size: int = Field(64, ge=1, description="Images in a denoiser call or cached part. More take more memory.")
     tasks: int = Field(0, ge=0, description="Ray Data tasks that generate at once. With 0, the trial's process does.")
-    gpus_per_task: float = Field(0, ge=0, description="Each task's, beyond the trial's own.")
+    gpus_per_task: float = Field(0, ge=0, description="GPUs of each Ray task, beyond the trial's. 0 uses the CPU.")
 
 
 class StandInConfig(Settings):
     """A small class-conditional generator, which learns from labelled images that the classifier never sees."""
 
-    images: int = Field(600, ge=2, description="Images of `data` that are set aside for it.")
-    steps: int = Field(2500, ge=1, description="Training steps.")
-    width: int = Field(256, ge=1, description="Of its residual MLP.")
-    lr: float = Field(2e-3, gt=0, description="Adam's peak rate.")
-    batch_size: int = Field(128, ge=1, description="Images in a step.")
+    images: int = Field(600, ge=2, description="Images of data set aside for the stand-in. More leave fewer to use.")
+    steps: int = Field(2500, ge=1, description="Training steps of the stand-in. A few thousand suit the digits.")
+    width: int = Field(256, ge=1, description="Width of the stand-in's residual MLP. Wider is slower and fits more.")
+    lr: float = Field(2e-3, gt=0, description="Peak learning rate of the stand-in's Adam. About 1e-3 is usual.")
+    batch_size: int = Field(128, ge=1, description="Images in a step of the stand-in's training. 64 to 256 is usual.")
 
 
 class ProtocolConfig(Settings):
-    """For labelled data: hide the labels, and mix in classes that do not matter."""
+    """The protocol for labelled data, which hides the labels and mixes in classes that do not matter."""
 
-    mismatch: float = Field(0.6, ge=0, lt=1, description="The share of the folder that is of unknown classes.")
-    known_share: float = Field(0.2, gt=0, lt=1, description="Of the classes, unless `classes` names them.")
-    new_share: float = Field(0.2, ge=0, lt=1, description="Of the classes: those first met in the test.")
-    test_share: float = Field(0.415, gt=0, lt=1, description="Of the images left, if the data has no test split.")
+    mismatch: float = Field(0.6, ge=0, lt=1, description="Share of the folder in unknown classes. Higher is harder.")
+    known_share: float = Field(0.2, gt=0, lt=1, description="Share of known classes, unless `classes` names them.")
+    new_share: float = Field(0.2, ge=0, lt=1, description="Share of the classes that are first met in the test.")
+    test_share: float = Field(
+        0.415, gt=0, lt=1, description="Share of the remaining images that are the test, if the data has no test split."
+    )
 
 
 class UCDMConfig(Settings):
@@ -53,21 +67,38 @@ class UCDMConfig(Settings):
     stand_in: StandInConfig = StandInConfig()
     protocol: ProtocolConfig = ProtocolConfig()
 
-    backbone: Backbone | None = Field(None, description="Default: an MLP up to 16 pixels, and WideResNet-28-2 beyond.")
-    steps: int = Field(500, ge=1, description="The classifier's training steps.")
-    rounds: int = Field(5, ge=1, description="Evenly spaced rounds of confident labelling. The last follows training.")
-    lr: float = Field(2e-3, gt=0, description="Adam's rate.")
-    batch_size: int = Field(32, ge=1, description="Triples from each of the three groups in a step.")
-    binary_weight: float = Field(1.0, ge=0, description="λ₁, on the heads that say whether an image is of a class.")
-    closed_weight: float = Field(2.0, ge=0, description="λ₂, on telling the known classes apart.")
-    confidence: float = Field(0.98, gt=0, lt=1, description="Both views must exceed it for a label.")
+    backbone: Backbone | None = Field(
+        None, description="The classifier's network. Default: an MLP up to 16 pixels, and WideResNet-28-2 beyond."
+    )
+    steps: int = Field(500, ge=1, description="Training steps of the classifier. Hundreds suit the digits.")
+    rounds: int = Field(
+        5, ge=1, description="Evenly spaced rounds of confident labelling, the last after training. 5 to 10 is usual."
+    )
+    lr: float = Field(2e-3, gt=0, description="Learning rate of the classifier's Adam. 1e-3 to 5e-3 is usual.")
+    batch_size: int = Field(32, ge=1, description="Triples from each of the three groups in a step. More are steadier.")
+    binary_weight: float = Field(
+        1.0,
+        ge=0,
+        description="Weight λ₁ of the heads that say whether an image is of a class. Higher favours rejecting others.",
+    )
+    closed_weight: float = Field(
+        2.0,
+        ge=0,
+        description="Weight λ₂ of telling the known classes apart. Higher favours that over rejecting others.",
+    )
+    confidence: float = Field(
+        0.98,
+        gt=0,
+        lt=1,
+        description="Probability that both views must exceed for a label. Higher gives fewer, surer labels.",
+    )
     augment: AugmentConfig = AugmentConfig()
     validation_share: float = Field(
-        0.05, gt=0, lt=1, description="Images whose pairs only validate. No label is needed."
+        0.05, gt=0, lt=1, description="Share of the images whose pairs only validate. No label is needed."
     )
     baselines: list[Baseline] = Field(
         ["seed_negatives", "threshold", "no_labelling", "always_other", "few_labels", "generator_labels"],
-        description="Run where there are test images, and the labels that they need.",
+        description="Baselines to compare with. Each runs if there are test images, and the labels that it needs.",
     )
 
     @property

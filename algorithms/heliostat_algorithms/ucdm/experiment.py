@@ -43,9 +43,8 @@ class Experiment:
     def run(self) -> Outcome:
         task, stages, learner = self._task, self._stages, self._learnt("ucdm")
         accuracy = stages.measure("validation", partial(self._on_held_out_pairs, learner.network))["pair_accuracy"]
-        figures = {
-            "ucdm": stages.measure("ucdm/test", lambda: self._labelling(learner) | self._scores(learner.network))
-        }
+        scores = stages.measure("ucdm/test", lambda: self._labelling(learner) | self._scores(learner.network))
+        figures = {"ucdm": scores}
         for name in self._config.baselines if task.test else ():
             if score := self._baseline(name):
                 figures[name] = stages.measure(f"{name}/test", score)
@@ -60,11 +59,11 @@ class Experiment:
 
     def _learnt(self, variant: Variant) -> Learner:
         learner = Learner(self._new_network(), self._task.folder.pixels, self._pairs, self._config, variant)
-        learner.fit(variant, self._training, self._stages)
+        learner.fit(self._training, self._stages)
         return learner
 
     def _baseline(self, name: Baseline) -> Callable[[], Figures] | None:
-        """Trains it, and gives what scores it; or None if it needs labels that there are not."""
+        """Train a baseline and return the function that scores it, or None if the labels that it needs are missing."""
         task, count = self._task, len(self._task.classes)
         if name == "always_other":
             return lambda: task.scores(np.array(count), None)
@@ -73,7 +72,8 @@ class Experiment:
         images = task.folder if name == "few_labels" else task.for_generator
         if not images or images.labels is None:
             return None
-        outcomes, network = outcomes_of(images, task.classes), self._new_network()
+        outcomes = outcomes_of(images, task.classes)
+        network = self._new_network()
         few = np.concatenate([np.flatnonzero(outcomes == each)[:_FEW_LABELS] for each in range(count)])
         rows = few if name == "few_labels" else np.arange(len(outcomes))
         fit_supervised(name, network, images.pixels[rows], outcomes[rows], self._config, self._stages)
@@ -84,28 +84,24 @@ class Experiment:
             return {}
         logits = network.judge(torch.from_numpy(in_shape(test.pixels, self._card.shape)))
         top, closed = logits.closed.softmax(1).max(1)
-        opened = (
-            closed.where(top > self._config.confidence, len(self._task.classes))
-            if by_threshold
-            else logits.views()[0].argmax(1)
-        )
+        is_sure = top > self._config.confidence
+        opened = closed.where(is_sure, len(self._task.classes)) if by_threshold else logits.views()[0].argmax(1)
         return self._task.scores(opened.numpy(), closed.numpy())
 
     def _labelling(self, learner: Learner) -> Figures:
         labels, folder = learner.labels.numpy(), self._task.folder
-        figures = {"labelled_share": (is_labelled := labels != UNLABELLED).mean()}
+        is_labelled = labels != UNLABELLED
+        figures = {"labelled_share": is_labelled.mean()}
         if folder.labels is not None and is_labelled.any():
             figures["label_precision"] = (labels == outcomes_of(folder, self._task.classes))[is_labelled].mean()
         return figures
 
     def _on_held_out_pairs(self, network: OpenSetNetwork) -> Figures:
-        """A positive should be called its class, and a negative anything else."""
+        """Measure how often a held-out positive is called its class, and a negative anything else."""
         classes = torch.arange(len(self._task.classes)).repeat(len(self._validation))
-        added, erased = (
-            (network.judge(torch.from_numpy(each[self._validation]).flatten(0, 1)).views()[0].argmax(1) == classes)
-            .float()
-            .mean()
-            .item()
-            for each in (self._pairs.positives, self._pairs.negatives)
-        )
-        return {"pair_accuracy": (added + 1 - erased) / 2}
+
+        def accepted(images: np.ndarray) -> float:
+            logits = network.judge(torch.from_numpy(images[self._validation]).flatten(0, 1))
+            return (logits.views()[0].argmax(1) == classes).float().mean().item()
+
+        return {"pair_accuracy": (accepted(self._pairs.positives) + 1 - accepted(self._pairs.negatives)) / 2}

@@ -22,7 +22,7 @@ _FRACTIONS, _TIME_WIDTH, _UNCONDITIONAL_SHARE = scaled_linear_fractions(), 32, 0
 
 
 class Generator(Protocol):
-    """Images are [n, channels, height, width] in [0, 1]. Times are its own training steps."""
+    """A conditional denoiser. Images are [n, channels, height, width] in [0, 1]; times are its training steps."""
 
     @property
     def usual_guidance(self) -> float: ...
@@ -49,7 +49,8 @@ class StandIn(nn.Module):
         super().__init__()
         self.card, width, pixels = card, card.width, math.prod(card.shape)
         self.first, self.time = nn.Linear(pixels, width), nn.Linear(_TIME_WIDTH, width)
-        self.conditions, self.last = nn.Embedding(len(card.classes) + 1, width), nn.Linear(width, pixels)
+        self.conditions = nn.Embedding(len(card.classes) + 1, width)
+        self.last = nn.Linear(width, pixels)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(2)
@@ -101,13 +102,12 @@ def train_stand_in(images: Images, config: StandInConfig, stages: Stages, device
     classes, labels = np.unique(np.asarray(images.labels).astype(str), return_inverse=True)
     stages.seed("generator")
     model = StandIn(StandInCard(classes=classes.tolist(), shape=images.pixels.shape[1:], width=config.width)).to(device)
-    optimizer, fractions = torch.optim.Adam(model.parameters(), fused=True), torch.tensor(_FRACTIONS).float()
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    fractions = torch.tensor(_FRACTIONS).float()
 
     def take_step(step: int) -> dict[str, Tensor]:
-        rows, times = (
-            torch.randint(len(labels), (config.batch_size,)).numpy(),
-            torch.randint(1000, (config.batch_size,)),
-        )
+        rows = torch.randint(len(labels), (config.batch_size,)).numpy()
+        times = torch.randint(1000, (config.batch_size,))
         conditions = torch.where(torch.rand(len(rows)) < _UNCONDITIONAL_SHARE, len(classes), torch.tensor(labels[rows]))
         fraction = fractions[times, None, None, None].to(device)
         x, velocity = noised(model.encode(images.batch(rows)), fraction.sqrt(), (1 - fraction).sqrt())

@@ -24,9 +24,8 @@ class Logits(NamedTuple):
         margins, shares = self.yes - self.no, self.closed.softmax(1)
         log_other = functional.logsigmoid(-margins).sum(1, keepdim=True)  # the product shrinks as K grows
         known = margins.sigmoid() * shares
-        return torch.cat([-log_other.expm1() * shares, log_other.exp()], 1), torch.cat(
-            [known, 1 - known.sum(1, True)], 1
-        )
+        first = torch.cat([-log_other.expm1() * shares, log_other.exp()], 1)
+        return first, torch.cat([known, 1 - known.sum(1, True)], 1)
 
     def confident(self, confidence: float) -> Tensor:
         """Each image's outcome where both views are sure of the same one, and else -1."""
@@ -38,7 +37,7 @@ class Logits(NamedTuple):
 def triple_losses(
     positive: Logits, negative: Logits, classes: Tensor, binary_weight: float, closed_weight: float
 ) -> Tensor:
-    """One for each triple. Only its class's binary head is asked."""
+    """The loss of each triple of a positive, a negative and a class. Only that class's binary head counts."""
     accepted, rejected = ((each.yes - each.no).gather(1, classes[:, None])[:, 0] for each in (positive, negative))
     binary = functional.softplus(-accepted) + functional.softplus(rejected)
     closed = sum(functional.cross_entropy(each, classes, reduction="none") for each in (positive.closed, positive.yes))
@@ -63,7 +62,7 @@ class _Residual(nn.Module):
 
 
 def _wide_resnet(channels: int) -> list[nn.Module]:
-    """28 layers at twice the width."""
+    """The layers of WideResNet-28-2."""
     stages = (16, 32, 1), (32, 64, 2), (64, 128, 2)
     blocks = [_Residual(*(stage if block == 0 else (stage[1], stage[1], 1))) for stage in stages for block in range(4)]
     ending = [nn.BatchNorm2d(128), nn.LeakyReLU(0.1), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
@@ -77,14 +76,15 @@ class OpenSetNetwork(nn.Module):
             layers = [nn.Flatten(), nn.Linear(math.prod(shape), 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU()]
         else:
             layers = _wide_resnet(shape[0])
-        self.backbone, self.heads = nn.Sequential(*layers), nn.Linear(128, 3 * classes)
+        self.backbone = nn.Sequential(*layers)
+        self.heads = nn.Linear(128, 3 * classes)
 
     def forward(self, images: Tensor) -> Logits:
         return Logits(*self.heads(self.backbone(2 * images - 1)).chunk(3, 1))
 
     @torch.no_grad()
     def judge(self, pixels: Tensor) -> Logits:
-        """Of bytes or floats on the CPU. No image's logits depend on the others."""
+        """The logits of images on the CPU, of bytes or floats, in evaluation mode and without gradients."""
         was_training, device = self.training, self.heads.weight.device
         self.eval()
         parts = [self(as_floats(part.to(device))) for part in pixels.split(_IMAGES_AT_ONCE)]

@@ -28,10 +28,11 @@ Noise = Callable[[], Tensor]
 
 
 def _ladder(generator: Generator, levels: int) -> list[tuple[int, diffusion.Level, diffusion.Level]]:
-    """Rungs from the bottom: a time, its level, and the level below. Both ways use the same ones."""
+    """The rungs that noising and denoising share, from the bottom: a time, its level, and the level below."""
     schedule = generator.schedule()
     times = [len(schedule) * rung // levels for rung in range(levels)]
-    return list(zip(times, (own := [schedule[time] for time in times]), [CLEAN, *own], strict=False))
+    own = [schedule[time] for time in times]
+    return list(zip(times, own, [CLEAN, *own], strict=False))
 
 
 def add_class(generator: Generator, x: Tensor, name: str, levels: int, guidance: float, fresh: Noise) -> Tensor:
@@ -44,7 +45,7 @@ def add_class(generator: Generator, x: Tensor, name: str, levels: int, guidance:
 
 
 def erase_class(generator: Generator, x: Tensor, name: str | None, levels: int, eta: float, fresh: Noise) -> Tensor:
-    """The way up removes what the class explains, and the way down does not put it back. Nothing is clipped."""
+    """Erase a class: invert the images under its name, and denoise them under none. Nothing is clipped."""
     ladder = _ladder(generator, levels)
     for time, level, below in ladder:
         e = generator.noise(x, time, name)
@@ -56,7 +57,7 @@ def erase_class(generator: Generator, x: Tensor, name: str | None, levels: int, 
 
 
 def own_noise(latents: Tensor, keys: Sequence[object]) -> Noise:
-    """A stream for each row's key, so that no image depends on its batch."""
+    """A source of noise with a stream for each row's key, so that no image depends on its batch."""
     digests = (hashlib.sha256(repr(key).encode()).digest() for key in keys)
     streams = [torch.Generator().manual_seed(int.from_bytes(digest[:7])) for digest in digests]
     return lambda: torch.stack([torch.randn(latents.shape[1:], generator=each) for each in streams]).to(latents)
@@ -66,12 +67,11 @@ def own_noise(latents: Tensor, keys: Sequence[object]) -> Noise:
 def make_pairs(
     generator: Generator, images: Tensor, ids: Sequence[str], name: str, config: PairConfig, seed: int
 ) -> np.ndarray:
-    """[positive or negative, images, channels, height, width], as bytes."""
+    """Add and erase one class. Returns bytes of the shape [positive or negative, images, channels, height, width]."""
     latents = generator.encode(images)
-    fresh, guidance = own_noise(latents, [(seed, each, name) for each in ids]), config.guidance
-    added = add_class(
-        generator, latents, name, config.levels, generator.usual_guidance if guidance is None else guidance, fresh
-    )
+    fresh = own_noise(latents, [(seed, each, name) for each in ids])
+    guidance = generator.usual_guidance if config.guidance is None else config.guidance
+    added = add_class(generator, latents, name, config.levels, guidance, fresh)
     erased = erase_class(generator, latents, name, config.levels, config.erasing_eta, fresh)
     both = torch.stack([generator.decode(each, images.shape[1:]) for each in (added, erased)])
     if not both.isfinite().all():
@@ -89,7 +89,7 @@ class Pairs:
 
     @classmethod
     def load(cls, content: bytes, images: Images, classes: Sequence[str]) -> Self:
-        """Ready-made ones, matched to these images and classes by their names."""
+        """Read ready-made pairs, and match them to these images and classes by name."""
         try:
             with np.load(io.BytesIO(content)) as arrays:
                 positives, negatives, ids, names = (arrays[key] for key in ("positives", "negatives", "ids", "classes"))
@@ -110,16 +110,14 @@ class Pairs:
 
 
 class PartCache:
-    """A folder or a bucket. A part is named by all that it depends on, this code included."""
+    """Keeps generated parts in a folder or a bucket, under a digest of all that they depend on, this code included."""
 
     def __init__(self, location: str, generator_digest: str, config: PairConfig, seed: int) -> None:
         self._filesystem, root = fs.FileSystem.from_uri(location)
         self._root = f"{root}/ucdm"
         self._filesystem.create_dir(self._root)
-        sources = [
-            Path(diffusion.__file__),
-            *(Path(__file__).with_stem(n) for n in ("pairs", "generators", "text_to_image")),
-        ]
+        own = [Path(__file__).with_stem(name) for name in ("pairs", "generators", "text_to_image")]
+        sources = [Path(diffusion.__file__), *own]
         settings = config.model_dump_json(exclude={"tasks", "gpus_per_task", "batch_size"})
         self._common = b"".join(map(Path.read_bytes, sources)) + repr((generator_digest, settings, seed)).encode()
 
@@ -134,15 +132,12 @@ class PartCache:
             return np.load(io.BytesIO(stream.read()))
 
     def put(self, path: str, part: np.ndarray) -> None:
-        np.save(content := io.BytesIO(), part)
-        with self._filesystem.open_output_stream(draft := f"{path}.{uuid.uuid4().hex}") as stream:
+        content = io.BytesIO()
+        np.save(content, part)
+        draft = f"{path}.{uuid.uuid4().hex}"
+        with self._filesystem.open_output_stream(draft) as stream:
             stream.write(content.getvalue())
         self._filesystem.move(draft, path)
-
-
-def check_size(images: Images, classes: int) -> None:
-    if (size := 2 * classes * images.pixels.size) > MAX_BYTES:
-        raise UsageError(f"The pairs would take {size >> 30} GiB, and the limit is {MAX_BYTES >> 30}. Lower size.")
 
 
 def generate_pairs(
@@ -153,26 +148,26 @@ def generate_pairs(
     seed: int,
     cache: PartCache | None = None,
 ) -> Pairs:
-    """Each part, a batch of images with one class, is cached once it is made. So a restart makes only the rest."""
-    check_size(images, len(classes))
-    both, wanted = np.empty((2, len(images.pixels), len(classes), *images.pixels.shape[1:]), np.uint8), []
+    """Generate all pairs in parts: a batch of images with one class. Parts are cached, so a restart makes the rest."""
+    if (size := 2 * len(classes) * images.pixels.size) > MAX_BYTES:
+        raise UsageError(f"The pairs would take {size >> 30} GiB, and the limit is {MAX_BYTES >> 30}. Lower size.")
+    both = np.empty((2, len(images.pixels), len(classes), *images.pixels.shape[1:]), np.uint8)
+    ids, wanted = images.names or [], []
     for first, number in itertools.product(range(0, len(images.pixels), config.batch_size), range(len(classes))):
         rows = slice(first, first + config.batch_size)
-        part = images.pixels[rows], (images.names or [])[rows], classes[number]
-        if cache and (found := cache.get(cache.path(*part))) is not None:
+        if cache and (found := cache.get(cache.path(images.pixels[rows], ids[rows], classes[number]))) is not None:
             both[:, rows, number] = found
         else:
             wanted.append((rows, number))
 
     def make(place: int) -> np.ndarray:
         rows, number = wanted[place]
-        ids, batch = (images.names or [])[rows], images.batch(np.arange(len(images.pixels))[rows])
-        return make_pairs(open_generator(), batch, ids, classes[number], config, seed)
+        batch = images.batch(np.arange(len(images.pixels))[rows])
+        return make_pairs(open_generator(), batch, ids[rows], classes[number], config, seed)
 
-    for (rows, number), made in zip(
-        wanted, each_of(make, len(wanted), config.tasks, config.gpus_per_task), strict=True
-    ):
+    parts = each_of(make, len(wanted), config.tasks, config.gpus_per_task)
+    for (rows, number), made in zip(wanted, parts, strict=True):
         both[:, rows, number] = made
         if cache:
-            cache.put(cache.path(images.pixels[rows], (images.names or [])[rows], classes[number]), made)
+            cache.put(cache.path(images.pixels[rows], ids[rows], classes[number]), made)
     return Pairs(*both)

@@ -14,7 +14,7 @@ from heliostat_base.errors import UsageError
 
 
 def with_ids(images: Images) -> Images:
-    """An image without a name is known by its row."""
+    """Give the images distinct ids: their names, or else their row numbers."""
     names = images.names or list(map(str, range(len(images.pixels))))
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UsageError(f"Two images have the id {twice[0]!r}.")
@@ -22,13 +22,9 @@ def with_ids(images: Images) -> Images:
 
 
 def subset(images: Images, rows: np.ndarray) -> Images:
-    labels, names = images.labels, images.names
-    return Images(
-        images.pixels[rows],
-        None if labels is None else labels[rows],
-        images.is_test[rows],
-        names and [names[row] for row in rows],
-    )
+    labels = None if images.labels is None else images.labels[rows]
+    names = images.names and [images.names[row] for row in rows]
+    return Images(images.pixels[rows], labels, images.is_test[rows], names)
 
 
 def outcomes_of(images: Images, classes: Sequence[str]) -> np.ndarray:
@@ -39,7 +35,7 @@ def outcomes_of(images: Images, classes: Sequence[str]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Task:
-    """The folder's labels, where it has any, serve only scoring and the supervised baseline."""
+    """The classes and images to learn from. The folder's labels serve only scoring and the supervised baseline."""
 
     classes: list[str]
     folder: Images
@@ -49,20 +45,21 @@ class Task:
 
     @classmethod
     def of_labelled(cls, images: Images, config: UCDMConfig, seed: int, trains_generator: bool) -> Self:
-        """The images are split alike for every seed. The seed draws the classes, and the unknown images."""
+        """Apply the protocol. Every seed splits the images alike, and draws its own classes and unknown images."""
         if images.labels is None:
             raise UsageError("Name the classes that matter, as in 'classes=[cat,dog]'. Only labelled data needs none.")
-        images, protocol, rng = with_ids(images), config.protocol, np.random.default_rng(seed)
-        order, labels = np.random.default_rng(0).permutation(len(images.pixels)), np.asarray(images.labels).astype(str)
+        images = with_ids(images)
+        protocol = config.protocol
+        rng = np.random.default_rng(seed)
+        order = np.random.default_rng(0).permutation(len(images.pixels))
+        labels = np.asarray(images.labels).astype(str)
         has_test = images.is_test.any() and not images.is_test.all()
-        aside, rest = np.split(
-            order[~images.is_test[order]] if has_test else order, [config.stand_in.images * trains_generator]
-        )
-        test, rest = (
-            (order[images.is_test[order]], rest)
-            if has_test
-            else np.split(rest, [round(protocol.test_share * len(rest))])
-        )
+        usable = order[~images.is_test[order]] if has_test else order
+        aside, rest = np.split(usable, [config.stand_in.images if trains_generator else 0])
+        if has_test:
+            test = order[images.is_test[order]]
+        else:
+            test, rest = np.split(rest, [round(protocol.test_share * len(rest))])
 
         names = rng.permutation(np.unique(labels)).tolist()
         if missing := {name.casefold() for name in config.classes} - {name.casefold() for name in names}:
@@ -88,20 +85,15 @@ class Task:
         """Accuracies on the test's known, unknown and new classes, and their balance."""
         assert self.test is not None
         truth = outcomes_of(self.test, self.classes)
-        is_known, is_new = (
-            truth < len(self.classes),
-            np.isin(np.asarray(self.test.labels).astype(str), self.new_classes or []),
-        )
-        groups = {
-            "known": is_known,
-            "other" if self.new_classes is None else "unknown": ~is_known & ~is_new,
-            "new": is_new,
-        }
+        is_known = truth < len(self.classes)
+        is_new = np.isin(np.asarray(self.test.labels).astype(str), self.new_classes or [])
+        others = "other" if self.new_classes is None else "unknown"
+        groups = {"known": is_known, others: ~is_known & ~is_new, "new": is_new}
         figures = {name: (predictions == truth)[chosen].mean() for name, chosen in groups.items() if chosen.any()}
         figures["balance"] = balance(list(figures.values()))
-        return figures | (
-            {"closed": (closed == truth)[is_known].mean()} if closed is not None and is_known.any() else {}
-        )
+        if closed is not None and is_known.any():
+            figures["closed"] = (closed == truth)[is_known].mean()
+        return figures
 
 
 def balance(accuracies: Sequence[float]) -> float:

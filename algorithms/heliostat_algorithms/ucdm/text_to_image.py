@@ -49,29 +49,27 @@ class TextToImage:
         except (OSError, ValueError, KeyError, AttributeError) as error:
             raise UsageError(f"generator is not a diffusers pipeline with safetensors weights: {error}") from None
         denoiser = getattr(pipeline, "unet", None) or getattr(pipeline, "transformer", None)
+        kind = type(pipeline).__name__
         if not (denoiser and hasattr(pipeline, "encode_prompt") and hasattr(pipeline, "vae")):
-            raise UsageError(
-                f"A {type(pipeline).__name__} is no latent text-to-image pipeline, so it cannot add a class."
-            )
+            raise UsageError(f"A {kind} is no latent text-to-image pipeline, so it cannot add a class.")
         if hasattr(pipeline, "_pack_latents") or denoiser.config.get("time_cond_proj_dim"):
-            raise UsageError(
-                f"A {type(pipeline).__name__} has packed latents or distilled guidance, which are not supported."
-            )
-        self._pipeline, self._prompt, self._dtype, self._vae = pipeline.to(device), prompt, dtype, pipeline.vae.float()
+            raise UsageError(f"A {kind} has packed latents or distilled guidance, which are not supported.")
+        self._pipeline = pipeline.to(device)
+        self._prompt = prompt
+        self._dtype = dtype
+        self._vae = pipeline.vae.float()
         self._side = resolution or denoiser.config.sample_size * pipeline.vae_scale_factor
         settings = pipeline.scheduler.config
         self._is_flow = type(pipeline.scheduler).__name__.startswith("FlowMatch")
         self._predicts = settings.get("prediction_type", "epsilon")
         if self._is_flow:
-            self._shares = torch.arange(1, (count := settings.num_train_timesteps) + 1).double() / count
-            self._levels = [
-                Level(*(x / (s**2 + (1 - s) ** 2) ** 0.5 for x in (1 - s, s))) for s in self._shares.tolist()
-            ]
+            self._shares = [(time + 1) / settings.num_train_timesteps for time in range(settings.num_train_timesteps)]
+            self._levels = [Level(*(x / (s**2 + (1 - s) ** 2) ** 0.5 for x in (1 - s, s))) for s in self._shares]
         else:
-            self._levels = list(
-                map(Level.of_fraction, diffusers.DDIMScheduler.from_config(settings).alphas_cumprod.tolist())
-            )
-        pipeline.scheduler, pipeline.encode_prompt = _OneStep(settings), _remembering(pipeline.encode_prompt)
+            fractions = diffusers.DDIMScheduler.from_config(settings).alphas_cumprod.tolist()
+            self._levels = list(map(Level.of_fraction, fractions))
+        pipeline.scheduler = _OneStep(settings)
+        pipeline.encode_prompt = _remembering(pipeline.encode_prompt)
         pipeline.set_progress_bar_config(disable=True)
 
     def schedule(self) -> list[Level]:
@@ -85,9 +83,8 @@ class TextToImage:
 
     def decode(self, latents: Tensor, shape: Sequence[int]) -> Tensor:
         latents = latents / self._vae.config.scaling_factor + (self._vae.config.get("shift_factor") or 0)
-        images = functional.interpolate(
-            self._vae.decode(latents).sample, tuple(shape[1:]), mode="bilinear", antialias=True
-        )
+        decoded = self._vae.decode(latents).sample
+        images = functional.interpolate(decoded, tuple(shape[1:]), mode="bilinear", antialias=True)
         return ((images if shape[0] == 3 else images.mean(1, keepdim=True)) + 1) / 2
 
     def noise(self, latents: Tensor, time: int, name: str | None) -> Tensor:
@@ -106,17 +103,16 @@ class TextToImage:
             output_type="latent",
             return_dict=False,
         )
+        output = output.float()
         if self._is_flow:
-            return seen + (1 - self._shares[time].item()) * output.float()
+            return seen + (1 - self._shares[time]) * output
         if self._predicts == "v_prediction":
-            return level.from_velocity(latents, output.float())[1]
-        return (
-            output.float() if self._predicts == "epsilon" else (latents - level.signal * output.float()) / level.noise
-        )
+            return level.from_velocity(latents, output)[1]
+        return output if self._predicts == "epsilon" else (latents - level.signal * output) / level.noise
 
 
 def _remembering(encode: Any) -> Any:
-    """A class's prompt is encoded once, not at every level."""
+    """Cache a prompt encoder, so that a class's prompt is not encoded at every level."""
     known: dict[str, Any] = {}
 
     def remembered(*arguments: Any, **options: Any) -> Any:
@@ -131,5 +127,5 @@ def _remembering(encode: Any) -> Any:
 
 @functools.lru_cache(maxsize=1)
 def open_pipeline(folder: str, prompt: str, resolution: int | None, device: str, digest: str) -> TextToImage:
-    """Once in each worker. The folder's `digest` only keeps a reused worker from holding on to changed weights."""
+    """Load the pipeline once in each worker. With the folder's `digest`, a reused worker sees changed weights."""
     return TextToImage(folder, prompt, resolution, device)

@@ -19,7 +19,7 @@ Variant = Literal["ucdm", "seed_negatives", "threshold", "no_labelling"]
 
 
 def with_new_labels(labels: Tensor, proposed: Tensor, classes: int) -> Tensor:
-    """Labels are permanent. A round adds no more "other" than it adds of its largest known class."""
+    """Add the proposed labels of unlabelled images, with no more "other" than of the largest known class."""
     fresh = proposed.where(labels == UNLABELLED, UNLABELLED)
     cap = int(torch.bincount(fresh[fresh >= 0], minlength=classes + 1)[:classes].max())
     others = (fresh == classes).nonzero()[:, 0]
@@ -37,35 +37,29 @@ class Learner(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self._config, self._variant, self._classes = network, config, variant, pairs.positives.shape[1]
-        self._pixels, self._positives, self._negatives = map(
-            torch.from_numpy, (pixels, pairs.positives, pairs.negatives)
-        )
+        self._pixels = torch.from_numpy(pixels)
+        self._positives, self._negatives = map(torch.from_numpy, (pairs.positives, pairs.negatives))
         self.register_buffer("labels", torch.full([len(pixels)], UNLABELLED))
 
-    def fit(self, name: str, rows: np.ndarray, stages: Stages) -> None:
-        """On these rows of the folder. The last round labels the others too."""
-        config, optimizer, chosen = (
-            self._config,
-            torch.optim.Adam(self.parameters(), fused=True),
-            torch.from_numpy(rows),
-        )
+    def fit(self, rows: np.ndarray, stages: Stages) -> None:
+        """Train on these rows of the folder. The last round labels the other rows too."""
+        config = self._config
+        optimizer = torch.optim.Adam(self.parameters(), fused=True)
+        chosen = torch.from_numpy(rows)
         ends = {config.steps * each // config.rounds for each in range(1, config.rounds + 1)}
 
         def take_step(step: int) -> dict[str, Tensor]:
-            descend(optimizer, loss := self._loss(chosen), config.lr)
+            loss = self._loss(chosen)
+            descend(optimizer, loss, config.lr)
             if step + 1 in ends and self._variant in ("ucdm", "seed_negatives"):
                 asked = chosen if step + 1 < config.steps else torch.arange(len(self.labels))
                 proposed = self.network.judge(self._pixels[asked]).confident(config.confidence)
                 self.labels[asked] = with_new_labels(self.labels[asked], proposed, self._classes)
             # Both stay 0 while no image of a known class is sure, since that caps "other" too.
-            is_other = self.labels == self._classes
-            return {
-                "loss": loss,
-                "labelled_known": (self.labels >= 0).sum() - is_other.sum(),
-                "labelled_other": is_other.sum(),
-            }
+            others = (self.labels == self._classes).sum()
+            return {"loss": loss, "labelled_known": (self.labels >= 0).sum() - others, "labelled_other": others}
 
-        stages.train(name, self, [optimizer], config.steps, take_step)
+        stages.train(self._variant, self, [optimizer], config.steps, take_step)
 
     def triples(self, rows: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
         """A batch of positives, negatives and classes from each group that has any image."""
@@ -88,26 +82,24 @@ class Learner(nn.Module):
             return functional.cross_entropy(self.network(augment(positives, config.augment)).closed, classes)
         halves = (each.chunk(2) for each in self.network(augment(torch.cat([positives, negatives]), config.augment)))
         positive, negative = (Logits(*each) for each in zip(*halves, strict=True))
-        return (
-            triple_losses(positive, negative, classes, config.binary_weight, config.closed_weight).sum()
-            / config.batch_size
-        )
+        losses = triple_losses(positive, negative, classes, config.binary_weight, config.closed_weight)
+        return losses.sum() / config.batch_size
 
 
 def fit_supervised(
     name: str, network: OpenSetNetwork, pixels: np.ndarray, outcomes: np.ndarray, config: UCDMConfig, stages: Stages
 ) -> None:
-    """One against all, from true labels: the baselines that have some. Outcome K is a negative for every head."""
+    """Train a baseline on true labels, one class against all. Outcome K is a negative for every head."""
     optimizer, device = torch.optim.Adam(network.parameters(), fused=True), network.heads.weight.device
 
     def take_step(_: int) -> dict[str, Tensor]:
         rows = torch.randint(len(pixels), (2 * config.batch_size,)).numpy()
         logits = network(augment(as_floats(torch.from_numpy(pixels[rows]).to(device)), config.augment))
-        targets = functional.one_hot(torch.from_numpy(outcomes[rows]), logits.closed.shape[1] + 1)[:, :-1].to(
-            logits.closed
-        )
+        one_hot = functional.one_hot(torch.from_numpy(outcomes[rows]), logits.closed.shape[1] + 1)
+        targets = one_hot[:, :-1].to(logits.closed)
         binary = functional.binary_cross_entropy_with_logits(logits.yes - logits.no, targets)
-        descend(optimizer, loss := binary + functional.cross_entropy(logits.closed, targets), config.lr)
+        loss = binary + functional.cross_entropy(logits.closed, targets)
+        descend(optimizer, loss, config.lr)
         return {"loss": loss}
 
     stages.train(name, network, [optimizer], config.steps, take_step)
