@@ -24,18 +24,21 @@ class Config(heliostat.Config, CertainSettings):
     )
     allow_pickle: bool = Field(False, description="Read FOCAL's and CSRO's files, which are pickles and can run code.")
     env: str | None = Field(
-        None, description="point_robot (the default without data), cheetah_vel, ant_dir, an id or module:attribute."
+        None,
+        description="The env: point_robot (the default without data), cheetah_vel, ant_dir, an id or module:attribute.",
     )
-    env_args: dict[str, Any] = Field({}, description="Its keywords. The point robot takes sparse.")
+    env_args: dict[str, Any] = Field({}, description="Keywords of the env. The point robot takes sparse.")
     generation: GenerationConfig = GenerationConfig()
     steps: int = Field(2500, ge=1, description="Updates of both stages. Each stage is rounded up to whole iterations.")
     saved: heliostat.Model | None = Field(
         None, description="A saved agent, such as run:RUN_ID/model, to adapt to the one episode in data."
     )
     runners: int = Field(0, ge=0, description="Remote env runners for evaluation. With 0, the trial's process plays.")
-    evaluation_episodes: int = Field(10, ge=1, description="For each held-out task and protocol.")
+    evaluation_episodes: int = Field(
+        10, ge=1, description="Episodes for each held-out task and protocol. More steady the returns."
+    )
     evaluations: int = Field(5, ge=1, description="Evenly spaced evaluations, each with a checkpoint.")
-    max_episode_steps: int = Field(1000, ge=1, description="An episode is cut here.")
+    max_episode_steps: int = Field(1000, ge=1, description="An episode is cut after this many steps.")
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -131,10 +134,12 @@ def read_logs(config: Config) -> "Logs":
     from heliostat.data.settings import refuse_settings
     from heliostat.data.sources import list_files
     from heliostat_algorithms.common.named_files import named_files
+    from heliostat_algorithms.common.ray_data import in_order
     from heliostat_algorithms.comrl.folders import read_arrays, read_minari
-    from heliostat_algorithms.comrl.ray_data import read_dataset
+    from heliostat_algorithms.comrl.logs import Logs
 
-    files = list_files(source := str(config.data))
+    source = str(config.data)
+    files = list_files(source)
     if any(file.path.endswith("data/metadata.json") for file in files):
         refuse_settings(source)
         return read_minari(Path(source))
@@ -142,7 +147,7 @@ def read_logs(config: Config) -> "Logs":
         refuse_settings(source)
         return read_arrays(named_files(files), allow_pickle=config.allow_pickle)
     columns = {"obs": None, "actions": None, "rewards": float, "new_obs": None, "terminateds": None, "task_id": str}
-    return read_dataset(stream_table(source, columns), source)
+    return Logs.of_tables(in_order(stream_table(source, columns)), source)
 
 
 def adapt_saved(folder: str, source: str, trial: heliostat.Trial) -> None:
@@ -153,8 +158,10 @@ def adapt_saved(folder: str, source: str, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.comrl.agent import AdaptiveAgent
 
     episode = read_table(source, ["obs", "actions", "rewards", "new_obs"]).columns
-    (agent := AdaptiveAgent.load(folder).adapt(*episode)).save(trial.artifacts / "model")
-    parquet.write_table(pa.table(trust := agent.trust(*episode)), trial.artifacts / "trust.parquet")
+    agent = AdaptiveAgent.load(folder).adapt(*episode)
+    agent.save(trial.artifacts / "model")
+    trust = agent.trust(*episode)
+    parquet.write_table(pa.table(trust), trial.artifacts / "trust.parquet")
     figures = {"transitions": len(episode[0]), "effective_context": 1 / (trust["weight"] ** 2).sum()}
     trial.log(0, {SCORE: agent.card.validation_score, **figures})  # the score is that of its training
     trial.summarize([figures])

@@ -32,27 +32,26 @@ def listed(values: list[float]) -> str:
     return ", ".join(f"{each:.2f}" for each in values)
 
 
+def over_bases(of: Callable[..., np.ndarray], study: StudyResult, metric: str) -> np.ndarray:
+    return np.array([of(study, metric, base=base) for base in BASES])
+
+
 def gain(ours: np.ndarray, theirs: np.ndarray, note: str = "") -> Finding:
     return Finding.above(paired_interval(ours, theirs), 0, f"{ours.mean():.2f} against {theirs.mean():.2f}{note}")
 
 
 @on_dense("Given a logged context, every base finds the goal (the lowest return)", gated=True)
 def given_context_works(study: StudyResult) -> Finding:
-    without, with_it = (
-        [of(study, "test/given_context", base=base).mean() for base in BASES] for of in (plain, certain)
-    )
+    without, with_it = (over_bases(of, study, "test/given_context").mean(1).tolist() for of in (plain, certain))
     yardsticks = f"expert {study.values('test/expert')[0]:.2f}, best task-blind {study.values('test/blind')[0]:.2f}"
-    return Finding.above(
-        min(*without, *with_it), -8, f"plain {listed(without)}; CERTAIN {listed(with_it)}; {yardsticks}"
-    )
+    note = f"plain {listed(without)}; CERTAIN {listed(with_it)}; {yardsticks}"
+    return Finding.above(min(*without, *with_it), -8, note)
 
 
-@on_dense("A self-collected context costs a plain base much of that (the least drop)", source="paper", gated=True)
+@on_dense("A self-collected context costs a plain base much of its return (the least drop)", source="paper", gated=True)
 def own_context_hurts(study: StudyResult) -> Finding:
-    drops = [
-        (plain(study, "test/given_context", base=each) - plain(study, "test/one_shot", base=each)).mean()
-        for each in BASES
-    ]
+    given, own = over_bases(plain, study, "test/given_context"), over_bases(plain, study, "test/one_shot")
+    drops = (given - own).mean(1).tolist()
     return Finding.above(min(drops), 5, listed(drops))
 
 
@@ -67,12 +66,14 @@ on_classifiers = partial(claim, setting=FORMS, arms=CLASSIFIERS)
 
 @on_classifiers("The variance finds ambiguous transitions (the lowest AUROC)", source="paper", gated=True)
 def finds_ambiguity(**studies: StudyResult) -> Finding:
-    return Finding.above(min(values := of_the_classifier("ambiguity_auroc", **studies)), 0.9, listed(values))
+    values = of_the_classifier("ambiguity_auroc", **studies)
+    return Finding.above(min(values), 0.9, listed(values))
 
 
-@on_classifiers("And those far from the logs (the lowest AUROC)", source="paper")
+@on_classifiers("The variance finds transitions far from the logs (the lowest AUROC)", source="paper")
 def finds_the_unseen(**studies: StudyResult) -> Finding:
-    return Finding.above(min(values := of_the_classifier("unseen_auroc", **studies)), 0.5, listed(values))
+    values = of_the_classifier("unseen_auroc", **studies)
+    return Finding.above(min(values), 0.5, listed(values))
 
 
 @on_classifiers(
@@ -90,24 +91,21 @@ def gains_on_the_mean(studies: dict[str, StudyResult], chosen: slice) -> Finding
     return Finding.above(min(np.subtract(ours, means)), 0.1, f"the mean has {listed(means)}")
 
 
-@claim(
-    "Better than the mean does (the lesser gain)",
+@on_classifiers(
+    "Softmax weights recover the task better than the mean does (the lesser gain)",
     source="paper",
     gated=True,
     setting="Classifier: dense, sparse",
-    arms=CLASSIFIERS,
 )
 def weighting_beats_the_mean(**studies: StudyResult) -> Finding:
     return gains_on_the_mean(studies, slice(0, 3, 2))
 
 
-@claim("With the lab's pooled loss too", source="paper", setting="Classifier, dense", arms=CLASSIFIERS)
+@on_classifiers(
+    "With the lab's pooled loss, softmax weights beat the mean", source="paper", setting="Classifier, dense"
+)
 def pooled_weighting_beats_the_mean(**studies: StudyResult) -> Finding:
     return gains_on_the_mean(studies, slice(1, 2))
-
-
-def over_bases(of: Callable[..., np.ndarray], study: StudyResult, metric: str) -> np.ndarray:
-    return np.array([of(study, metric, base=base) for base in BASES])
 
 
 @on_dense(
@@ -118,25 +116,27 @@ def one_shot_gain(study: StudyResult) -> Finding:
     return gain(ours.mean(0), theirs.mean(0), f"; by base {listed((ours - theirs).mean(1))}")
 
 
-@on_dense("And the zero-shot return", source="paper", published="By up to 34%")
+@on_dense("CERTAIN raises the zero-shot return", source="paper", published="By up to 34%")
 def zero_shot_gain(study: StudyResult) -> Finding:
     return gain(*(over_bases(of, study, "test/zero_shot").mean(0) for of in (certain, plain)))
 
 
-@on_dense("It beats a plain base whose first episode is random (one-shot)")
+@on_dense("CERTAIN beats a plain base whose first episode is random (one-shot)")
 def beats_a_random_first_episode(study: StudyResult) -> Finding:
-    return gain(
-        over_bases(certain, study, "test/one_shot").mean(0), over_bases(plain, study, "test/one_shot_random").mean(0)
-    )
+    ours, theirs = over_bases(certain, study, "test/one_shot"), over_bases(plain, study, "test/one_shot_random")
+    return gain(ours.mean(0), theirs.mean(0))
 
 
 @claim(
-    "It raises the one-shot return under a sparse reward", source="paper", setting="Classifier", arms={"study": SPARSE}
+    "CERTAIN raises the one-shot return under a sparse reward",
+    source="paper",
+    setting="Classifier",
+    arms={"study": SPARSE},
 )
 def sparse_gain(study: StudyResult) -> Finding:
-    note = (
-        f"; zero-shot {certain(study, 'test/zero_shot').mean():.2f} against {plain(study, 'test/zero_shot').mean():.2f}"
-    )
+    ours = certain(study, "test/zero_shot")
+    theirs = plain(study, "test/zero_shot")
+    note = f"; zero-shot {ours.mean():.2f} against {theirs.mean():.2f}"
     return gain(certain(study, "test/one_shot"), plain(study, "test/one_shot"), note)
 
 
@@ -163,7 +163,7 @@ def plain_bases(logs: StudyResult, **_: StudyResult) -> Arm:
 
 
 def tuned_arms(form: str) -> dict[str, Any]:
-    """Each base's β is chosen by the validation goals' one-shot return, and tested on other goals and seeds."""
+    """The arms that choose each base's β on the validation goals, and test it on other goals and seeds."""
     fixed = FORMS_OF_CERTAIN[form]
 
     def sweep(logs: StudyResult, **_: StudyResult) -> Arm:
@@ -198,16 +198,16 @@ def labs_classifier(**studies: StudyResult) -> Finding:
     return long_gain("classifier", studies)
 
 
-@claim("And reconstruction's", **OF_THE_LAB)
+@claim("The lab's form raises reconstruction's one-shot return", **OF_THE_LAB)
 def labs_reconstruction(**studies: StudyResult) -> Finding:
     return long_gain("reconstruction", studies)
 
 
-@claim("The per-transition loss with inverse-variance weights raises the classifier's", **OF_OURS)
+@claim("The per-transition loss with inverse-variance weights raises the classifier's one-shot return", **OF_OURS)
 def our_classifier(**studies: StudyResult) -> Finding:
     return long_gain("classifier", studies)
 
 
-@claim("And reconstruction's", **OF_OURS)
+@claim("The per-transition loss with inverse-variance weights raises reconstruction's return", **OF_OURS)
 def our_reconstruction(**studies: StudyResult) -> Finding:
     return long_gain("reconstruction", studies)

@@ -25,7 +25,7 @@ class Card(ModelCard):
 
 @dataclass(frozen=True)
 class AdaptiveAgent:
-    """Until it has adapted, it acts to find out the task."""
+    """An agent that adapts to a task from one episode. Until it has adapted, it acts to find out the task."""
 
     card: Card
     network: Network
@@ -43,7 +43,7 @@ class AdaptiveAgent:
 
     @torch.no_grad()
     def act(self, observations: Any) -> np.ndarray:
-        """For one flat observation or many, in the env's units."""
+        """Choose actions for one flat observation or many, in the env's units."""
         z = torch.tensor(self.card.task or [0.0] * self.card.settings.latent)
         return self.network.from_unit(self.network.act(torch.tensor(np.array(observations, np.float32)), z)).numpy()
 

@@ -1,4 +1,4 @@
-"""What a run reports of its agent."""
+"""Score a trained agent: what its embeddings and variances know, and its returns on held-out tasks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
+import torch
+from scipy.stats import rankdata
+from torch import Tensor
 
-from heliostat_algorithms.comrl import diagnostics
-from heliostat_algorithms.comrl.config import GenerationConfig
+from heliostat_algorithms.comrl.config import GenerationConfig, Pooling
 from heliostat_algorithms.comrl.envs import NoSimulator, PointRobot
 from heliostat_algorithms.comrl.figures import draw_map
 from heliostat_algorithms.comrl.generation import generate
@@ -19,6 +21,57 @@ from heliostat_algorithms.comrl.network import Network
 
 if TYPE_CHECKING:
     from heliostat_algorithms.comrl.rllib import Certain
+_CONTEXTS, _CENTROID_ROWS, _EPISODE_ROWS = 100, 1000, 20
+
+
+def auroc(high: Tensor, low: Tensor) -> float:
+    ranks = rankdata(torch.cat([high, low]).numpy())[: len(high)]
+    return float((ranks.mean() - (len(high) + 1) / 2) / len(low))
+
+
+def _identified(network: Network, contexts: np.ndarray, references: np.ndarray, pooling: Pooling | None) -> float:
+    """The share of contexts [tasks, n, rows, columns] nearest to their task, among [these and more, rows, columns]."""
+    z, centroids = (network.infer_task(torch.from_numpy(each), pooling=pooling) for each in (contexts, references))
+    nearest = torch.cdist(z.flatten(0, 1), centroids).argmin(1).view(z.shape[:2])
+    return (nearest == torch.arange(len(z))[:, None]).float().mean().item()
+
+
+@torch.no_grad()
+def identification(network: Network, logs: Logs, tasks: Sequence[str], rng: np.random.Generator) -> float:
+    """How often 20 transitions of a held-out task lie nearer to its centroid than to these or the training tasks'."""
+    references = logs.draw([*tasks, *network.settings.train_tasks], (_CENTROID_ROWS,), rng)
+    contexts = logs.draw(tasks, (_CONTEXTS, _EPISODE_ROWS), rng)
+    return _identified(network, contexts, references, None)
+
+
+@torch.no_grad()
+def on_the_point_robot(network: Network, fresh: Logs, is_sparse: bool, rng: np.random.Generator) -> dict[str, float]:
+    """Score the variance on new episodes of the training goals. Steps near the start or unrewarded are ambiguous."""
+    tasks = list(fresh.tasks)
+    ambiguous, informative = Logs(fresh.layout, {}), Logs(fresh.layout, {})
+    for task, rows in fresh.tasks.items():
+        _, _, rewards, positions, _ = fresh.layout.split(rows)
+        radius, rewarded = np.linalg.norm(positions, axis=1), rewards[:, 0] > 0
+        ambiguous.tasks[task] = rows[~rewarded if is_sparse else radius < 0.2]
+        informative.tasks[task] = rows[rewarded if is_sparse else radius > 0.8]
+        if not (len(ambiguous.tasks[task]) and len(informative.tasks[task])):
+            return {}
+
+    def variances(logs: Logs, drop: float = 0) -> Tensor:
+        rows = torch.from_numpy(np.concatenate(list(logs.tasks.values())))
+        for positions in logs.layout.split(rows)[::3]:
+            positions[:, 1] -= drop
+        return network.embed(rows)[1]
+
+    parts = ambiguous.draw(tasks, (_CONTEXTS, 16), rng), informative.draw(tasks, (_CONTEXTS, 4), rng)
+    mixed = np.concatenate(parts, 2)
+    references = fresh.draw(tasks, (_CENTROID_ROWS,), rng)
+    poolings: tuple[Pooling, ...] = ("mean", "softmax", "inverse_variance")
+    return {
+        "ambiguity_auroc": auroc(variances(ambiguous), variances(informative)),
+        "unseen_auroc": auroc(variances(fresh, drop=2), variances(fresh)),  # moved far below any logged state
+        **{f"accuracy_{each}": _identified(network, mixed, references, each) for each in poolings},
+    }
 
 
 @dataclass(frozen=True)
@@ -32,10 +85,10 @@ class Assessment:
         return self.algorithm.env_runner.module.network
 
     def on_tasks(self, tasks: Sequence[str], baselines: bool = False) -> dict[str, float]:
-        """`score` is the one-shot return or, with no simulator, the accuracy of identification."""
+        """Measure the agent on these tasks. `score` is the one-shot return or, with no simulator, identification."""
         logs, figures = self.algorithm.logs, {}
         if logged := [task for task in tasks if task in logs.tasks]:
-            figures["identification"] = diagnostics.identification(self.network, logs, logged, np.random.default_rng(0))
+            figures["identification"] = identification(self.network, logs, logged, np.random.default_rng(0))
         if isinstance(self.env, NoSimulator):
             return {"score": figures["identification"], **figures}
         figures = self.algorithm.returns(tasks, self.episodes, baselines) | figures
@@ -44,20 +97,20 @@ class Assessment:
         return {"score": figures["one_shot"], **figures}
 
     def of_the_variance(self) -> dict[str, float]:
-        """Only the point robot says which transitions are ambiguous."""
+        """Measure the variance on the point robot, the only env that says which transitions are ambiguous."""
         if not (isinstance(self.env, PointRobot) and self.network.settings.has_variance):
             return {}
         training = self.network.settings.model_copy(update={"validation_tasks": [], "test_tasks": []})
         tables = generate(partial(PointRobot, self.env.sparse), training, GenerationConfig(), PointRobot.STEPS, seed=1)
-        return diagnostics.on_the_point_robot(
-            self.network, Logs.of_tables(tables), self.env.sparse, np.random.default_rng(0)
-        )
+        fresh = Logs.of_tables(tables)
+        return on_the_point_robot(self.network, fresh, self.env.sparse, np.random.default_rng(0))
 
     def draw(self, tasks: Sequence[str], path: Path) -> None:
         episodes, goals = {}, None
         for task in () if isinstance(self.env, NoSimulator) else tasks:
             protocols = self.algorithm.env_runner.protocols(task, 1)
-            episodes[task] = (first := protocols.first_episode()), protocols.after(first)
+            first = protocols.first_episode()
+            episodes[task] = first, protocols.after(first)
         if isinstance(self.env, PointRobot):
             goals = np.array([self.env.goal_of(self.network.settings.value_of(task)) for task in tasks])
         draw_map(self.network, self.algorithm.logs, episodes, goals, path)

@@ -36,10 +36,11 @@ def make_optimizers(network: Network) -> dict[str, torch.optim.Optimizer]:
 
 @torch.no_grad()
 def make_batch(network: Network, rows: Tensor, z: Tensor, explorer_rows: int = 0) -> Batch:
-    """From rows [tasks, n, columns] and z [tasks, latent]. A task's last `explorer_rows` get z = 0 and pay for v."""
+    """A batch of rows [tasks, n, columns] and z [tasks, latent]. The last `explorer_rows` get z = 0 and pay for v."""
     settings, first = network.settings, rows.shape[1] - explorer_rows
     observations, actions, rewards, following, terminated = network.layout.split(rows)
-    each_z, rewards = z[:, None].repeat(1, rows.shape[1], 1), rewards[..., 0].clone()
+    each_z = z[:, None].repeat(1, rows.shape[1], 1)
+    rewards = rewards[..., 0].clone()
     each_z[:, first:] = 0
     if explorer_rows and settings.has_variance:
         rewards[:, first:] -= settings.beta * network.embed(rows[:, first:])[1] / network.mean_variance

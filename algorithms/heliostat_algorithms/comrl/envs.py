@@ -48,13 +48,14 @@ class PointRobot(gym.Env):
         return self._position, float(self.reward(self._position, self.goal)), False, self._steps == self.STEPS, {}
 
     def expert(self, observations: np.ndarray) -> np.ndarray:
-        """Scaled to [-1, 1]: each axis at full speed."""
+        """The best actions, scaled to [-1, 1]: each axis at full speed towards the goal."""
         return np.clip((self.goal - observations) / self.SPEED, -1, 1)
 
     def best_blind_return(self, tasks: list[int]) -> float:
-        """Of one action sequence for all these tasks, by dynamic programming on a grid of a tenth of a step."""
+        """The best mean return of one action sequence on these tasks, by dynamic programming on a fine grid."""
         grid = np.stack(np.meshgrid(*[np.linspace(-1.2, 1.2, 241)] * 2), -1)
-        rewards, values = np.mean([self.reward(grid, self.goal_of(task)) for task in tasks], 0), np.zeros((241, 241))
+        rewards = np.mean([self.reward(grid, self.goal_of(task)) for task in tasks], 0)
+        values = np.zeros((241, 241))
         for _ in range(self.STEPS):
             values = maximum_filter(rewards + values, 21, mode="nearest")
         return float(values[120, 120])
@@ -73,7 +74,8 @@ class _Locomotion(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if options:
-            if not isinstance(task := options["task"], float) and task not in range(40):
+            task = options["task"]
+            if not isinstance(task, float) and task not in range(40):
                 raise UsageError(f"This env's tasks are 0 to 39, or a target as a float, not {task!r}.")
             self.target = task if isinstance(task, float) else self.targets[task]
         return self.env.reset(seed=seed)
@@ -103,7 +105,7 @@ class AntDir(_Locomotion):
 
 
 class NoSimulator(gym.Env):
-    """Only the spaces that some logs imply."""
+    """An env that cannot be stepped, and only has the spaces that some logs imply."""
 
     def __init__(self, observations: int, low: list[float], high: list[float]) -> None:
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (observations,))

@@ -31,7 +31,8 @@ Actor = Callable[[np.ndarray, list[np.ndarray]], np.ndarray]  # observations, th
 
 
 def play(envs: Sequence[gym.Env], task: Any, act: Actor, longest: int, rng: np.random.Generator) -> Played:
-    layout, low, high = bounds_of(envs[0].observation_space, space := envs[0].action_space)
+    space = envs[0].action_space
+    layout, low, high = bounds_of(envs[0].observation_space, space)
     starts = [env.reset(seed=int(rng.integers(2**31)), options={"task": task})[0] for env in envs]
     current = np.array(starts, np.float32).reshape(len(envs), -1)
     running, steps, masks = np.ones(len(envs), bool), list[np.ndarray](), []
@@ -41,13 +42,13 @@ def play(envs: Sequence[gym.Env], task: Any, act: Actor, longest: int, rng: np.r
         observations, actions, rewards, following, ended = layout.split(rows)
         observations[:], actions[:] = current, low + (act(current, steps).clip(-1, 1) + 1) / 2 * (high - low)
         for number in np.flatnonzero(running).tolist():
-            seen, rewards[number], ended[number], is_cut, _ = envs[number].step(
-                actions[number].reshape(space.shape).copy()
-            )
+            action = actions[number].reshape(space.shape).copy()
+            seen, rewards[number], ended[number], is_cut, _ = envs[number].step(action)
             following[number], running[number] = np.ravel(seen), not (ended[number, 0] or is_cut)
         steps.append(rows)
         current = following
-    return Played(rows := np.stack(steps, 1), np.stack(masks, 1), layout.split(rows)[2].sum((1, 2), dtype=float))
+    rows = np.stack(steps, 1)
+    return Played(rows, np.stack(masks, 1), layout.split(rows)[2].sum((1, 2), dtype=float))
 
 
 @dataclass
@@ -70,8 +71,9 @@ class Protocols:
 
     @torch.no_grad()
     def returns(self, logged: np.ndarray | None, baselines: bool) -> dict[str, float]:
-        """`logged` holds a context for each env."""
-        played = {"zero_shot": (first := self.first_episode()), "one_shot": self.after(first)}
+        """The mean return under each protocol. `logged` holds a context for each env."""
+        first = self.first_episode()
+        played = {"zero_shot": first, "one_shot": self.after(first)}
         if logged is not None:
             played["given_context"] = self.with_task(self.network.infer_task(torch.tensor(logged)))
         if baselines:
@@ -79,9 +81,8 @@ class Protocols:
             played["one_shot_csro"] = self.after(self._random_then_adapting(int(_RANDOM_SHARE * first.mask.shape[1])))
             if expert := getattr(self.envs[0].unwrapped, "expert", None):
                 played["expert"] = self._play(lambda seen, _: expert(seen))
-        weights = self.network.weights(
-            self.network.embed(torch.from_numpy(first.rows))[1], torch.from_numpy(first.mask)
-        )
+        variances = self.network.embed(torch.from_numpy(first.rows))[1]
+        weights = self.network.weights(variances, torch.from_numpy(first.mask))
         size = (1 / weights.square().sum(-1)).mean().item()
         return {name: float(each.returns.mean()) for name, each in played.items()} | {"effective_context": size}
 

@@ -20,13 +20,11 @@ _ROWS, _MOST_TASKS = 6000, 10
 def draw_map(
     network: Network, logs: Logs, episodes: Mapping[str, Sequence[Played]], goals: np.ndarray | None, path: Path
 ) -> None:
-    """`episodes` are each task's first and second. Observations of more than two numbers are shown by their PCA."""
+    """Draw the logs and each task's two episodes. Observations of more than two numbers are shown by their PCA."""
     tasks, layout = network.settings.train_tasks, logs.layout
     rows = np.concatenate(logs.draw(tasks, (-(-_ROWS // len(tasks)),), np.random.default_rng(0)))
     seen, is_flat = layout.split(rows)[3], layout.observations <= 2
-    basis = (
-        np.eye(layout.observations, 2) if is_flat else np.linalg.svd(seen - seen.mean(0), full_matrices=False)[2][:2].T
-    )
+    basis = np.eye(seen.shape[1], 2) if is_flat else np.linalg.svd(seen - seen.mean(0), full_matrices=False)[2][:2].T
     titles = ["Logs of the training tasks", *(["First episodes (z = 0)", "Second episodes"] if episodes else [])]
     figure = new_figure(3.6 * len(titles) + 1.2, 3.3)
     (panels,) = figure.subplots(1, len(titles), sharex=True, sharey=True, squeeze=False)
@@ -37,9 +35,8 @@ def draw_map(
     else:
         panels[0].scatter(*(seen @ basis).T, s=1, color="0.5")
     shown = list(episodes.values())[:_MOST_TASKS]
-    for number, (pair, colour) in enumerate(
-        zip(shown, colormaps["turbo"](np.linspace(0.05, 0.95, len(shown))), strict=True)
-    ):
+    colours = colormaps["turbo"](np.linspace(0.05, 0.95, len(shown)))
+    for number, (pair, colour) in enumerate(zip(shown, colours, strict=True)):
         for axes, played in zip(panels[1:], pair, strict=True):
             before, _, _, after, _ = layout.split(played.rows[0, played.mask[0]])
             axes.plot(*(np.vstack([before[:1], after]) @ basis).T, color=colour, linewidth=1.2)

@@ -5,7 +5,7 @@ import pickle
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -53,14 +53,14 @@ def read_arrays(files: Sequence[NamedFile], *, allow_pickle: bool = False) -> Lo
 
 
 def _load(file: NamedFile, allow_pickle: bool = False) -> np.ndarray:
-    try:
+    with refusing(
+        f"{file.path} is not an array that can be read", OSError, EOFError, ValueError, pickle.UnpicklingError
+    ):
         return np.load(io.BytesIO(file.read()), allow_pickle=allow_pickle)
-    except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
-        raise UsageError(f"{file.path} is not an array that can be read: {error}") from None
 
 
 def read_minari(root: Path) -> Logs:
-    """A local folder with a data set for each task. The task is the set's name, less its version.
+    """Read a local folder with a Minari data set for each task. The task is the set's name, less its version.
 
     Sets of one name in different namespaces, such as ant/north/expert and ant/south/expert, keep their namespaces.
     """
@@ -96,7 +96,6 @@ def _unversioned(folder: Path) -> str:
     return re.sub(r"-v\d+$", "", folder.name)
 
 
-@contextmanager
-def _reading_minari(folder: Path) -> Iterator[None]:
-    with refusing(f"{folder} is not a Minari data set that can be read", OSError, ValueError, KeyError, AssertionError):
-        yield
+def _reading_minari(folder: Path) -> AbstractContextManager[None]:
+    kinds = OSError, ValueError, KeyError, AssertionError
+    return refusing(f"{folder} is not a Minari data set that can be read", *kinds)

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
@@ -30,7 +31,8 @@ def generate(
 
     def collect(number: int) -> pa.Table:
         rng = np.random.default_rng([seed, zlib.crc32(tasks[number].encode())])
-        envs, task = [make_env() for _ in range(config.episodes)], settings.value_of(tasks[number])
+        envs = [make_env() for _ in range(config.episodes)]
+        task = settings.value_of(tasks[number])
         collector = _scripted if config.collector == "scripted" else partial(_sac, config, settings.gamma)
         layout = bounds_of(envs[0].observation_space, envs[0].action_space)[0]
         table = _table(tasks[number], list(collector(envs, task, longest, rng)), layout)
@@ -55,10 +57,11 @@ def _scripted(envs: Sequence[gym.Env], task: Any, longest: int, rng: np.random.G
 def _sac(
     config: GenerationConfig, gamma: float, envs: Sequence[gym.Env], task: Any, longest: int, rng: np.random.Generator
 ) -> Iterator[Played]:
-    """Online SAC on this task alone. Each checkpoint's stochastic policy plays the logged episodes."""
+    """Train SAC online on one task, and yield the episodes that each checkpoint's stochastic policy plays."""
     shared = config.model_dump(include={"hidden", "lr", "reward_scale"})
     settings = CertainSettings(learner="sac", latent=1, encoder_hidden=[1], gamma=gamma, target_rate=0.01, **shared)
-    generator, z = torch.Generator().manual_seed(int(rng.integers(2**62))), torch.zeros(1, 1)
+    generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
+    z = torch.zeros(1, 1)
     with torch.random.fork_rng([]):
         torch.manual_seed(generator.initial_seed())
         network = Network(*bounds_of(envs[0].observation_space, envs[0].action_space), settings)
@@ -70,14 +73,17 @@ def _sac(
         return squashed_gaussian(outputs, noise)[0].tanh().numpy()
 
     warm_up = play(envs, task, act, longest, rng)
-    optimizers, size, done = make_optimizers(network), warm_up.env_steps(), 0
+    optimizers = make_optimizers(network)
+    size = warm_up.env_steps()
     replay = np.empty((size + config.steps + longest, warm_up.rows.shape[-1]), np.float32)
     replay[:size] = warm_up.rows[warm_up.mask]
-    for checkpoint in range(1, config.checkpoints + 1):
-        for step in range(done, done := config.steps * checkpoint // config.checkpoints):
+    ends = [config.steps * checkpoint // config.checkpoints for checkpoint in range(config.checkpoints + 1)]
+    for start, end in pairwise(ends):
+        for step in range(start, end):
             if step >= size - warm_up.env_steps():
                 (fresh,) = play(envs[:1], task, act, longest, rng).rows
-                replay[size : (size := size + len(fresh))] = fresh
+                replay[size : size + len(fresh)] = fresh
+                size += len(fresh)
             rows = torch.from_numpy(replay[rng.integers(size, size=(1, config.batch_size))])
             update_policy(network, optimizers, make_batch(network, rows, z), step, generator)
         yield play(envs, task, act, longest, rng)
@@ -89,15 +95,9 @@ def _table(task: str, batches: Sequence[Played], layout: Layout) -> pa.Table:
     columns: dict[str, Any] = dict(zip(COLUMNS, parts, strict=True))
     for name in ("obs", "actions", "new_obs"):
         columns[name] = pa.FixedSizeListArray.from_arrays(columns[name].ravel(), columns[name].shape[1])
-    times, terminated = np.concatenate([np.arange(n) for n in lengths]), columns["terminateds"][:, 0] > 0
-    return pa.table(
-        columns
-        | {
-            "rewards": columns["rewards"][:, 0],
-            "terminateds": terminated,
-            "truncateds": (times == np.repeat(lengths - 1, lengths)) & ~terminated,
-            "eps_id": np.repeat([f"{task}/{number}" for number in range(len(lengths))], lengths),
-            "t": times,
-            "task_id": [task] * len(times),
-        }
-    )
+    times = np.concatenate([np.arange(n) for n in lengths])
+    columns["rewards"] = columns["rewards"][:, 0]
+    columns["terminateds"] = columns["terminateds"][:, 0] > 0
+    columns["truncateds"] = (times == np.repeat(lengths - 1, lengths)) & ~columns["terminateds"]
+    columns["eps_id"] = np.repeat([f"{task}/{number}" for number in range(len(lengths))], lengths)
+    return pa.table(columns | {"t": times, "task_id": [task] * len(times)})

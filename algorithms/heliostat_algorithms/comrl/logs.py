@@ -44,12 +44,14 @@ def _matrix(cells: Any, place: str) -> np.ndarray:
     try:
         if isinstance(cells, pa.ChunkedArray):
             cells = cells.to_numpy()
-        if (cells := np.asarray(cells)).dtype == object:  # lists, which a CSV file prints
+        cells = np.asarray(cells)
+        if cells.dtype == object:  # lists, which a CSV file prints
             cells = [np.ravel(unprinted(cell)).tolist() for cell in cells]
         matrix = np.array(cells, np.float32).reshape(len(cells), -1)
     except (ValueError, TypeError):
         raise UsageError(f"{place}: there must be rows, each a number or a list of numbers of one length.") from None
-    if not (is_finite := np.isfinite(matrix).all(1)).all():
+    is_finite = np.isfinite(matrix).all(1)
+    if not is_finite.all():
         raise UsageError(f"{place}: row {is_finite.argmin() + 1} is missing or not finite.")
     return matrix
 
@@ -67,7 +69,8 @@ class Logs:
             layouts.add(layout)
             if len(layouts) > 1:
                 raise UsageError(f"data: the sizes of obs and actions change at task {task}, to {layout.widths[:2]}.")
-            if (size := size + rows.nbytes) > MAX_BYTES:
+            size += rows.nbytes
+            if size > MAX_BYTES:
                 raise UsageError(f"data: the logs take more than {MAX_BYTES >> 30} GiB, the most that is held.")
         if not found:
             raise UsageError("data holds no transitions.")
@@ -91,7 +94,7 @@ class Logs:
         return cls.gather(parts())
 
     def draw(self, tasks: Sequence[str], shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        """[tasks, *shape, columns], with replacement."""
+        """Draw rows with replacement, as an array [tasks, *shape, columns]."""
         return np.stack([self.tasks[task][rng.integers(len(self.tasks[task]), size=shape)] for task in tasks])
 
     def moments(self, tasks: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -101,9 +104,10 @@ class Logs:
         return means.mean(0), np.where(variance > 1e-12, np.sqrt(variance), 1)
 
     def spaces(self) -> dict[str, Any]:
-        """`NoSimulator`'s keywords."""
+        """The keywords of a `NoSimulator` with the spaces that these logs imply."""
         actions = [self.layout.split(rows)[1] for rows in self.tasks.values()]
-        low, high = np.min([each.min(0) for each in actions], 0), np.max([each.max(0) for each in actions], 0)
+        low = np.min([each.min(0) for each in actions], 0)
+        high = np.max([each.max(0) for each in actions], 0)
         return {"observations": self.layout.observations, "low": low.tolist(), "high": high.tolist()}
 
     def check(self, tasks: Sequence[str], layout: Layout, low: np.ndarray, high: np.ndarray) -> None:
@@ -132,10 +136,12 @@ def with_splits(
     if known and not any(given.values()):
         given = {name: list(map(str, tasks)) for name, tasks in zip(SPLITS, known, strict=True)}
     free = [task for task in logged if not any(task in tasks for tasks in given.values())]
-    free, fifth = np.random.default_rng(0).permutation(free).tolist(), max(1, len(logged) // 5)
+    free = np.random.default_rng(0).permutation(free).tolist()
+    fifth = max(1, len(logged) // 5)
     for name in ("validation", "test"):
         spare = len(free) - (0 if given["train"] else 2)
         given[name] = given[name] or [free.pop() for _ in range(min(fifth, spare))]
-    if not given["validation"] or len(train := given["train"] or sorted(free)) < 2:
+    train = given["train"] or sorted(free)
+    if not given["validation"] or len(train) < 2:
         raise UsageError("It takes two tasks to train on and one to validate on. Set train_tasks and validation_tasks.")
     return {f"{name}_tasks": tasks for name, tasks in (given | {"train": train}).items()}

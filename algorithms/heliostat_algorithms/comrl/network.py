@@ -21,9 +21,10 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
 
 
 def pooling_weights(variances: Tensor, mask: Tensor, pooling: Pooling) -> Tensor:
-    """Over the last axis. Padding has none, and an empty context has none at all."""
+    """Each transition's weight in its context, which is the last axis. Padding and empty contexts get none."""
     if pooling in ("min", "quantile"):
-        ordered, count = variances.masked_fill(~mask, torch.inf).sort(-1).values, mask.sum(-1, keepdim=True)
+        ordered = variances.masked_fill(~mask, torch.inf).sort(-1).values
+        count = mask.sum(-1, keepdim=True)
         first, last = ((share * count).long() for share in ((0, 0) if pooling == "min" else (0.05, 0.2)))
         # By value and not by rank, so that ties share alike whatever their order.
         mask = mask & (variances >= ordered.gather(-1, first)) & (variances <= ordered.gather(-1, last))
@@ -48,7 +49,7 @@ class TwinCritics(nn.Module):
 
 
 class Network(nn.Module):
-    """It takes rows in the logs' units, and is the one place where they are scaled."""
+    """All of the agent's networks. It takes rows in the logs' units, and is the one place where they are scaled."""
 
     mean: Tensor
     deviation: Tensor
@@ -94,7 +95,7 @@ class Network(nn.Module):
         return pooling_weights(variances, mask, pooling or self.settings.pooling)
 
     def infer_task(self, context: Tensor, mask: Tensor | None = None, pooling: Pooling | None = None) -> Tensor:
-        """[..., transitions, columns] -> [..., latent]"""
+        """Pool contexts [..., transitions, columns] into task embeddings [..., latent]."""
         if not context.shape[-2]:
             return context.new_zeros(*context.shape[:-2], self.settings.latent)
         z, variances = self.embed(context)

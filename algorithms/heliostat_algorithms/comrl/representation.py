@@ -8,7 +8,7 @@ from heliostat_algorithms.comrl.network import VARIANCE_FLOOR, Network
 
 
 def focal(points: Tensor, centres: Tensor) -> Tensor:
-    """For points [tasks, n, latent]: near their own task's centre, and far from the others. Gives [tasks, n]."""
+    """FOCAL's loss [tasks, n] of points [tasks, n, latent]: low near their task's centre and far from the others."""
     distances = (points[:, :, None] - centres).square().mean(-1)  # [tasks, n, tasks]
     is_own = torch.eye(len(centres), device=points.device)[:, None]
     apart = ((1 - is_own) / (distances + 0.1)).sum(-1) / (len(centres) - 1)
@@ -22,12 +22,12 @@ def club(z: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
 
 
 def heteroscedastic(losses: Tensor, variances: Tensor) -> Tensor:
-    """Least at v = ℓ."""
+    """The loss ℓ / 2v + log(v) / 2, which is least at v = ℓ."""
     return (losses / (2 * variances) + variances.log() / 2).mean()
 
 
 def representation_losses(network: Network, contexts: Tensor) -> dict[str, Tensor]:
-    """`contexts` is [tasks, 2, n, columns]. Each is judged against its task's other one, never against itself."""
+    """The encoder's losses on contexts [tasks, 2, n, columns]. Each is judged against its task's other one."""
     settings, (z, variances) = network.settings, network.embed(contexts)
     causes, effects = network.causes_and_effects(contexts)
     is_per_transition = settings.has_variance and settings.uncertainty == "per_transition"
@@ -49,7 +49,8 @@ def representation_losses(network: Network, contexts: Tensor) -> dict[str, Tenso
     information = fit = z.new_zeros(())
     if settings.base == "csro":
         mean, raw = network.club(causes.flatten(1, 2)).chunk(2, -1)
-        flat, spread = z.flatten(1, 2), functional.softplus(raw) + VARIANCE_FLOOR
+        flat = z.flatten(1, 2)
+        spread = functional.softplus(raw) + VARIANCE_FLOOR
         information = settings.club_weight * club(flat, mean.detach(), spread.detach())
         fit = 10 * heteroscedastic((flat.detach() - mean).square(), spread)
 

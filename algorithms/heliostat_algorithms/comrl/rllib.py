@@ -8,13 +8,17 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 import torch
+from pyarrow import dataset as arrow_dataset
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.metrics import LEARNER_RESULTS
 from torch import Tensor
 
 from heliostat_algorithms.common.environments import in_lockstep
+from heliostat_algorithms.common.errors import refusing
+from heliostat_algorithms.common.ray_data import spread
 from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner, as_tensor
 from heliostat_algorithms.common.training import descend
@@ -22,15 +26,17 @@ from heliostat_algorithms.comrl.config import CertainSettings
 from heliostat_algorithms.comrl.control import make_batch, make_optimizers, update_policy
 from heliostat_algorithms.comrl.envs import bounds_of, checked, make_env
 from heliostat_algorithms.comrl.episodes import Protocols
-from heliostat_algorithms.comrl.logs import Logs
+from heliostat_algorithms.comrl.logs import COLUMNS, Logs
 from heliostat_algorithms.comrl.network import Network
-from heliostat_algorithms.comrl.ray_data import read_parquet
 from heliostat_algorithms.comrl.representation import representation_losses
 from heliostat_base.errors import UsageError
+from heliostat_base.tables import refuse_pickled_columns
+
+_READING_TASKS = 4
 
 
 class CertainModule(TorchRLModule):
-    """A batch may hold `task`, from `infer_task`. Without one, the actions are those of a first episode."""
+    """The agent as an RLModule. A batch may hold `task`, from `infer_task`; without it, z is 0."""
 
     model_config: Any
     observation_space: Any
@@ -48,7 +54,7 @@ class CertainModule(TorchRLModule):
 
 
 class TaskRunner(ArrayEnvRunner):
-    """An RLlib episode is the second of two on a held-out task, so its return is the one-shot return."""
+    """Evaluates held-out tasks. An RLlib episode is the second of two, so its return is the one-shot return."""
 
     def make_env(self) -> None:
         self._envs = [checked(self._single_env(make_env))]
@@ -75,7 +81,7 @@ class TaskRunner(ArrayEnvRunner):
         return played
 
     def sampler_state(self) -> None:
-        """There is none, since no episode feeds training."""
+        """Keep no state, since no episode feeds training."""
 
     def stop(self) -> None:
         for env in vars(self).get("_envs", []):
@@ -83,7 +89,7 @@ class TaskRunner(ArrayEnvRunner):
 
 
 class CertainLearner(ArrayLearner):
-    """Its rows are [tasks, updates, ...]. Each part has its own optimiser, so the actor's loss never moves a critic."""
+    """Trains on rows [tasks, updates, ...]. With an optimiser for each part, the actor's loss never moves a critic."""
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         self._optimizers = make_optimizers(self.module[module_id].network)
@@ -127,10 +133,23 @@ class CertainConfig(ArrayConfig):
         self.logs_path: Any = None
 
     def offline_data(self, *, input_: Any = None, **options: Any) -> Self:
-        """`input_` is Parquet, with a task_id. RLlib's own offline path knows no tasks, and so never sees it."""
+        """Name the logs: `input_` is Parquet with a task_id. RLlib's own offline path knows no tasks and is unused."""
         self.logs_path = input_ or self.logs_path
         super().offline_data(**options)
         return self
+
+
+def _read_parquet(path: str | list[str]) -> Logs:
+    """Read logs with a Ray task for each file. Ray's own reader would wait for CPUs that Tune's trials hold."""
+    with refusing(f"{path} is not Parquet that can be read", OSError, pa.ArrowException):
+        files = list(arrow_dataset.dataset(path, format="parquet").get_fragments())
+
+    def read(number: int) -> pa.Table:
+        schema = files[number].physical_schema
+        refuse_pickled_columns(schema, files[number].path)
+        return files[number].to_table(columns=[name for name in (*COLUMNS, "task_id") if name in schema.names])
+
+    return Logs.of_tables(spread(read, len(files), _READING_TASKS), str(path))
 
 
 def _returns(
@@ -145,10 +164,10 @@ class Certain(ArrayAlgorithm):
 
     @cached_property
     def logs(self) -> Logs:
-        """Read at first use, so that a restored agent can act without them. Assign it to give logs from memory."""
+        """The logs, read at first use so that a restored agent can act without them. Assign it to give your own."""
         if not self.config.logs_path:
             raise UsageError("CERTAIN learns from logs. Name them with offline_data(input_=...).")
-        return read_parquet(self.config.logs_path)
+        return _read_parquet(self.config.logs_path)
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:

@@ -9,9 +9,9 @@ from torch import distributions
 
 from heliostat_algorithms.common.training import descend
 from heliostat_algorithms.comrl.agent import AdaptiveAgent, Card
+from heliostat_algorithms.comrl.assessment import auroc
 from heliostat_algorithms.comrl.config import CertainSettings, GenerationConfig
 from heliostat_algorithms.comrl.control import make_batch, make_optimizers, squashed_gaussian, update_policy
-from heliostat_algorithms.comrl.diagnostics import auroc
 from heliostat_algorithms.comrl.envs import PointRobot, bounds_of, make_env
 from heliostat_algorithms.comrl.episodes import play
 from heliostat_algorithms.comrl.generation import generate
