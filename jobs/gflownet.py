@@ -25,15 +25,18 @@ ERROR, LENGTH = "evaluation/error", "evaluation/length"
 
 class Config(heliostat.Config, GFlowNetSettings):
     env: str = Field("hypergrid", description="hypergrid, permutations, or your Space as module:attribute.")
-    env_args: dict[str, Any] = Field({}, description="Its keywords. A graph takes start.")
+    env_args: dict[str, Any] = Field({}, description="Keywords of the space. A graph takes start.")
     edges: heliostat.Data | None = Field(None, description="A graph in place of env: a table of src and dst.")
     rewards: heliostat.Data | None = Field(None, description="With edges: a table of state, and reward or log_reward.")
     undirected: bool = Field(False, description="Each row of edges goes both ways.")
     data: heliostat.Data | None = Field(None, description="Logged walks to learn from too: a table of eps_id, t, obs.")
     saved: heliostat.Model | None = Field(None, description="A saved sampler, such as run:RUN_ID/model, to draw from.")
-    steps: int = Field(4000, ge=1, description="Updates, rounded up to whole iterations.")
+    steps: int = Field(4000, ge=1, description="Updates, rounded up to whole iterations. Larger spaces need more.")
     samples: int = Field(
-        10_000, ge=1, le=10**6, description="Objects to draw, and walks to judge an unlisted space by."
+        10_000,
+        ge=1,
+        le=10**6,
+        description="Objects to draw, and walks to judge an unlisted space by. More lower the noise.",
     )
     metropolis: bool = Field(True, description="Also run Metropolis-Hastings, with as many reward calls.")
     runners: int = Field(0, ge=0, description="Remote env runners. With 0, the trial's own process samples.")
@@ -117,7 +120,8 @@ def train(config: Config, trial: heliostat.Trial) -> None:
         trial.summarize([{"diverged": "The walks grew too long, or the flow overflowed. Raise penalty, or lower lr."}])
         return
     card = Card(env=env, env_args=env_args, settings=problem.settings, longest=config.max_episode_steps)
-    (sampler := Sampler(card, problem, network)).save(trial.artifacts / "model")
+    sampler = Sampler(card, problem, network)
+    sampler.save(trial.artifacts / "model")
     finish(sampler, config, trial, agent.step)
 
 
@@ -129,7 +133,8 @@ def finish(sampler: "Sampler", config: Config, trial: heliostat.Trial, updates: 
     from heliostat_algorithms.gflownet.figures import draw_law
 
     evaluation = Evaluation(sampler.problem, config.samples, sampler.card.longest, trial.seed)
-    (figures, law), yardsticks = evaluation.measure(sampler.network), evaluation.yardsticks(updates * config.metropolis)
+    figures, law = evaluation.measure(sampler.network)
+    yardsticks = evaluation.yardsticks(updates if config.metropolis else 0)
     trial.log(updates, yardsticks | {f"evaluation/{name}": value for name, value in figures.items() if not updates})
     others = [{"sampler": name.partition("/")[0], name.partition("/")[2]: value} for name, value in yardsticks.items()]
     trial.summarize([{"sampler": "ours", **figures}, *others])

@@ -26,9 +26,12 @@ STABLE_GRID = arm(**STABLE)
 FIXED = arm(backward="fixed", penalty=0, steps=3000)
 LARGE, STABLE_LARGE = (permutations(20, steps=1500, max_episode_steps=100, **each) for each in ({}, STABLE))
 SMALL, STABLE_SMALL = (permutations(4, steps=2000, **each) for each in ({}, STABLE))
-GRID, ON_LARGE = "7×7 grid, 4,000 updates", "20 items, 1,500 updates, 10,000 samples"
+GRID = "7×7 grid, 4,000 updates"
 
 on_penalties = partial(claim, setting=GRID, arms={"study": PENALTIES})
+of_the_paper = partial(claim, source="paper", gated=True, setting=GRID)
+on_fixed = partial(of_the_paper, setting="7×7 grid, 3,000 updates", arms={"study": FIXED})
+on_large = partial(of_the_paper, setting="20 items, 1,500 updates, 10,000 samples")
 
 
 def median(study: StudyResult, metric: str, **where: Any) -> float:
@@ -49,18 +52,18 @@ def small_penalty(study: StudyResult) -> Finding:
     return share_of_bounds(study, {"error": 0.03, "length": 4, "log_z_error": 0.05}, penalty=0.001)
 
 
-@on_penalties("With λ = 0.01 it nears the shortest length, 2.297", gated=True)
+@on_penalties("With λ = 0.01, detailed balance nears the shortest length, 2.297", gated=True)
 def middle_penalty(study: StudyResult) -> Finding:
     return share_of_bounds(study, {"error": 0.04, "length": 2.55}, penalty=0.01)
 
 
-@on_penalties("With λ = 0.1 it is shorter still (difference)", gated=True)
+@on_penalties("With λ = 0.1, walks are shorter than with smaller penalties (difference)", gated=True)
 def large_penalty_is_shorter(study: StudyResult) -> Finding:
     *others, own = (median(study, "length", penalty=each) for each in (0.001, 0.01, 0.1))
     return Finding.below(own - min(others), 0, f"length {own:.3g}")
 
 
-@on_penalties("But biased (L1)", source="paper", gated=True)
+@on_penalties("With λ = 0.1, the sampler is biased (L1)", source="paper", gated=True)
 def large_penalty_is_biased(study: StudyResult) -> Finding:
     return Finding.above(median(study, "error", penalty=0.1), 0.04)
 
@@ -77,30 +80,21 @@ def no_penalty_explodes_from_zero(study: StudyResult) -> Finding:
 
 
 @on_penalties(
-    "They also do from the default start, log N", published="Unbounded on the 20⁴ grid, not on this one (second-hand)"
+    "With no penalty and log Z starting at its default, log N, the walks pass 50 steps",
+    published="Unbounded on the 20⁴ grid, not on this one (second-hand)",
 )
 def no_penalty_explodes(study: StudyResult) -> Finding:
     note = f"log Z error {median(study, 'log_z_error', penalty=0):.2g}"
     return Finding.above(median(study, "length", penalty=0), 50, note)
 
 
-@claim(
-    "The stable loss in the flow scale stays short without one (length)",
-    source="paper",
-    gated=True,
-    setting=GRID,
-    arms={"study": STABLE_GRID},
-)
+@of_the_paper("The stable loss in the flow scale stays short with no penalty (length)", arms={"study": STABLE_GRID})
 def stable_is_short(study: StudyResult) -> Finding:
     return Finding.below(median(study, "length"), 5)
 
 
-@claim(
-    "But is less exact than λ = 0.001 (ratio of L1)",
-    source="paper",
-    gated=True,
-    setting=GRID,
-    arms={"stable": STABLE_GRID, "study": PENALTIES},
+@of_the_paper(
+    "The stable loss is less exact than λ = 0.001 (ratio of L1)", arms={"stable": STABLE_GRID, "study": PENALTIES}
 )
 def stable_is_less_exact(stable: StudyResult, study: StudyResult) -> Finding:
     return Finding.above(median(stable, "error") / median(study, "error", penalty=0.001), 1)
@@ -114,33 +108,18 @@ def beats_metropolis(study: StudyResult) -> Finding:
     return Finding.below(ours / chain, 1, f"{ours:.3g} against {chain:.3g}; as many exact samples give {floor:.3g}")
 
 
-@claim(
-    "A fixed backward policy needs no penalty (L1)",
-    source="paper",
-    gated=True,
-    setting="7×7 grid, 3,000 updates",
-    arms={"study": FIXED},
-)
+@on_fixed("A fixed backward policy needs no penalty (L1)")
 def fixed_is_exact(study: StudyResult) -> Finding:
     return Finding.below(median(study, "error"), 0.02)
 
 
-@claim(
-    "And its length is within 3% of the solved 65.83",
-    source="paper",
-    gated=True,
-    setting="The same",
-    arms={"study": FIXED},
-)
+@on_fixed("With a fixed backward policy, the length is within 3% of the solved 65.83")
 def fixed_has_the_solved_length(study: StudyResult) -> Finding:
     return Finding.within(median(study, "length"), 63.86, 67.80)
 
 
-@claim(
+@on_large(
     "On a large space the log scale learns (largest share of a bound)",
-    source="paper",
-    gated=True,
-    setting=ON_LARGE,
     published="L1 0.041, log Z error 0.023 (second-hand)",
     arms={"study": LARGE},
 )
@@ -148,11 +127,8 @@ def log_scale_learns(study: StudyResult) -> Finding:
     return share_of_bounds(study, {"error": 0.15, "log_z_error": 0.3})
 
 
-@claim(
-    "And the flow scale collapses (L1 of the fixed points' law)",
-    source="paper",
-    gated=True,
-    setting=ON_LARGE,
+@on_large(
+    "On a large space the flow scale collapses (L1 of the fixed points' law)",
     published="0.452 (second-hand)",
     arms={"study": STABLE_LARGE},
 )
@@ -161,7 +137,7 @@ def flow_scale_collapses(study: StudyResult) -> Finding:
 
 
 @claim(
-    "The log scale also wins on a small space (ratio of L1)",
+    "The log scale beats the flow scale on a small space (ratio of L1)",
     setting="4 items, 2,000 updates",
     arms={"log": SMALL, "flow": STABLE_SMALL},
 )
@@ -172,12 +148,11 @@ def log_scale_wins_when_small(log: StudyResult, flow: StudyResult) -> Finding:
 
 PUBLISHED = Arm(preset="paper", values={"metropolis": False})
 ON_PUBLISHED = "8 items, 100,000 updates of 512 walks, 1 seed"
-on_published = partial(claim, setting=ON_PUBLISHED, arms={"study": PUBLISHED}, scale="long")
+on_published = partial(claim, setting=ON_PUBLISHED, arms={"study": PUBLISHED}, scale="long", source="paper")
 
 
 @on_published(
-    "It matches the published error to a quarter (L1 of the fixed points' law)",
-    source="paper",
+    "The sampler matches the published error to a quarter (L1 of the fixed points' law)",
     published="0.036, with a log Z error of 0.018 (second-hand)",
 )
 def published_error(study: StudyResult) -> Finding:
@@ -186,8 +161,7 @@ def published_error(study: StudyResult) -> Finding:
 
 
 @on_published(
-    "And the published length to 5% (states + 1, as the official code counts)",
-    source="paper",
+    "The sampler matches the published length to 5% (states + 1, as the official code counts)",
     published="2.80 (second-hand)",
 )
 def published_length(study: StudyResult) -> Finding:

@@ -1,5 +1,6 @@
-"""How far a sampler is from R / Z: exactly where the states can be listed, and else from samples."""
+"""How far a sampler and its baselines are from R / Z: exactly where states can be listed, and else from samples."""
 
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -8,27 +9,30 @@ from scipy.special import logsumexp, softmax
 
 from heliostat_algorithms.gflownet.exact import Table
 from heliostat_algorithms.gflownet.losses import Flows
-from heliostat_algorithms.gflownet.metropolis import chains
 from heliostat_algorithms.gflownet.network import FlowNetwork
 from heliostat_algorithms.gflownet.problem import Problem
+from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward
 from heliostat_algorithms.gflownet.walks import Walks
 
 _STATES_AT_ONCE, _WALKS_AT_ONCE, _MOST_IN_A_PROGRAMME = 4096, 512, 5000
 
 
 class Evaluation:
-    """`target` is the law that errors are measured on: of the states, or else of the space's statistic, or None."""
+    """Compares samplers with `target`: the law R / Z of the states, or else of the space's statistic, or None."""
 
     def __init__(self, problem: Problem, samples: int, longest: int, seed: int) -> None:
         self.problem, self._samples, self._longest, self._seed = problem, samples, longest, seed
-        states, masses = problem.space.listed(), problem.space.log_mass_by_statistic()
+        states = problem.space.listed()
+        masses = problem.space.log_mass_by_statistic()
         self.table = None if states is None else Table(problem.space, states)
         self.statistic_target = None if masses is None else softmax(masses)
         self.target = self.table.target if self.table else self.statistic_target
-        self.log_z = self.table.log_z if self.table else None if masses is None else float(logsumexp(masses))
+        self.log_z = None if masses is None else float(logsumexp(masses))
+        if self.table:
+            self.log_z = self.table.log_z
 
     def measure(self, network: FlowNetwork) -> tuple[dict[str, float], np.ndarray | None]:
-        """The figures, and the sampler's law beside `target`."""
+        """Return the sampler's figures, and its law in the form of `target`."""
         log_z = network.log_start_flow.item() + self.problem.log_first_states + self.problem.log_reward_scale
         figures, law = self._solved(network, self.table) if self.table else self._sampled(network)
         figures["log_z"] = log_z
@@ -47,7 +51,7 @@ class Evaluation:
         return np.bincount(self.problem.space.statistic(self.table.states), law, len(self.statistic_target))
 
     def yardsticks(self, chain_steps: int) -> dict[str, float]:
-        """The uniform sampler, the shortest exact one, and Metropolis-Hastings with a batch of chains."""
+        """Score the uniform sampler, the shortest exact one, and Metropolis-Hastings with a batch of chains."""
         space, table, target = self.problem.space, self.table, self.target
         if target is None:
             return {}
@@ -60,7 +64,8 @@ class Evaluation:
             figures["uniform/error"] = _l1(self._counts(space.uniform(self._samples, rng)) / self._samples, target)
         if chain_steps:
             first = space.first_states(self.problem.settings.batch_size, space.log_size is not None, rng)
-            kept, counts = islice(chains(space, first, chain_steps, rng), chain_steps // 2, None), np.zeros(len(target))
+            kept = islice(chains(space, first, chain_steps, rng), chain_steps // 2, None)
+            counts = np.zeros(len(target))
             while block := list(islice(kept, 256)):
                 counts += self._counts(np.concatenate(block))
             figures["metropolis/error"] = _l1(counts / counts.sum(), target)
@@ -97,3 +102,37 @@ class Evaluation:
 
 def _l1(law: np.ndarray, target: np.ndarray | None) -> float:
     return float(np.abs(law - target).sum())
+
+
+def chains(space: Space, states: np.ndarray, steps: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Yield the states of Metropolis-Hastings chains after each step, which costs a chain one reward call at most.
+
+    A move that no move undoes is never accepted, and neither is one to a state without a reward.
+    """
+    log_rewards = _log_rewards(space, states)
+    for _ in range(steps):
+        around = _neighbours(space, states)
+        proposed = around[np.arange(len(states)), rng.integers(space.moves, size=len(states))]
+        ways_there = (around == proposed[:, None]).all(2).sum(1)
+        ways_back = (_neighbours(space, proposed) == states[:, None]).all(2).sum(1)
+        offered = _log_rewards(space, proposed)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log_odds = offered - log_rewards + np.log(ways_back / ways_there)
+        accepted = (np.log(rng.random(len(states))) < log_odds) | np.isinf(log_rewards)
+        states, log_rewards = np.where(accepted[:, None], proposed, states), np.where(accepted, offered, log_rewards)
+        yield states
+
+
+def _neighbours(space: Space, states: np.ndarray) -> np.ndarray:
+    """The state after each move, as [n, moves, width]. An illegal move stays where it is."""
+    rows, actions = np.nonzero(space.forward_mask(states)[:, :-1])
+    around = np.repeat(states[:, None], space.moves, 1)
+    around[rows, actions] = space.move(states[rows], actions)
+    return around
+
+
+def _log_rewards(space: Space, states: np.ndarray) -> np.ndarray:
+    may_stop = space.forward_mask(states)[:, -1]
+    values = np.full(len(states), -np.inf)
+    values[may_stop] = checked_log_reward(space, states[may_stop])
+    return values

@@ -13,7 +13,7 @@ _MOST_DIRECT = 3000  # beyond it a factorisation fills in, on permutations above
 
 
 class Table:
-    """Edge e is the move `actions[e]` from `sources[e]` to `targets[e]`, entered by `entries[e]`."""
+    """A space's listed states. Edge e is the move `actions[e]` from `sources[e]` to `targets[e]` by `entries[e]`."""
 
     def __init__(self, space: Space, states: np.ndarray) -> None:
         self.states, keys = states, _keys(states)
@@ -25,7 +25,8 @@ class Table:
         self.entries = space.entry(states[self.sources], self.actions)
         ways_in = np.zeros((len(states), space.backward_moves), int)
         np.add.at(ways_in, (self.targets, self.entries), 1)
-        if (wrong := (ways_in != space.backward_mask(states)).any(1)).any():
+        wrong = (ways_in != space.backward_mask(states)).any(1)
+        if wrong.any():
             state = space.describe(states[wrong])[0]
             raise UsageError(f"env: backward_mask at {state} must mark one column for each move into it, and no other.")
         self.log_rewards = np.full(len(states), -np.inf)
@@ -36,7 +37,8 @@ class Table:
     def index(self, states: np.ndarray) -> np.ndarray:
         keys = _keys(states)
         places = np.searchsorted(self._sorted_keys, keys).clip(max=len(self.states) - 1)
-        if (missing := self._sorted_keys[places] != keys).any():
+        missing = self._sorted_keys[places] != keys
+        if missing.any():
             raise UsageError(f"env: {self._space.describe(states[missing])[0]} is not among the listed states.")
         return self._order[places]
 
@@ -45,18 +47,17 @@ class Table:
         return weights / weights.sum()
 
     def law_and_length(self, policy: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, float]:
-        """Of any forward policy, from the expected visits ν = (I − Qᵀ)⁻¹ p₀. NaN if walks all but never end."""
+        """A policy's law and mean length, from the visits ν = (I − Qᵀ)⁻¹ p₀. NaN if walks all but never end."""
         visits = self._solve(policy[self.sources, self.actions], self.targets, self.sources, first)
         return visits * policy[:, -1], float(visits.sum())
 
     def shortest_length(self, first: np.ndarray) -> float:
-        """That any exact sampler can have: one more than the least total edge flow that turns p₀ into R / Z."""
-        edges, ones = np.arange(len(self.sources)), np.ones(len(self.sources))
-        inflow, outflow = (
-            sparse.coo_array((ones, (ends, edges)), (len(self.states), len(edges)))
-            for ends in (self.targets, self.sources)
-        )
-        size = len(self.states)  # scaled by it, so that the solver's absolute tolerance is far below each demand
+        """The least mean length of an exact sampler: one more than the least edge flow that turns p₀ into R / Z."""
+        edges = np.arange(len(self.sources))
+        ones = np.ones(len(self.sources))
+        size = len(self.states)  # the demands are scaled by it, to lie far above the solver's absolute tolerance
+        inflow = sparse.coo_array((ones, (self.targets, edges)), (size, len(edges)))
+        outflow = sparse.coo_array((ones, (self.sources, edges)), (size, len(edges)))
         result = linprog(ones, A_eq=(inflow - outflow).tocsr()[1:], b_eq=size * (self.target - first)[1:])
         return 1 + result.fun / size if result.success else np.nan
 

@@ -16,7 +16,8 @@ def draw_law(evaluation: Evaluation, law: np.ndarray, path: Path) -> None:
     assert target is not None
     if isinstance(space, Hypergrid) and space.dimensions > 1:
         planes = [each.reshape(space.size, space.size, -1).sum(2) for each in (target, law)]
-        for axes, plane, title in zip(pair := figure.subplots(1, 2), planes, ("R / Z", "The sampler"), strict=True):
+        pair = figure.subplots(1, 2)
+        for axes, plane, title in zip(pair, planes, ("R / Z", "The sampler"), strict=True):
             image = axes.imshow(plane.T, origin="lower", vmin=0, vmax=np.max(planes))
             axes.set(title=title, xlabel="first coordinate", ylabel="second coordinate")
         figure.colorbar(image, ax=pair, label="probability")
@@ -36,7 +37,7 @@ def draw_law(evaluation: Evaluation, law: np.ndarray, path: Path) -> None:
 
 
 def draw_front(points: Mapping[str, tuple[float, float]], front: list[str], shortest: float, path: Path) -> None:
-    """`points` are each config's length and error."""
+    """Draw each config at its point of length and error, and join those of the front."""
     figure = new_figure(6.5, 4)
     axes = figure.subplots()
     axes.loglog(*zip(*sorted(points[name] for name in front), strict=True), "o-", label="the front")

@@ -16,14 +16,15 @@ MOST_STATES, MOST_DEGREE = 10_000, 1000
 
 
 class Graph(Space):
-    """Walks may stop at the states in `log_rewards`. They begin at `start`, or without one anywhere.
+    """A graph whose walks may stop at the states in `log_rewards`. They begin at `start`, or without one anywhere.
 
     Move a takes a state's a-th edge. Repeated edges count once, and an edge from a state to itself is dropped.
     """
 
     def __init__(self, edges: Sequence[Sequence[str]], log_rewards: Mapping[str, float], start: Any = None) -> None:
         self._names = sorted({name for edge in edges for name in edge})
-        self._numbers, count = {name: number for number, name in enumerate(self._names)}, len(self._names)
+        self._numbers = {name: number for number, name in enumerate(self._names)}
+        count = len(self._names)
         if count > MOST_STATES:
             raise UsageError(f"The graph has {count:,} states, and the limit is {MOST_STATES:,}. Write a Space class.")
         pairs = sorted({(self._numbers[source], self._numbers[target]) for source, target in edges if source != target})
@@ -38,7 +39,8 @@ class Graph(Space):
         exits, entries = _ranks_within(sources), _ranks_within(targets)
         if (degree := max(exits.max(), entries.max()) + 1) > MOST_DEGREE:
             raise UsageError(f"A state has {degree:,} edges in or out, and the limit is {MOST_DEGREE:,}.")
-        moves, backward_moves = int(exits.max()) + 1, int(entries.max()) + 1
+        moves = int(exits.max()) + 1
+        backward_moves = int(entries.max()) + 1
         self._targets, self._entries = np.full((2, count, moves), -1)
         self._targets[sources, exits], self._entries[sources, exits] = targets, entries
         self._forward = np.column_stack([self._targets >= 0, np.isfinite(self._log_rewards)])
@@ -53,7 +55,8 @@ class Graph(Space):
         if first is not None:
             searches.append((links, first, "cannot be reached from the start"))
         for graph, origins, fault in searches:
-            if (cut := np.flatnonzero(np.isinf(dijkstra(graph, indices=origins, min_only=True)))).size:
+            cut = np.flatnonzero(np.isinf(dijkstra(graph, indices=origins, min_only=True)))
+            if cut.size:
                 names = ", ".join(repr(self._names[each]) for each in cut[:5])
                 raise UsageError(f"{cut.size:,} of the graph's states {fault}, such as {names}. Edges are one-way.")
 
@@ -91,7 +94,8 @@ class Graph(Space):
 
 
 def _ranks_within(groups: np.ndarray) -> np.ndarray:
-    order, ranks = groups.argsort(kind="stable"), np.empty_like(groups)
+    order = groups.argsort(kind="stable")
+    ranks = np.empty_like(groups)
     ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return ranks
 
@@ -108,6 +112,7 @@ def graph_arguments(edges: pa.Table, rewards: pa.Table, undirected: bool = False
     for state, value in zip(rewards["state"].to_pylist(), values, strict=True):
         if not math.isfinite(value) or (value <= 0 and not is_log):
             raise UsageError(f"rewards: {state!r} has {value}. Give a positive, finite reward, or leave its row out.")
-        if log_rewards.setdefault(state, value := value if is_log else math.log(value)) != value:
+        log_reward = value if is_log else math.log(value)
+        if log_rewards.setdefault(state, log_reward) != log_reward:
             raise UsageError(f"rewards: {state!r} has two different ones.")
     return {"edges": pairs + [pair[::-1] for pair in pairs if undirected], "log_rewards": log_rewards}

@@ -13,7 +13,7 @@ from heliostat_algorithms.gflownet.walks import CUT
 
 @dataclass(frozen=True)
 class Flows:
-    """For each visited state, in the order of `Problem.rows`."""
+    """The log flow and log probabilities at each visited state, in the order of `Problem.rows`."""
 
     log_flow: Tensor
     log_forward: Tensor  # of the action that left it
@@ -47,7 +47,7 @@ class Flows:
 
 
 def balance_loss(flows: Flows, log_start_flow: Tensor, settings: GFlowNetSettings) -> Tensor:
-    """The mean over transitions, or for trajectory balance over walks."""
+    """The loss as a mean over transitions, or for trajectory balance over walks."""
     if settings.loss == "tb":
         errors = log_start_flow - flows.log_weights()
         # It has no flow of its own to penalise, so it takes F(x) = R(x) / P_F(stop | x) where it stopped.
@@ -55,7 +55,8 @@ def balance_loss(flows: Flows, log_start_flow: Tensor, settings: GFlowNetSetting
         return (errors.square().sum() + settings.penalty * stop_flows.sum()) / max(len(errors), 1)
 
     leaving, is_first = flows.log_flow + flows.log_forward, flows.is_first
-    into, stops = flows.has_entry.nonzero()[:, 0], flows.is_stop.nonzero()[:, 0]
+    into = flows.has_entry.nonzero()[:, 0]
+    stops = flows.is_stop.nonzero()[:, 0]
     begins, before = is_first[into], (into - 1).clamp(min=0)
     u = torch.cat([torch.where(begins, log_start_flow, leaving[before]), leaving[stops]])
     v = torch.cat([(flows.log_flow + flows.log_backward)[into], flows.log_rewards[stops]])

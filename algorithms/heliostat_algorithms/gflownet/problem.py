@@ -55,12 +55,12 @@ class Problem:
         return draw_walks(self.space, network.array_logits(), first, longest, rng)
 
     def backward_mask(self, states: np.ndarray) -> np.ndarray:
-        """With a last column for the return to the source."""
+        """The space's backward mask, with a last column for the return to the source."""
         may_begin = np.ones(len(states), bool) if self.starts_anywhere else (states == self.space.start).all(1)
         return np.column_stack([self.space.backward_mask(states), may_begin])
 
     def fixed_backward(self, mask: np.ndarray) -> np.ndarray:
-        """Probabilities: uniform over parents, except that the start state all but always returns."""
+        """The fixed backward policy: uniform over parents, except that the start state all but always returns."""
         weights = mask.astype(float)
         weights[:, -1] *= np.maximum(mask[:, :-1].sum(1), 1) * (1 - _RETURN_TO_PARENTS) / _RETURN_TO_PARENTS
         return weights / weights.sum(1, keepdims=True)
@@ -68,17 +68,20 @@ class Problem:
     def rows(self, walks: Walks) -> dict[str, np.ndarray]:
         """A row for each visited state, with the move that entered it and the action that left it."""
         space, states, actions = self.space, walks.states, walks.actions
-        everywhere, moved = np.arange(len(states)), np.flatnonzero((actions != space.moves) & (actions != CUT))
+        everywhere = np.arange(len(states))
+        moved = np.flatnonzero((actions != space.moves) & (actions != CUT))
         entries = np.full(len(states), space.backward_moves)
         entries[moved + 1] = space.entry(states[moved], actions[moved])
         log_rewards = np.zeros(len(states), np.float32)
         log_rewards[walks.ends] = walks.log_rewards - self.log_reward_scale
-        forward, backward = space.forward_mask(states), self.backward_mask(states)
+        forward = space.forward_mask(states)
+        backward = self.backward_mask(states)
         has_entry = backward[everywhere, entries]
         if not has_entry[moved + 1].all():
             state = space.describe(states[moved + 1][~has_entry[moved + 1]])[0]
             raise UsageError(f"env: a move entered {state}, and backward_mask says that it cannot.")
-        if not (has_exit := forward.any(1)).all():
+        has_exit = forward.any(1)
+        if not has_exit.all():
             raise UsageError(f"env: at {space.describe(states[~has_exit])[0]} a walk can neither move nor stop.")
         rows = {
             "features": np.asarray(space.encode(states), np.float32),

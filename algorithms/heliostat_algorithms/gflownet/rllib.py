@@ -22,17 +22,15 @@ from heliostat_algorithms.gflownet.walks import Walks
 
 
 class GFlowNetModule(TorchRLModule):
-    """Its actions are always drawn: the likeliest ones give the wrong law, and can circle for ever."""
+    """The sampler as an RLModule. It always draws: the likeliest actions give the wrong law, and can circle."""
 
     model_config: Any
     observation_space: Any
 
     def setup(self) -> None:
-        features, actions, entries = (
-            self.observation_space[name].shape[0] for name in ("state", "forward_mask", "backward_mask")
-        )
-        settings = self.model_config["settings"]
-        self.network = FlowNetwork(features, actions - 1, entries, settings.hidden)
+        space, settings = self.observation_space, self.model_config["settings"]
+        moves, backward_moves = space["forward_mask"].shape[0] - 1, space["backward_mask"].shape[0]
+        self.network = FlowNetwork(space["state"].shape[0], moves, backward_moves, settings.hidden)
         torch.nn.init.constant_(self.network.log_start_flow, settings.log_z_offset)
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
@@ -43,11 +41,12 @@ class GFlowNetModule(TorchRLModule):
 
 
 class WalkRunner(ArrayEnvRunner):
-    """It steps all walks as one array through the space's own methods. A walk's return is log R."""
+    """Steps all walks as one array through the space's own methods. A walk's return is log R."""
 
     def make_env(self) -> None:
         space = as_space(self._single_env(make_space))
-        self.env, self.problem = in_lockstep(lambda: space, 1, flatten=False), Problem(space, self.config.settings)
+        self.env = in_lockstep(lambda: space, 1, flatten=False)
+        self.problem = Problem(space, self.config.settings)
 
     def collect_walks(self, count: int, rng: np.random.Generator) -> Walks:
         walks = self.problem.walks(self.module.network, count, self.config.max_episode_steps, rng)
@@ -61,7 +60,7 @@ class WalkRunner(ArrayEnvRunner):
         return [self.collect_walks(count, self._rng(self.EVALUATION))] if count else []
 
     def sampler_state(self) -> None:
-        """There is none: each update's walks are seeded by its number."""
+        """Keep no state, since each update's walks are seeded by its number."""
 
 
 class GFlowNetLearner(ArrayLearner):

@@ -11,7 +11,6 @@ from heliostat_algorithms.gflownet.config import GFlowNetSettings
 from heliostat_algorithms.gflownet.network import FlowNetwork
 from heliostat_algorithms.gflownet.problem import Problem
 from heliostat_algorithms.gflownet.spaces import Space, make_space
-from heliostat_algorithms.gflownet.walks import Walks
 from heliostat_base.errors import UsageError
 
 _WALKS_AT_ONCE = 4096
@@ -37,7 +36,7 @@ class Sampler:
 
     @classmethod
     def load(cls, folder: str | Path, space: Space | None = None) -> Self:
-        """Pass the `space` if it, or its reward, is your code: a file does not choose what is imported."""
+        """Load a sampler. Pass the `space` if it or its reward is your code: a file does not choose what to import."""
         card = Card.read_from(folder)
         if space is None and (":" in card.env or card.env_args.get("log_reward")):
             raise UsageError(f"This sampler needs your code. Pass its space: {card.env} with {card.env_args}.")
@@ -47,16 +46,13 @@ class Sampler:
         return cls(card, problem, network)
 
     def draw(self, count: int, seed: int | None = None) -> list[dict[str, Any]]:
-        """Each with its `state`, its `log_reward` and the `length` of its walk. A cut walk is drawn again."""
+        """Draw dicts of a `state`, its `log_reward` and the `length` of its walk. A cut walk is drawn again."""
         rng, drawn = np.random.default_rng(seed), list[dict[str, Any]]()
         while (left := count - len(drawn)) > 0:
             walks = self.problem.walks(self.network, int(np.clip(left, 64, _WALKS_AT_ONCE)), self.card.longest, rng)
             if not walks.stopped.any():
                 raise UsageError(f"No walk stopped within {self.card.longest:,} steps. Train with a larger penalty.")
-            drawn += self._records(walks)[:left]
-        return drawn
-
-    def _records(self, walks: Walks) -> list[dict[str, Any]]:
-        states = self.problem.space.describe(walks.samples)
-        columns = zip(states, walks.log_rewards[walks.stopped], walks.lengths[walks.stopped], strict=True)
-        return [{"state": state, "log_reward": float(value), "length": int(n)} for state, value, n in columns]
+            states = self.problem.space.describe(walks.samples)
+            columns = zip(states, walks.log_rewards[walks.stopped], walks.lengths[walks.stopped], strict=True)
+            drawn += [{"state": state, "log_reward": float(value), "length": int(n)} for state, value, n in columns]
+        return drawn[:count]

@@ -49,11 +49,11 @@ class Space(gym.Env):
         raise NotImplementedError
 
     def log_reward(self, states: np.ndarray) -> np.ndarray:
-        """Asked only of states at which a walk may stop."""
+        """The log reward of each state. It is asked only of states at which a walk may stop."""
         raise NotImplementedError
 
     def encode(self, states: np.ndarray) -> np.ndarray:
-        """[n, features], for the network."""
+        """The states as the network's input, [n, features]."""
         raise NotImplementedError
 
     def forward_mask(self, states: np.ndarray) -> np.ndarray:
@@ -93,7 +93,8 @@ class Space(gym.Env):
             states = np.array(rows, int).reshape(len(rows), -1)
         except (ValueError, TypeError):
             raise UsageError("data: each obs must be a list of whole numbers, all of one length.") from None
-        if (has_fraction := (np.array(rows, float).reshape(states.shape) != states).any(1)).any():
+        has_fraction = (np.array(rows, float).reshape(states.shape) != states).any(1)
+        if has_fraction.any():
             raise UsageError(f"data: the obs {rows[has_fraction.argmax()]} must hold whole numbers.")
         return states
 
@@ -183,7 +184,9 @@ class Permutations(Space):
             raise UsageError("env_args.items must be from 2 to 100.")
         order = np.arange(items)
         super().__init__(moves=items, features=items**2, start=order[::-1], log_size=math.lgamma(items + 1))
-        self.items, self._users, self._sources = items, _users_reward(log_reward), np.tile(order, (items, 1))
+        self.items = items
+        self._users = _users_reward(log_reward)
+        self._sources = np.tile(order, (items, 1))
         for place in range(items - 1):
             self._sources[place, [place, place + 1]] = place + 1, place
         self._sources[-1] = np.roll(order, 1)
@@ -232,7 +235,8 @@ def make_space(name: str, options: Mapping[str, Any]) -> Space:
 
 
 def as_space(env: Any) -> Space:
-    if not isinstance(env := getattr(env, "unwrapped", env), Space):
+    env = getattr(env, "unwrapped", env)
+    if not isinstance(env, Space):
         raise UsageError(f"env must extend {__name__}.Space, which knows the moves backwards. It is {type(env)}.")
     return env
 
@@ -241,7 +245,8 @@ def checked_log_reward(space: Space, states: np.ndarray) -> np.ndarray:
     values = np.asarray(space.log_reward(states) if len(states) else [], float)
     if values.shape != (len(states),):
         raise UsageError(f"log_reward must give one number for each of {len(states)} states, not {values.shape}.")
-    if not (is_finite := np.isfinite(values)).all():
+    is_finite = np.isfinite(values)
+    if not is_finite.all():
         state = space.describe(states[~is_finite])[0]
         raise UsageError(f"log_reward is {values[~is_finite][0]} at {state}. A reward must be positive and finite.")
     return values

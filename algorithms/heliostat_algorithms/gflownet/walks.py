@@ -14,7 +14,7 @@ CUT = -1  # the action at the last state of a walk that reached the cap
 
 @dataclass(frozen=True)
 class Walks:
-    """One after another. A walk's length is its number of states."""
+    """Walks, stored one after another. A walk's length is its number of states."""
 
     states: np.ndarray
     actions: np.ndarray
@@ -49,7 +49,7 @@ class Walks:
 
 
 def draw_walks(space: Space, logits: Logits, states: np.ndarray, longest: int, rng: np.random.Generator) -> Walks:
-    """From each of `states`. Reaching `longest` states is a cut, never a stop."""
+    """Draw a walk from each of `states`. Reaching `longest` states is a cut, never a stop."""
     count, steps = len(states), []
     walkers = np.arange(count)
     for step in range(longest):
@@ -58,7 +58,8 @@ def draw_walks(space: Space, logits: Logits, states: np.ndarray, longest: int, r
         actions = scores.argmax(1)
         goes_on = actions != space.moves
         steps.append((walkers, states, actions if step < longest - 1 else np.where(goes_on, CUT, actions)))
-        if not (walkers := walkers[goes_on]).size:
+        walkers = walkers[goes_on]
+        if not walkers.size:
             break
         states = space.move(states[goes_on], actions[goes_on])
     owners, states, actions = map(np.concatenate, zip(*steps, strict=True))
@@ -67,18 +68,21 @@ def draw_walks(space: Space, logits: Logits, states: np.ndarray, longest: int, r
 
 
 def logged_walks(space: Space, episodes: np.ndarray, times: np.ndarray, states: np.ndarray) -> Walks:
-    """From a row for each visited state. The moves are found again, and a walk stops at its last state if it may."""
+    """Rebuild walks and their moves from a row for each visited state. A walk stops at its last state if it may."""
     order = np.lexsort((times, episodes))
     episodes, times, states = episodes[order], times[order], states[order]
     width = space.first_states(1, False, np.random.default_rng(0)).shape[1]
     if states.shape[1] != width:
         raise UsageError(f"data: obs has {states.shape[1]} numbers, and this env's states have {width}.")
-    goes_on, allowed = np.append(episodes[1:] == episodes[:-1], False), space.forward_mask(states)
+    goes_on = np.append(episodes[1:] == episodes[:-1], False)
+    allowed = space.forward_mask(states)
     actions = np.where(~goes_on & allowed[:, -1], space.moves, CUT)
     for move in range(space.moves):
-        if (rows := np.flatnonzero(goes_on & allowed[:, move])).size:
+        rows = np.flatnonzero(goes_on & allowed[:, move])
+        if rows.size:
             actions[rows[(space.move(states[rows], np.full(len(rows), move)) == states[rows + 1]).all(1)]] = move
-    if (jumps := np.flatnonzero(goes_on & (actions == CUT))).size:
+    jumps = np.flatnonzero(goes_on & (actions == CUT))
+    if jumps.size:
         raise UsageError(f"data: in episode {episodes[jumps[0]]}, no move leads from t={times[jumps[0]]} to the next.")
     return _rewarded(space, states, actions, np.diff(np.flatnonzero(~goes_on), prepend=-1))
 

@@ -11,11 +11,10 @@ from scipy.special import logsumexp
 
 from heliostat_algorithms.gflownet import exact
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
-from heliostat_algorithms.gflownet.evaluation import Evaluation
+from heliostat_algorithms.gflownet.evaluation import Evaluation, chains
 from heliostat_algorithms.gflownet.exact import Table
 from heliostat_algorithms.gflownet.graph import Graph, graph_arguments
 from heliostat_algorithms.gflownet.losses import Flows, balance_loss
-from heliostat_algorithms.gflownet.metropolis import chains
 from heliostat_algorithms.gflownet.network import Outputs
 from heliostat_algorithms.gflownet.problem import Problem
 from heliostat_algorithms.gflownet.sampler import Card, Sampler
