@@ -23,14 +23,14 @@ FINITE = ("baird", "trap", "random_mdp")
 
 class Config(heliostat.Config, LinearQSettings, AgentConfig):
     mdp: heliostat.Data | None = Field(
-        None, description="In place of env: an .npz of P[s,a,s'], R[s,a] and maybe X[s,a,:]."
+        None, description="A finite MDP in place of env: an .npz of P[s,a,s'], R[s,a] and maybe X[s,a,:]."
     )
     engine: Literal["rllib", "compiled"] = Field(
-        "rllib", description="compiled runs a finite MDP in one loop, with no lag."
+        "rllib", description="What runs the updates. compiled runs a finite MDP in one loop, with no lag."
     )
-    steps: int = Field(200_000, ge=0, description="Transitions.")
+    steps: int = Field(200_000, ge=0, description="Transitions to learn from. The mountain car takes about 200,000.")
     envs: int = Field(1, ge=1, description="Environments over all runners. The theory covers one.")
-    rollout: int = Field(32, ge=1, description="Steps of each between two updates of the behaviour policy.")
+    rollout: int = Field(32, ge=1, description="Steps of each env between updates of the behaviour. More add lag.")
     saved: heliostat.Model | None = Field(None, description="An agent to start from. With steps=0, only evaluate it.")
 
 
@@ -85,7 +85,7 @@ def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclus
         for each in study.trials
     ]
     draw_stability(outcomes, folder / "stability.png")
-    return heliostat.Conclusion(f"{sum(each.has_diverged for each in outcomes)} of {len(outcomes)} runs diverged.")
+    return heliostat.Conclusion(f"{sum(each.has_diverged for each in outcomes)} of {len(outcomes)} trials diverged.")
 
 
 def finite_mdp(config: Config) -> "FiniteMdp | None":
@@ -107,11 +107,8 @@ def linear_q(config: Config, trial: heliostat.Trial) -> None:
 
     mdp = finite_mdp(config)
     if mdp and config.engine == "compiled":
-        return np.save(trial.artifacts / "weights.npy", run_on_mdp(mdp, config, config.steps, trial.seed, trial).online)
-    return on_rllib(config, mdp, trial)
-
-
-def on_rllib(config: Config, mdp: "FiniteMdp | None", trial: heliostat.Trial) -> None:
+        np.save(trial.artifacts / "weights.npy", run_on_mdp(mdp, config, config.steps, trial.seed, trial).online)
+        return
     from heliostat.rllib import Agent
     from heliostat_algorithms.linear_q.rllib import LinearQConfig
 

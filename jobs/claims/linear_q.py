@@ -8,7 +8,7 @@ import numpy as np
 from heliostat.claims import Arm, Finding, claim
 from heliostat.results import StudyResult, TrialResult
 
-NORM, BAIRD = "learner/weight_norm_squared", "Baird, 20 seeds"
+NORM = "learner/weight_norm_squared"
 
 
 def baird(steps: int = 20_000, **values: Any) -> Arm:
@@ -26,7 +26,10 @@ TABULAR = Arm(preset="tabular", seeds=20)
 SLOWER = Arm(preset="tabular", values={"lr": 10, "lr_offset": 100, "lr_power": 0.7}, seeds=20)
 CARS = Arm(values={"kappa": "100,1000", "evaluations": 1}, seeds=5)
 
+on_baird = partial(claim, gated=True, setting="Baird, 20 seeds", arms={"study": ADAPTIVE})
 on_trap = partial(claim, setting="One state, 10 seeds", arms={"study": TRAP})
+on_table = partial(claim, gated=True, setting="5 states, 3 actions, 20 seeds", arms={"study": TABULAR})
+on_cars = partial(claim, gated=True, setting="Tile coding, 200,000 steps, 5 seeds", arms={"study": CARS})
 
 
 def norms_at_1500(study: StudyResult) -> np.ndarray:
@@ -48,51 +51,40 @@ def late_length(study: StudyResult, kappa: float) -> float:
     return float(np.mean([length(each) for each in study.trials if each.config["kappa"] == kappa]))
 
 
-@claim(
+@on_baird(
     "With the adaptive policy the weights stay bounded (largest ‖w‖² at 1,500 steps)",
     source="paper",
-    gated=True,
-    setting=BAIRD,
     published="Bounded (recalled)",
     arms={"study": ADAPTIVE, "on_rllib": Arm(preset="paper", seeds=10)},
 )
 def stays_bounded(study: StudyResult, on_rllib: StudyResult) -> Finding:
-    norms, others = norms_at_1500(study), on_rllib.values(NORM)
-    return Finding.below(
-        max(*norms, *others), 1000, f"mean {norms.mean():.0f}; on RLlib, 10 seeds, {others.mean():.0f}"
-    )
+    norms = norms_at_1500(study)
+    others = on_rllib.values(NORM)
+    note = f"mean {norms.mean():.0f}; on RLlib, 10 seeds, {others.mean():.0f}"
+    return Finding.below(max(*norms, *others), 1000, note)
 
 
-@claim("And near their floor (mean ‖w‖² at 20,000 steps)", gated=True, setting=BAIRD, arms={"study": ADAPTIVE})
+@on_baird("With the adaptive policy the weights near their floor (mean ‖w‖² at 20,000 steps)")
 def nears_the_floor(study: StudyResult) -> Finding:
     return Finding.within(study.values(NORM).mean(), 74.46, 120)
 
 
-@claim(
-    "With a fixed behaviour they explode (smallest ‖w‖² at 1,500 steps)",
-    gated=True,
-    setting=BAIRD,
-    arms={"study": fixed()},
-)
+@on_baird("With a fixed behaviour the weights explode (smallest ‖w‖² at 1,500 steps)", arms={"study": fixed()})
 def fixed_behaviour_diverges(study: StudyResult) -> Finding:
     return Finding.above(norms_at_1500(study).min(), 1e7)
 
 
-@claim(
-    "Neither a target copy nor a ridge rescues that (smallest)",
-    gated=True,
-    setting=BAIRD,
+@on_baird(
+    "Neither a target copy nor a ridge rescues a fixed behaviour (smallest ‖w‖²)",
     arms={"copy": fixed(target_every=10), "ridge": fixed(ridge=0.01)},
 )
 def no_rescue(copy: StudyResult, ridge: StudyResult) -> Finding:
     return Finding.above(min(*norms_at_1500(copy), *norms_at_1500(ridge)), 1e5)
 
 
-@claim(
-    "The adaptive policy is also bounded with a target copy, projection or ridge (largest mean ‖w‖²)",
+@on_baird(
+    "The adaptive policy is bounded with a target copy, projection or ridge (largest mean ‖w‖²)",
     source="paper",
-    gated=True,
-    setting=BAIRD,
     arms={"copy": baird(target_every=10), "ball": baird(radius=10), "ridge": baird(ridge=0.01)},
 )
 def bounded_with_the_usual_remedies(**studies: StudyResult) -> Finding:
@@ -105,51 +97,32 @@ def bounded_is_not_correct(study: StudyResult) -> Finding:
     return Finding.within(np.sqrt(study.values(NORM, epsilon=0.01)).mean(), 0.01, 0.1)
 
 
-@on_trap("At ε = 0.3 it ends as diverged (share of the seeds)", gated=True)
+@on_trap("At ε = 0.3 the trap ends as diverged (share of the seeds)", gated=True)
 def needs_a_small_epsilon(study: StudyResult) -> Finding:
-    return Finding.above(
-        float(np.mean([each.status == "diverged" for each in study.trials if each.config["epsilon"] == 0.3])), 0.99
-    )
+    diverged = [each.status == "diverged" for each in study.trials if each.config["epsilon"] == 0.3]
+    return Finding.above(float(np.mean(diverged)), 0.99)
 
 
-@claim(
-    "A table converges polynomially at the rate 200 / (t + 1000) (slope of E‖q − q*‖∞²)",
-    source="paper",
-    gated=True,
-    setting="5 states, 3 actions, 20 seeds",
-    arms={"study": TABULAR},
-)
+@on_table("A table converges polynomially at the rate 200 / (t + 1000) (slope of E‖q − q*‖∞²)", source="paper")
 def tabular_rate(study: StudyResult) -> Finding:
     return Finding.below(convergence(study)[0], -0.7)
 
 
-@claim("To a small error (at 300,000 steps)", gated=True, setting="The same", arms={"study": TABULAR})
+@on_table("At the rate 200 / (t + 1000), a table reaches a small error (at 300,000 steps)")
 def tabular_error(study: StudyResult) -> Finding:
     return Finding.below(convergence(study)[1], 5e-4)
 
 
-@claim(
-    "And at the rate 10 / (t + 100)^0.7 (slope)", source="paper", gated=True, setting="The same", arms={"study": SLOWER}
-)
+@on_table("A table converges at the rate 10 / (t + 100)^0.7 (slope)", source="paper", arms={"study": SLOWER})
 def tabular_rate_with_a_slower_decay(study: StudyResult) -> Finding:
     return Finding.below(convergence(study)[0], -0.4)
 
 
-@claim(
-    "At κ₀ = 1,000 it drives the mountain car (episode length in the last 40,000 steps)",
-    gated=True,
-    setting="Tile coding, 200,000 steps, 5 seeds",
-    arms={"study": CARS},
-)
+@on_cars("At κ₀ = 1,000 the agent drives the mountain car (episode length in the last 40,000 steps)")
 def mountain_car(study: StudyResult) -> Finding:
     return Finding.below(late_length(study, 1000), 200)
 
 
-@claim(
-    "At κ₀ = 100 large weights flatten the policy (ratio of lengths)",
-    gated=True,
-    setting="The same",
-    arms={"study": CARS},
-)
+@on_cars("At κ₀ = 100 large weights flatten the policy (ratio of lengths)")
 def small_kappa_flattens_the_policy(study: StudyResult) -> Finding:
     return Finding.above(late_length(study, 100) / late_length(study, 1000), 1.5)

@@ -17,7 +17,7 @@ MAX_FEATURES = 100_000
 
 
 def feature_map(space: gym.Space, actions: int, settings: LinearQSettings) -> FeatureMap:
-    """Features of the state alone get one block for each action."""
+    """The map from observations to x(s, a). Features of the state alone get one block for each action."""
     of_states = _state_features(space, actions, settings)
 
     def features(observations: np.ndarray) -> np.ndarray:
@@ -37,7 +37,8 @@ def _state_features(space: gym.Space, actions: int, settings: LinearQSettings) -
             raise UsageError(f"features={name} gives {size * actions:,} features here; the limit is {MAX_FEATURES:,}.")
 
     is_discrete = isinstance(space, gym.spaces.Discrete)
-    name = settings.features if settings.features != "auto" else "one_hot" if is_discrete else "tiles"
+    usual = "one_hot" if is_discrete else "tiles"
+    name = usual if settings.features == "auto" else settings.features
     if name not in ("one_hot", "tiles", "fourier"):
         return resolve("features", name)
     if (name == "one_hot") != is_discrete:
@@ -59,11 +60,8 @@ def _state_features(space: gym.Space, actions: int, settings: LinearQSettings) -
 
 def _bounds(space: gym.Space, settings: LinearQSettings) -> np.ndarray:
     assert isinstance(space, gym.spaces.Box)
-    bounds = (
-        np.array(settings.bounds, float).T
-        if settings.bounds
-        else np.array([space.low.ravel(), space.high.ravel()], float)
-    )
+    own = [space.low.ravel(), space.high.ravel()]
+    bounds = np.array(np.transpose(settings.bounds) if settings.bounds else own, float)
     if bounds.shape[1] != space.low.size or not (np.abs(bounds) < 1e30).all():
         raise UsageError(f"Give `bounds`, a finite [low, high] for each of the {space.low.size} observed dimensions.")
     return bounds
@@ -71,7 +69,7 @@ def _bounds(space: gym.Space, settings: LinearQSettings) -> np.ndarray:
 
 @njit(cache=True)
 def _tiles(points: np.ndarray, tilings: int, tiles: int) -> np.ndarray:
-    """For points in the unit cube. Grid k is shifted by k (1, 3, 5, ...) / tilings of a tile, to avoid diagonals."""
+    """Tile points of the unit cube. Grid k is shifted by k (1, 3, 5, ...) / tilings of a tile, to avoid diagonals."""
     cells = tiles ** points.shape[1]
     active = np.zeros((len(points), tilings * cells))
     for row in range(len(points)):

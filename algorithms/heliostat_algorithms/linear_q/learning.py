@@ -1,7 +1,6 @@
 """The behaviour policy and the update, compiled, since each transition takes one of each."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -42,8 +41,7 @@ class Rule(NamedTuple):
         return cls(**values)
 
 
-@dataclass
-class Weights:
+class Weights(NamedTuple):
     """All that learning changes, in float64."""
 
     online: np.ndarray
@@ -55,12 +53,9 @@ class Weights:
         given = settings.initial_weights
         if isinstance(given, list) and len(given) != size:
             raise UsageError(f"initial_weights has {len(given)} entries, and there are {size} features.")
-        online = np.zeros(size) + (given if given is not None else usual if usual is not None else 0)
+        default = 0 if usual is None else usual
+        online = np.zeros(size) + (default if given is None else given)
         return cls(online, online.copy(), np.zeros(1, np.int64))
-
-    @property
-    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.online, self.target, self.updates
 
 
 def new_sums() -> np.ndarray:
@@ -68,8 +63,9 @@ def new_sums() -> np.ndarray:
 
 
 def diagnostics(weights: Weights, sums: np.ndarray, rule: Rule) -> dict[str, float]:
-    """`drift` estimates E[Q (γ max Q' - Q)] / E[Q²] over the summed steps: below zero, large weights shrink."""
-    norm, count = float(np.linalg.norm(weights.online)), max(sums[_COUNT], 1)
+    """The metrics of the summed steps. `drift` estimates E[Q (γ max Q' - Q)] / E[Q²]; below 0, large weights shrink."""
+    norm = float(np.linalg.norm(weights.online))
+    count = max(sums[_COUNT], 1)
     return {
         "weight_norm_squared": norm**2,
         "inverse_temperature": rule.kappa / max(1, norm) if rule.behaviour == _ADAPTIVE else rule.kappa,
@@ -114,12 +110,12 @@ def _update(
     reward: float,
     there: np.ndarray,
     ended: bool,
-    arrays: tuple,
+    w: Weights,
     rule: Rule,
     sums: np.ndarray,
 ) -> bool:
-    """One transition. Returns whether the weights are still within `max_norm`."""
-    weights, target, updates = arrays
+    """Learn from one transition, and return whether the weights are still within `max_norm`."""
+    weights, target, updates = w
     if rule.target_every and updates[0] % rule.target_every == 0:
         target[:] = weights
     values = here @ weights
@@ -148,13 +144,13 @@ def walk(
     rewards: np.ndarray,
     there: np.ndarray,
     terminated: np.ndarray,
-    arrays: tuple,
+    weights: Weights,
     rule: Rule,
     sums: np.ndarray,
 ) -> None:
     """Update on recorded transitions, one at a time and in order. It stops at a divergence."""
     for row in range(len(actions)):
-        if not _update(here[row], actions[row], rewards[row], there[row], terminated[row], arrays, rule, sums):
+        if not _update(here[row], actions[row], rewards[row], there[row], terminated[row], weights, rule, sums):
             return
 
 
@@ -165,15 +161,16 @@ def simulate(
     features: np.ndarray,
     state: int,
     uniforms: np.ndarray,
-    arrays: tuple,
+    weights: Weights,
     rule: Rule,
     sums: np.ndarray,
 ) -> int:
     """The theorem's loop on a finite MDP, for `uniforms` of shape [steps, 2]. Returns the state reached."""
     for step in range(len(uniforms)):
-        action = _draw(behaviour(features[state], arrays[0], rule), uniforms[step, 0])
+        action = _draw(behaviour(features[state], weights.online, rule), uniforms[step, 0])
         following = _draw(transitions[state, action], uniforms[step, 1])
-        if not _update(features[state], action, rewards[state, action], features[following], False, arrays, rule, sums):
+        reward = rewards[state, action]
+        if not _update(features[state], action, reward, features[following], False, weights, rule, sums):
             break
         state = following
     return state

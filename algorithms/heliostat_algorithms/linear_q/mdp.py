@@ -9,6 +9,7 @@ from zipfile import BadZipFile
 import gymnasium as gym
 import numpy as np
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.linear_q.learning import Rule, behaviour
 from heliostat_base.errors import UsageError
 
@@ -17,7 +18,7 @@ MAX_PAIRS = 4096  # of a state and an action
 
 @dataclass(frozen=True)
 class FiniteMdp:
-    """Runs start in a uniformly random state."""
+    """A finite continuing MDP. It starts in a uniformly random state."""
 
     transitions: np.ndarray  # [states, actions, states]
     rewards: np.ndarray  # [states, actions]
@@ -41,12 +42,10 @@ class FiniteMdp:
 
     @classmethod
     def read(cls, file: Path) -> "FiniteMdp":
-        """An .npz of the arrays P, R and optionally X, in any letter case."""
-        try:
-            with np.load(file) as stored:
-                arrays = {name.upper(): np.ascontiguousarray(stored[name], float) for name in stored.files}
-        except (OSError, ValueError, TypeError, EOFError, BadZipFile) as error:
-            raise UsageError(f"{file} is no .npz file of numeric arrays: {error}") from None
+        """Read an .npz of the arrays P, R and optionally X, in any letter case."""
+        faults = OSError, ValueError, TypeError, EOFError, BadZipFile
+        with refusing(f"{file} is no .npz file of numeric arrays", *faults), np.load(file) as stored:
+            arrays = {name.upper(): np.ascontiguousarray(stored[name], float) for name in stored.files}
         if not {"P", "R"} <= arrays.keys():
             raise UsageError(f"{file} needs the arrays P and R, and holds {', '.join(arrays) or 'none'}.")
         return cls(arrays["P"], arrays["R"], arrays.get("X"))
@@ -84,7 +83,8 @@ class FiniteMdp:
         """D(w) = E[Q (γ max Q' - Q)] / E[Q²]."""
         values, law = self.features @ weights, self.occupancy(weights, rule)
         change = self.backup(values, rule.gamma) - self.rewards - values
-        return float((law * values * change).sum() / square) if (square := (law * values**2).sum()) else 0.0
+        square = (law * values**2).sum()
+        return float((law * values * change).sum() / square) if square else 0.0
 
     def scores(self, weights: np.ndarray, rule: Rule) -> dict[str, float]:
         """The greedy policy's discounted return, D(w), and ‖Q - q*‖∞²."""
@@ -98,7 +98,9 @@ class FiniteMdp:
 
 def baird() -> FiniteMdp:
     """Baird's example in Q form. Action 0, dashed, leads to any of six states; action 1, solid, to the seventh."""
-    transitions, features, start = np.zeros((7, 2, 7)), np.zeros((7, 2, 15)), np.ones(15)
+    transitions = np.zeros((7, 2, 7))
+    features = np.zeros((7, 2, 15))
+    start = np.ones(15)
     transitions[:, 0, :6], transitions[:, 1, 6] = 1 / 6, 1
     features[:, 0, 8:] = np.eye(7)
     features[:6, 1, :6], features[:6, 1, 7], features[6, 1, 6:8] = 2 * np.eye(6), 1, (1, 2)

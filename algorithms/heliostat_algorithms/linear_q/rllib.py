@@ -39,9 +39,7 @@ class LinearQModule(TorchRLModule):
     def array_policy(self, explore: bool) -> Policy:
         features, weights, rule = self.features, self.weights.online, self.rule
         if explore:
-            return lambda observations, rng: learning.act(
-                features(observations), weights, rule, rng.random(len(observations))
-            )
+            return lambda states, rng: learning.act(features(states), weights, rule, rng.random(len(states)))
         return lambda observations, _: (features(observations) @ weights).argmax(1)
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
@@ -54,8 +52,8 @@ class LinearQModule(TorchRLModule):
         return {Columns.ACTION_DIST_INPUTS: torch.from_numpy(policy).log()}
 
     def get_state(self, *_: Any, **__: Any) -> dict[str, np.ndarray]:
-        """RLlib's own would round the weights to float32."""
-        return {name: each.copy() for name, each in vars(self.weights).items()}
+        """Copy the weights in float64, which RLlib's own method would round to float32."""
+        return {name: each.copy() for name, each in self.weights._asdict().items()}
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         self.weights = learning.Weights(**{name: each.copy() for name, each in state.items()})
@@ -63,10 +61,10 @@ class LinearQModule(TorchRLModule):
 
 class LinearQLearner(ArrayLearner):
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
-        """None: a torch step for each transition would take a thousand times the compiled one's time."""
+        """Make no optimiser: a torch step for each transition would take a thousand times the compiled one's time."""
 
     def learn(self, rows: Rows, **options: Any) -> dict[str, float]:
-        """The diagnostics cover all updates since the last one with `is_first`."""
+        """Update on each row in turn. The diagnostics cover all updates since the last call with `is_first`."""
         module: Any = self.module[DEFAULT_MODULE_ID]
         if options["is_first"]:
             self._sums = learning.new_sums()
@@ -74,7 +72,7 @@ class LinearQLearner(ArrayLearner):
         actions, rewards, ended = (
             rows[name].copy() for name in (Columns.ACTIONS, Columns.REWARDS, Columns.TERMINATEDS)
         )
-        learning.walk(here, actions, rewards, there, ended, module.weights.arrays, module.rule, self._sums)
+        learning.walk(here, actions, rewards, there, ended, module.weights, module.rule, self._sums)
         return learning.diagnostics(module.weights, self._sums, module.rule)
 
 
@@ -102,7 +100,7 @@ class LinearQConfig(ArrayConfig):
         self.mdp: FiniteMdp | None = None
 
     def finite_mdp(self, mdp: FiniteMdp) -> "LinearQConfig":
-        """In place of `environment`. Its features replace the `features` setting."""
+        """Use a finite MDP in place of `environment`. Its features replace the `features` setting."""
         self.mdp, self.env, self.env_config = mdp, f"{FiniteEnv.__module__}:{FiniteEnv.__name__}", {"mdp": mdp}
         return self
 
@@ -125,6 +123,8 @@ class LinearQ(ArrayAlgorithm):
         for _ in range(math.ceil(config.steps_per_iteration / fragment)):
             parts = self.collect(_collect_transitions)
             rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            if len(rows[Columns.OBS]) and (metrics := self.learn(rows, is_first=not metrics))["diverged"]:
-                break
+            if len(rows[Columns.OBS]):
+                metrics = self.learn(rows, is_first=not metrics)
+                if metrics["diverged"]:
+                    break
         return metrics

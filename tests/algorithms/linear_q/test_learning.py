@@ -72,7 +72,7 @@ def test_the_learner_on_one_hot_features_is_a_table_update(settings):
 def test_a_resumed_run_keeps_its_step_count(tmp_path):
     settings = {"lr_power": 0.8, "steps_per_iteration": 10}
     whole, resumed = (weights_after(random_mdp(), 150, tmp_path, start, **settings) for start in (None, 100))
-    np.testing.assert_equal(vars(whole), vars(resumed))
+    np.testing.assert_equal(whole._asdict(), resumed._asdict())
 
 
 def test_the_weighted_operator_contracts_and_the_drift_has_its_bound():
