@@ -22,10 +22,12 @@ RETURN = "evaluation/return"
 
 
 class Config(heliostat.Config, PPOSettings, AgentConfig):
-    envs: int = Field(8, ge=1, description="N, the environments over all runners.")
-    rollout: int = Field(128, ge=1, description="T, the steps of each in a batch.")
+    envs: int = Field(8, ge=1, description="Environments N over all runners. 8 to 128 is usual.")
+    rollout: int = Field(128, ge=1, description="Steps T of each environment in a batch. 8 to 128 is usual.")
     steps: int = Field(
-        102_400, ge=0, description="Env steps. The rate falls to zero over them, unless decay_steps is set."
+        102_400,
+        ge=0,
+        description="Env steps to train for. The learning rate falls to zero over them, unless decay_steps is set.",
     )
     module: str | None = Field(None, description="Your RLModule class with a value function, as module:attribute.")
     saved: heliostat.Model | None = Field(None, description="An agent to start from. With steps=0, only evaluate it.")
@@ -62,7 +64,7 @@ def check(config: Config) -> None:
 
 
 def splits_of(study: "heliostat.StudyResult") -> "dict[str, dict[str, ConfigResult]]":
-    """By the swept values other than the env, then by the env."""
+    """Group the configs by their swept values other than the env, and then by the env."""
     splits: dict[str, dict[str, ConfigResult]] = defaultdict(dict)
     for each in study.configs:
         name = " ".join(f"{field}={value}" for field, value in each.values.items() if field != "env")
@@ -71,15 +73,14 @@ def splits_of(study: "heliostat.StudyResult") -> "dict[str, dict[str, ConfigResu
 
 
 def scores_of(splits: "dict[str, dict[str, ConfigResult]]") -> "dict[str, Interval]":
-    """On one env, the mean return. On several, the IQM of returns scaled by the references, or by the range seen."""
+    """Score each split: its mean return on one env, or the IQM on several, scaled by references or the range seen."""
     import numpy as np
 
     from heliostat.statistics import iqm_interval, mean_interval
 
     first = next(iter(splits.values()))
-    returns = np.array(
-        [[split[env].samples(RETURN) for env in first] for split in splits.values()]
-    )  # [split, env, seed]
+    # [split, env, seed]
+    returns = np.array([[split[env].samples(RETURN) for env in first] for split in splits.values()])
     if len(first) == 1:
         return {name: mean_interval(each[0]) for name, each in zip(splits, returns, strict=True)}
     for index, (env, config) in enumerate(first.items()):
@@ -107,9 +108,8 @@ def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclus
     for name, _ in ranked:
         curves = [trial.curves() for config in splits[name].values() for trial in config.trials]
         shared = set.intersection(*map(set, curves))
-        health[name] = {
-            key.removeprefix("learner/"): np.mean([each[key].values.mean() for each in curves]) for key in shared
-        }
+        means = {key: np.mean([each[key].values.mean() for each in curves]) for key in shared}
+        health[name] = {key.removeprefix("learner/"): mean for key, mean in means.items()}
     title = "return" if len(envs) == 1 else "IQM of scaled returns"
     ends = {name: (each.mean, each.low or each.mean, each.high or each.mean) for name, each in ranked}
     draw_splits(ends, title, health, folder / "splits.png")
@@ -127,11 +127,8 @@ def ppo_scaling(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.common.settings import resolve
     from heliostat_algorithms.ppo_scaling.rllib import PPOScalingConfig
 
-    rllib = (
-        PPOScalingConfig()
-        .following(config, config.envs)
-        .training(decay_steps=config.decay_steps or config.steps or None)
-    )
+    rllib = PPOScalingConfig().following(config, config.envs)
+    rllib.training(decay_steps=config.decay_steps or config.steps or None)
     rllib.env_runners(rollout_fragment_length=config.rollout)
     if config.module:
         rllib.rl_module(rl_module_spec=RLModuleSpec(module_class=resolve("module", config.module)))

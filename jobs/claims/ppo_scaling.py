@@ -1,4 +1,4 @@
-"""PPO scaling's claims, on MinAtar and CartPole. A run's score is the mean return of its last fifth's episodes."""
+"""PPO scaling's claims, on MinAtar and CartPole. A trial's score is the mean return of its last fifth's episodes."""
 
 from functools import partial
 from typing import Any
@@ -28,7 +28,8 @@ SEPARATE = minatar(envs="8,128", trunk="separate")
 OTHER_RATES = minatar(envs="8,128", lr=f"{RATES[0]},{RATES[2]}")
 LONG_POLES, WIDE_POLES = (Arm(values={"envs": n, "rollout": t}, seeds=5) for n, t in ((8, 128), (128, 8)))
 
-on_breakout = partial(claim, setting=BREAKOUT, arms={"study": EPOCHS})
+on_breakout = partial(claim, source="paper", gated=True, setting=BREAKOUT, arms={"study": EPOCHS})
+on_poles = partial(claim, gated=True, setting="102,400 steps, 5 seeds")
 
 
 def trials(study: StudyResult, **where: Any) -> list[TrialResult]:
@@ -50,65 +51,54 @@ def gain(study: StudyResult, envs: int) -> np.ndarray:
 
 
 def at_16_epochs(study: StudyResult, metric: str, last: bool = False) -> tuple[float, float]:
-    """For 8 and for 128 environments: the mean over seeds, and over training unless `last`."""
-    few, many = (
-        np.mean(
-            [
-                each.curves()[f"learner/{metric}"].values[-last:].mean()
-                for each in trials(study, envs=envs, num_epochs=16)
-            ]
-        )
-        for envs in (8, 128)
-    )
-    return float(few), float(many)
+    """A diagnostic with 8 and with 128 environments: its mean over seeds, and over training unless `last`."""
+
+    def mean(envs: int) -> float:
+        curves = [each.curves()[f"learner/{metric}"].values for each in trials(study, envs=envs, num_epochs=16)]
+        return float(np.mean([each[-1] if last else each.mean() for each in curves]))
+
+    return mean(8), mean(128)
 
 
 def pair(values: tuple[float, float]) -> str:
     return f"{values[0]:.3g} against {values[1]:.3g}"
 
 
-@on_breakout("With 128 envs, 16 epochs gain on 4 (mean score)", source="paper", gated=True)
+@on_breakout("With 128 envs, 16 epochs gain on 4 (mean score)")
 def more_envs_use_more_epochs(study: StudyResult) -> Finding:
     return Finding.above(gain(study, 128).mean(), 1, f"with its interval, {mean_interval(gain(study, 128))}")
 
 
-@on_breakout("And they gain more than with 8 envs (mean difference)", source="paper", gated=True)
+@on_breakout("16 epochs gain more on 4 with 128 envs than with 8 (mean difference)")
 def few_envs_do_not(study: StudyResult) -> Finding:
     difference = paired_interval(gain(study, 128), gain(study, 8))
     return Finding.above(difference.mean, 1, f"with its interval, {difference}")
 
 
-@on_breakout("At 16 epochs, 8 envs end with larger weights than 128 (ratio)", source="paper", gated=True)
+@on_breakout("At 16 epochs, 8 envs end with larger weights than 128 (ratio)")
 def weight_norm(study: StudyResult) -> Finding:
-    norms, rank, dormant = (
-        at_16_epochs(study, name, last=True) for name in ("weight_norm", "feature_rank", "dormant_share")
-    )
+    norms, rank, dormant = (at_16_epochs(study, n, last=True) for n in ("weight_norm", "feature_rank", "dormant_share"))
     return Finding.above(norms[0] / norms[1], 1.3, f"{pair(norms)}; rank {pair(rank)}; dormant {pair(dormant)}")
 
 
-@on_breakout("And have a higher gradient kurtosis (ratio)", source="paper", gated=True)
+@on_breakout("At 16 epochs, 8 envs have a higher gradient kurtosis than 128 (ratio)")
 def kurtosis(study: StudyResult) -> Finding:
     values = at_16_epochs(study, "kurtosis")
     return Finding.above(values[0] / values[1], 1.5, pair(values))
 
 
-@on_breakout("And a lower effective sample size (difference)", source="paper", gated=True)
+@on_breakout("At 16 epochs, 8 envs have a lower effective sample size than 128 (difference)")
 def effective_sample_size(study: StudyResult) -> Finding:
     values = at_16_epochs(study, "ess")
     return Finding.above(values[1] - values[0], 0.03, pair(values))
 
 
-@claim("8×128 solves CartPole (median score)", gated=True, setting="102,400 steps, 5 seeds", arms={"study": LONG_POLES})
+@on_poles("8×128 solves CartPole (median score)", arms={"study": LONG_POLES})
 def long_rollouts_learn(study: StudyResult) -> Finding:
     return Finding.above(float(np.median(scores(study))), 475)
 
 
-@claim(
-    "128×8 learns it (median evaluation return)",
-    gated=True,
-    setting="102,400 steps, 5 seeds",
-    arms={"study": WIDE_POLES},
-)
+@on_poles("128×8 learns CartPole (median evaluation return)", arms={"study": WIDE_POLES})
 def many_envs_learn(study: StudyResult) -> Finding:
     note = f"median score {np.median(scores(study)):.0f}, which lags: each env takes only 800 steps"
     return Finding.above(float(np.median(study.values("evaluation/return"))), 400, note)
@@ -134,20 +124,18 @@ def rate_sensitivity(usual: StudyResult, others: StudyResult) -> Finding:
         np.array([scores(usual if lr == RATES[1] else others, envs=envs, lr=lr, num_epochs=4) for lr in RATES])
         for envs in (8, 128)
     )
-    note = "; ".join(
-        f"{envs} envs: {', '.join(f'{x:.1f}' for x in each.mean(1))}" for envs, each in ((8, few), (128, many))
-    )
+    listed = [", ".join(f"{score:.1f}" for score in each.mean(1)) for each in (few, many)]
+    note = "8 envs: {}; 128 envs: {}".format(*listed)
     return Finding.below(paired_interval(np.ptp(many, axis=0), np.ptp(few, axis=0)), 0, note)
 
 
 def headline(wide: StudyResult, long: StudyResult) -> Finding:
-    """Each game's scores are divided by their mean over both splits."""
+    """Compare two splits, with each game's scores divided by their mean over both."""
     envs = list(dict.fromkeys(each.config["env"] for each in wide.trials))
     many, few = (np.array([scores(study, env=env) for env in envs]) for study in (wide, long))
     scale = np.abs(np.hstack([many, few])).mean(1, keepdims=True)
-    games = "; ".join(
-        f"{env.partition('/')[2]} {pair((a, b))}" for env, a, b in zip(envs, many.mean(1), few.mean(1), strict=True)
-    )
+    means = zip(envs, many.mean(1), few.mean(1), strict=True)
+    games = "; ".join(f"{env.partition('/')[2]} {pair((a, b))}" for env, a, b in means)
     note = f"IQM {iqm_interval(many / scale)} against {iqm_interval(few / scale)}; {games}"
     return Finding.above(iqm_interval((many - few) / scale), 0, note)
 
@@ -165,7 +153,7 @@ def more_envs_beat_longer_rollouts(wide: StudyResult, long: StudyResult) -> Find
 
 
 @claim(
-    "The same on Atari",
+    "On Atari, 128×8 beats 8×128 at an equal batch (IQM of the scaled differences)",
     source="paper",
     scale="paper",
     setting="10 games, 100M steps, 5 seeds",

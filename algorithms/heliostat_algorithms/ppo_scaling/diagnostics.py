@@ -19,7 +19,7 @@ def dormant_share(hidden: Tensor) -> float:
 
 
 def gradient_kurtosis(gradients: Iterable[Tensor]) -> float:
-    """Of log |g| over all parameters."""
+    """The kurtosis of log |g| over all parameters."""
     logs = (torch.cat([each.flatten() for each in gradients]).abs() + 1e-8).log()
     squares = (logs - logs.mean()).square()
     return (squares.square().mean() / squares.mean().square()).item()
@@ -27,9 +27,8 @@ def gradient_kurtosis(gradients: Iterable[Tensor]) -> float:
 
 def weight_norms(network: nn.Module) -> dict[str, float]:
     norms = {name: torch.linalg.vector_norm(each).item() for name, each in network.named_parameters()}
-    layers = {
-        f"weight_norm/{name.removesuffix('.weight')}": norm for name, norm in norms.items() if name.endswith(".weight")
-    }
+    weights = [name for name in norms if name.endswith(".weight")]
+    layers = {f"weight_norm/{name.removesuffix('.weight')}": norms[name] for name in weights}
     return {"weight_norm": sum(each**2 for each in norms.values()) ** 0.5, **layers}
 
 
@@ -40,5 +39,5 @@ def policy_change(log_ratios: Tensor) -> dict[str, float]:
 
 
 def policy_variance(parameters: Tensor, is_discrete: bool) -> float:
-    """Across states: of each action's probability, or of each mean."""
+    """The variance across states of each action's probability, or of each mean, averaged over the actions."""
     return (parameters.softmax(-1) if is_discrete else parameters.chunk(2, -1)[0]).var(0, correction=0).mean().item()

@@ -14,12 +14,12 @@ def draw_splits(
     scores: Mapping[str, tuple[float, float, float]], title: str, health: Mapping[str, Mapping[str, float]], path: Path
 ) -> None:
     """A row for each config: its score with the interval's ends, then the mean of each diagnostic over training."""
-    names, rows = list(scores), np.arange(len(scores))
+    names = list(scores)
+    rows = np.arange(len(scores))
     panels = {key: label for key, label in _PANELS.items() if all(key in health[name] for name in names)}
     figure = new_figure(6 + 1.6 * len(panels), 1.2 + 0.35 * len(names))
-    first, *others = figure.subplots(
-        1, 1 + len(panels), sharey=True, squeeze=False, width_ratios=[2] + [1] * len(panels)
-    )[0]
+    ratios = [2] + [1] * len(panels)
+    first, *others = figure.subplots(1, len(ratios), sharey=True, squeeze=False, width_ratios=ratios)[0]
     means, lows, highs = np.array(list(scores.values())).T
     first.errorbar(means, rows, xerr=np.abs([means - lows, highs - means]), fmt="o")
     first.set_yticks(rows, names, parse_math=False)

@@ -12,7 +12,7 @@ from heliostat_algorithms.ppo_scaling.config import PPOSettings
 
 
 def advantages(rollout: Rollout, values: np.ndarray, final_values: np.ndarray, settings: PPOSettings) -> np.ndarray:
-    """[T, N], from the values of the rollout's observations and of its final observations."""
+    """The advantages [T, N], from the values of the rollout's observations and of its final observations."""
     following = np.where(rollout.terminated, 0, values[1:])
     following[rollout.truncated] = final_values
     rewards = settings.reward_scale * (np.sign(rollout.rewards) if settings.clip_rewards else rollout.rewards)
@@ -24,7 +24,7 @@ def advantages(rollout: Rollout, values: np.ndarray, final_values: np.ndarray, s
 
 
 def losses(parameters: Tensor, values: Tensor, rows: Mapping[str, Tensor], settings: PPOSettings) -> dict[str, Tensor]:
-    """For one minibatch, given the network's action parameters and values. The columns have RLlib's names."""
+    """The losses of one minibatch, from the network's action parameters and values. Columns have RLlib's names."""
     log_probabilities, entropies = log_probability_and_entropy(parameters, rows["actions"])
     ratios, clip = (log_probabilities - rows["action_logp"]).exp(), settings.clip_param
     gains = rows["advantages"]
@@ -35,6 +35,7 @@ def losses(parameters: Tensor, values: Tensor, rows: Mapping[str, Tensor], setti
     if settings.clip_values:
         old = rows["value_targets"] - rows["advantages"]
         errors = torch.maximum(errors, (old + (values - old).clamp(-clip, clip) - rows["value_targets"]).square())
-    value, entropy = errors.mean(), entropies.mean()
+    value = errors.mean()
+    entropy = entropies.mean()
     total = policy + settings.vf_loss_coeff * value - settings.entropy_coeff * entropy
     return {"total_loss": total, "policy_loss": policy, "vf_loss": value, "entropy": entropy}

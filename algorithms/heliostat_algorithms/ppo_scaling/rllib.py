@@ -37,7 +37,8 @@ class ActorCritic(TorchRLModule, ValueFunctionAPI):
         self.log_std = nn.Parameter(torch.zeros(outputs)) if isinstance(self.action_space, gym.spaces.Box) else None
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
-        parameters = self.policy(hidden := self.trunk(batch[Columns.OBS]))
+        hidden = self.trunk(batch[Columns.OBS])
+        parameters = self.policy(hidden)
         if self.log_std is not None:
             parameters = torch.cat([parameters, self.log_std.expand_as(parameters)], 1)
         return {Columns.ACTION_DIST_INPUTS: parameters, Columns.EMBEDDINGS: hidden}
@@ -51,13 +52,11 @@ class ActorCritic(TorchRLModule, ValueFunctionAPI):
 @torch.no_grad()
 def _outputs(module: Any, observations: Tensor) -> tuple[Tensor, Tensor]:
     """Action parameters and values."""
-    parts = []
+    parameters, values = [], []
     for batch in ({Columns.OBS: part} for part in observations.split(_ROWS_AT_ONCE)):
         outputs = module.forward_train(batch)
-        parts.append(
-            (outputs[Columns.ACTION_DIST_INPUTS], module.compute_values(batch, outputs.get(Columns.EMBEDDINGS)))
-        )
-    parameters, values = zip(*parts, strict=True)
+        parameters.append(outputs[Columns.ACTION_DIST_INPUTS])
+        values.append(module.compute_values(batch, outputs.get(Columns.EMBEDDINGS)))
     return torch.cat(parameters), torch.cat(values)
 
 
@@ -110,35 +109,24 @@ class PPOScalingLearner(ArrayLearner):
                 optimizer.step()
                 history.append([each.detach() for each in losses.values()])
         metrics = dict(zip(losses, torch.tensor(history).mean(0).tolist(), strict=True))
-        metrics |= {
-            "gradient_steps": len(history),
-            "lr": options["lr"],
-            "diverged": not math.isfinite(metrics["total_loss"]),
-        }
-        return metrics | self._diagnose(batch) if settings.diagnostics and not metrics["diverged"] else metrics
+        has_diverged = not math.isfinite(metrics["total_loss"])
+        metrics |= {"gradient_steps": len(history), "lr": options["lr"], "diverged": has_diverged}
+        return metrics | self._diagnose(batch) if settings.diagnostics and not has_diverged else metrics
 
     @torch.no_grad()
     def _diagnose(self, batch: dict[str, Tensor]) -> dict[str, float]:
         module: Any = self.module[DEFAULT_MODULE_ID].unwrapped()
         observations, actions = batch[Columns.OBS], batch[Columns.ACTIONS]
         parameters, _ = _outputs(module, observations)
-        metrics = {
-            **diagnostics.policy_change(
-                log_probability_and_entropy(parameters, actions)[0] - batch[Columns.ACTION_LOGP]
-            ),
-            **diagnostics.weight_norms(module),
-            "policy_variance": diagnostics.policy_variance(parameters, not actions.is_floating_point()),
-            "kurtosis": diagnostics.gradient_kurtosis(
-                each.grad for each in module.parameters() if each.grad is not None
-            ),
-        }
+        log_ratios = log_probability_and_entropy(parameters, actions)[0] - batch[Columns.ACTION_LOGP]
+        metrics = diagnostics.policy_change(log_ratios) | diagnostics.weight_norms(module)
+        metrics["policy_variance"] = diagnostics.policy_variance(parameters, not actions.is_floating_point())
+        metrics["kurtosis"] = diagnostics.gradient_kurtosis(w.grad for w in module.parameters() if w.grad is not None)
         spread = torch.linspace(0, len(actions) - 1, min(diagnostics.ROWS, len(actions)), device=self.device).long()
         hidden = module.forward_train({Columns.OBS: observations[spread]}).get(Columns.EMBEDDINGS)
         if hidden is not None and hidden.isfinite().all():
-            metrics |= {
-                "feature_rank": diagnostics.feature_rank(hidden),
-                "dormant_share": diagnostics.dormant_share(hidden),
-            }
+            metrics["feature_rank"] = diagnostics.feature_rank(hidden)
+            metrics["dormant_share"] = diagnostics.dormant_share(hidden)
         return metrics
 
 
