@@ -25,9 +25,9 @@ BUILT_IN = {
 
 
 class Config(heliostat.Config, RandomHorizonSettings, AgentConfig):
-    env: str = Field("mountain_car", description="A Gymnasium id, or your factory as module:attribute.")
+    env: str = Field("mountain_car", description="A Gymnasium id, mountain_car, double_well, or module:attribute.")
     max_episode_steps: int = Field(300_000, ge=1, description="An episode this long counts as truncated.")
-    steps: int = Field(100, ge=0, description="Iterations.")
+    steps: int = Field(100, ge=0, description="Iterations, each of `episodes` whole episodes and one update.")
     stock_ppo: bool = Field(False, description="Train RLlib's own PPO, with its defaults, as a baseline.")
     saved: heliostat.Model | None = Field(None, description="An agent to start from. With steps=0, only evaluate it.")
 
@@ -68,12 +68,15 @@ def train_beside_the_oracle(agent: "Agent", config: Config, trial: heliostat.Tri
     from heliostat_algorithms.random_horizon.figures import draw_control
     from heliostat_algorithms.random_horizon.oracles import DoubleWell
 
-    well, network = DoubleWell(config.env_args.get("height", 1.0)), agent.algorithm.get_module().network
+    well = DoubleWell(config.env_args.get("height", 1.0))
+    network = agent.algorithm.get_module().network
 
     def exactly() -> dict[str, float]:
-        return dict(zip(("exact/return", "exact/length"), (each.item() for each in well.solve(network)), strict=True))
+        value, length = well.solve(network)
+        return {"exact/return": value.item(), "exact/length": length.item()}
 
-    if has_ended_well := agent.train(config.steps, unit="iterations", evaluations=config.evaluations, measure=exactly):
+    has_ended_well = agent.train(config.steps, unit="iterations", evaluations=config.evaluations, measure=exactly)
+    if has_ended_well:
         draw_control(well, network, trial.artifacts / "control.png")
     return has_ended_well
 
@@ -91,9 +94,8 @@ def random_horizon(config: Config, trial: heliostat.Trial) -> None:
         if has_ended_well:
             agent.save()
         else:
-            trial.summarize(
-                [{"diverged": "An episode was cut or grew too long, or the gradient overflowed. Lower lr."}]
-            )
+            cause = "An episode was cut or grew too long, or the gradient overflowed. Lower lr."
+            trial.summarize([{"diverged": cause}])
 
 
 if __name__ == "__main__":

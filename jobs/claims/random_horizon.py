@@ -21,11 +21,9 @@ def well(height: int, **values: Any) -> Arm:
     return Arm(preset="double_well", values={"env_args": {"height": height}, "evaluations": 1, **values}, seeds=5)
 
 
-SAME_RATE, DEEP_UNBIASED, DEEP_BIASED = (
-    well(1, estimator="trajectory,biased"),
-    well(4),
-    well(4, estimator="biased", lr=100),
-)
+SAME_RATE = well(1, estimator="trajectory,biased")
+DEEP_UNBIASED = well(4)
+DEEP_BIASED = well(4, estimator="biased", lr=100)
 
 on_car = partial(claim, setting=CAR, arms={"study": UNBIASED})
 on_shallow_well = partial(claim, setting=SHALLOW, arms={"study": SAME_RATE})
@@ -38,21 +36,17 @@ def iterations_until(trial: TrialResult, metric: str, is_met: Callable[[np.ndarr
 
 
 def median_by_rate(study: StudyResult) -> dict[float, float]:
-    """Iterations until Ẑ < 300. A rate at which a seed failed has none."""
-    return {
-        each.config["lr"]: float(
-            np.median([iterations_until(trial, "learner/mean_length", lambda z: z < 300) for trial in each.trials])
-        )
-        if each.status == "finished"
-        else math.inf
-        for each in study.configs
-    }
+    """The median iterations until Ẑ < 300 at each learning rate, or infinity if a seed failed at it."""
+    medians = {}
+    for each in study.configs:
+        counts = (iterations_until(trial, "learner/mean_length", lambda z: z < 300) for trial in each.trials)
+        medians[each.config["lr"]] = float(np.median(list(counts))) if each.status == "finished" else math.inf
+    return medians
 
 
 def within_5_percent(study: StudyResult) -> np.ndarray:
-    return np.array(
-        [iterations_until(each, "exact/return", lambda j: j > 1.05 * NEAR_OPTIMAL) for each in study.trials]
-    )
+    bound = 1.05 * NEAR_OPTIMAL
+    return np.array([iterations_until(each, "exact/return", lambda j: j > bound) for each in study.trials])
 
 
 @on_car("The unbiased form soon shortens its episodes (median iterations to Ẑ < 300, rate 0.03)", gated=True)
@@ -60,25 +54,23 @@ def unbiased_is_quick(study: StudyResult) -> Finding:
     return Finding.within(median_by_rate(study)[0.03], 1, 15)
 
 
-@on_car("And ends well (median return of the last 10 iterations)", gated=True)
+@on_car("The unbiased form ends well (median return of the last 10 iterations)", gated=True)
 def unbiased_ends_well(study: StudyResult) -> Finding:
     late = [each.curves()["episode/return"].values[-10:].mean() for each in study.trials if each.config["lr"] == 0.03]
     return Finding.above(float(np.median(late)), -240)
 
 
-@claim(
-    "At its best safe rate, the biased form needs more iterations (ratio of medians)",
+@on_car(
+    "At its best safe rate, the biased form needs more iterations than the unbiased (ratio of medians)",
     source="paper",
     gated=True,
-    setting=CAR,
     published="Clearly better convergence (abstract; no values)",
     arms={"unbiased": UNBIASED, "biased": BIASED},
 )
 def biased_is_slower(unbiased: StudyResult, biased: StudyResult) -> Finding:
     ours, usual = median_by_rate(unbiased), median_by_rate(biased)
-    note = "; ".join(
-        ", ".join(f"{lr:g}: {n:g}".replace("inf", "failed") for lr, n in each.items()) for each in (ours, usual)
-    )
+    rows = (", ".join(f"{lr:g}: {n:g}" for lr, n in each.items()) for each in (ours, usual))
+    note = "; ".join(rows).replace("inf", "failed")
     return Finding.above(min(usual.values()) / min(ours.values()), 1.5, note)
 
 
@@ -87,25 +79,28 @@ def deterministic_form_converges(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(study.values("exact/return", estimator="trajectory")), -1.92)
 
 
-@on_shallow_well("At the same rate the biased one hardly moves, which shows only the missing scale", gated=True)
+@on_shallow_well(
+    "At the unbiased form's rate the biased one hardly moves, which shows only the missing scale", gated=True
+)
 def biased_lacks_the_scale(study: StudyResult) -> Finding:
     return Finding.below(mean_interval(study.values("exact/return", estimator="biased")), -3)
 
 
-@on_deep_well("In a deep well it gets within 5% of the near-optimal control (most iterations)", gated=True)
+@on_deep_well(
+    "In a deep well the unbiased form gets within 5% of the near-optimal control (most iterations)", gated=True
+)
 def deep_well_is_quick(study: StudyResult) -> Finding:
     return Finding.within(within_5_percent(study).max(), 1, 60)
 
 
-@on_deep_well("And stays there (exact J)", gated=True)
+@on_deep_well("In a deep well the unbiased form stays near the optimum (exact J)", gated=True)
 def deep_well_ends_well(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(study.values("exact/return")), -3.4)
 
 
-@claim(
-    "There it beats the biased form at that form's rate of 100 (iterations saved)",
+@on_deep_well(
+    "In a deep well the unbiased form beats the biased one at that one's rate of 100 (iterations saved)",
     source="paper",
-    setting=DEEP,
     arms={"unbiased": DEEP_UNBIASED, "biased": DEEP_BIASED},
 )
 def beats_the_tuned_biased_form(unbiased: StudyResult, biased: StudyResult) -> Finding:

@@ -38,7 +38,8 @@ class _Restarting(VectorEnv):
     def _arrive(
         self, states: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, **info: Any
     ) -> Step:
-        if count := np.count_nonzero(done := terminated | truncated):
+        done = terminated | truncated
+        if count := np.count_nonzero(done):
             info["final_obs"] = states.copy()
             states[done] = self._starts(int(count))
         self._states = states
@@ -60,7 +61,8 @@ class MountainCar(_Restarting):
 
 @njit(cache=True)
 def _drive(states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    following, arrived = np.empty_like(states), np.empty(len(states), np.bool_)
+    following = np.empty_like(states)
+    arrived = np.empty(len(states), np.bool_)
     for row in range(len(states)):
         position, force = states[row, 0] - 0.5, min(max(actions[row, 0], -1.0), 1.0)
         speed = min(max(0.07 * states[row, 1] + 0.0015 * force - 0.0025 * math.cos(3 * position), -0.07), 0.07)
@@ -87,12 +89,8 @@ class Diffusion(_Restarting):
         time_step: float = 0.01,
     ) -> None:
         super().__init__(num_envs, len(start), len(start))
-        self._start, self._drift, self._has_arrived, self._cost = (
-            np.array(start, float),
-            drift,
-            has_arrived,
-            running_cost,
-        )
+        self._start = np.array(start, float)
+        self._drift, self._has_arrived, self._cost = drift, has_arrived, running_cost
         self._sigma, self._time_step = sigma, time_step
 
     def _starts(self, count: int) -> np.ndarray:
@@ -103,7 +101,8 @@ class Diffusion(_Restarting):
         noise, push = self.np_random.normal(0, math.sqrt(step), states.shape), step * actions
         rewards = -step * (self._cost(states) if self._cost else 1) - np.vecdot(push, actions) / 2
         states = states + step * self._drift(states) + self._sigma * (push + noise)
-        arrived, is_wild = self._has_arrived(states), np.vecdot(states, states) > 1e12
+        arrived = self._has_arrived(states)
+        is_wild = np.vecdot(states, states) > 1e12
         return self._arrive(states, rewards, arrived & ~is_wild, is_wild, score=noise, reward_gradient=-push)
 
 

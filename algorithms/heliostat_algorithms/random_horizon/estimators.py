@@ -31,8 +31,9 @@ def step_weights(episodes: Episodes, settings: RandomHorizonSettings) -> np.ndar
 def gradient_rows(
     episodes: Episodes, settings: RandomHorizonSettings, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """Each row's `weights` hold all its factors, Ẑ included, so that rows may be split in any way and summed."""
-    weights, total = step_weights(episodes, settings), episodes.env_steps()
+    """The rows to learn from. Their `weights` hold all factors, Ẑ included, so they may be split and summed."""
+    weights = step_weights(episodes, settings)
+    total = episodes.env_steps()
     rows = {"obs": episodes.rows["observations"], "actions": episodes.rows["actions"], "weights": weights}
     if settings.deterministic:
         score, reward_gradient = (episodes.rows[name].reshape(total, -1) for name in MODEL_KEYS)
@@ -45,6 +46,6 @@ def gradient_rows(
 
 
 def surrogate_loss(outputs: Tensor, rows: Mapping[str, Tensor], deterministic: bool) -> Tensor:
-    """`outputs` are the actions of a deterministic policy, or the action parameters of a stochastic one."""
+    """Minus the estimate of J. `outputs` are a deterministic policy's actions, or a stochastic one's parameters."""
     terms = outputs if deterministic else log_probability_and_entropy(outputs, rows["actions"])[0]
     return -(terms * rows["weights"]).sum()

@@ -12,9 +12,8 @@ from heliostat_algorithms.random_horizon.oracles import DoubleWell
 def draw_control(well: DoubleWell, network: torch.nn.Module, path: Path) -> None:
     figure = new_figure(6, 3.6)
     axes, shown = figure.subplots(), well.centres > -2
-    axes.plot(
-        well.centres[shown], well.bound_and_control()[1][shown], "--", color="0.4", label="σ ∂ log ψ, near optimal"
-    )
+    best = well.bound_and_control()[1]
+    axes.plot(well.centres[shown], best[shown], "--", color="0.4", label="σ ∂ log ψ, near optimal")
     axes.plot(well.centres[shown], network(well.centres[shown, None])[:, 0], label="learnt")
     axes.set(xlabel="x", ylabel="control")
     axes.legend(frameon=False)

@@ -31,8 +31,9 @@ class DoubleWell:
         return absorbing_chain(self._chain(actions), -(1 + actions**2 / 2) * _TIME_STEP, self._start)
 
     def bound_and_control(self) -> tuple[float, Tensor]:
-        """No policy beats log ψ(x₀), for ψ = E exp(-NΔt) without control. σ ∂ₓ log ψ, at the centres, comes close."""
-        chain, kept = self._chain(torch.zeros_like(self.centres)), math.exp(-_TIME_STEP)
+        """The bound log ψ(x₀) on J, for ψ = E exp(-NΔt) without control, and the near-optimal control σ ∂ₓ log ψ."""
+        chain = self._chain(torch.zeros_like(self.centres))
+        kept = math.exp(-_TIME_STEP)
         psi = torch.linalg.solve(torch.eye(len(chain)) - kept * chain, kept * (1 - chain.sum(1)))
         return math.log(self._start @ psi), _SIGMA * torch.gradient(psi.log(), spacing=_CELL)[0]
 

@@ -14,7 +14,7 @@ from heliostat_base.errors import UsageError
 
 
 class PolicyNetwork(nn.Module):
-    """Gives logits; or means followed by log deviations; or, if deterministic, the actions."""
+    """A policy that gives logits; or means followed by log deviations; or, if deterministic, the actions."""
 
     def __init__(self, observations: gym.Space, actions: gym.Space, settings: RandomHorizonSettings) -> None:
         super().__init__()
@@ -27,13 +27,15 @@ class PolicyNetwork(nn.Module):
         if settings.network == "knots" and inputs != 1:
             raise UsageError(f"network=knots takes one observed dimension, and there are {inputs}.")
         self.hidden = nn.Linear(inputs, settings.hidden) if settings.network == "mlp" else None
-        self.output = nn.Linear(
-            inputs if settings.network == "linear" else settings.hidden,
-            outputs * (1 + (self._is_gaussian and settings.learn_std)),
-            bias=settings.network != "knots",
-        )
+        width = inputs if settings.network == "linear" else settings.hidden
+        self._actions = outputs
+        parameters = 2 * outputs if self._is_gaussian and settings.learn_std else outputs
+        self.output = nn.Linear(width, parameters, bias=settings.network != "knots")
         for weight in self.output.parameters():
-            nn.init.uniform_(weight, -0.005, 0.005) if self.hidden else nn.init.zeros_(weight)
+            if self.hidden:
+                nn.init.uniform_(weight, -0.005, 0.005)
+            else:
+                nn.init.zeros_(weight)
 
     def forward(self, observations: Tensor) -> Tensor:
         settings, inputs = self._settings, flat_features(observations, self._space)
@@ -49,11 +51,10 @@ class PolicyNetwork(nn.Module):
         return torch.cat([means, np.log(settings.std) + spreads.asinh()], 1)  # asinh z = log(z + √(z² + 1))
 
     def array_policy(self, explore: bool) -> Policy:
-        """With a copy of the present weights."""
-        settings, outputs_of, size = self._settings, self._array_outputs(), self.output.out_features
+        """The policy in NumPy, with a copy of the present weights."""
+        settings, outputs_of, size = self._settings, self._array_outputs(), self._actions
         if self._is_discrete:
             return lambda observations, rng: draw_actions(outputs_of(observations), True, rng if explore else None)
-        size //= 1 + (self._is_gaussian and settings.learn_std)
         if not (self._is_gaussian and explore):
             return lambda observations, _: outputs_of(observations)[:, :size]
 
