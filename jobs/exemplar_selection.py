@@ -22,7 +22,7 @@ INTENTS, BANDIT, SIMULATED, TFIDF = "builtin:intents", "builtin:bandit", "builti
 class Config(heliostat.Config, SelectionConfig):
     data: heliostat.Data = Field(INTENTS, description=f"Labelled examples; {BANDIT} compares pull rules instead.")
     test_data: heliostat.Data | None = Field(None, description="Examples to test on, in place of a part of `data`.")
-    model: heliostat.Model | None = Field("HuggingFaceTB/SmolLM2-135M-Instruct", description="A local model.")
+    model: heliostat.Model | None = Field("HuggingFaceTB/SmolLM2-135M-Instruct", description="A local model to prompt.")
     endpoint: Endpoint | None = None
     embedder: heliostat.Model = Field(
         "sentence-transformers/all-MiniLM-L6-v2", description=f"A sentence encoder, or {TFIDF} for no download."
@@ -120,7 +120,8 @@ def select_and_save(config: Config, trial: heliostat.Trial, client: "Client") ->
     from heliostat_algorithms.exemplar_selection import figures, selection
     from heliostat_algorithms.exemplar_selection.prompt import FewShotPrompt
 
-    problem, progress = problem_of(config, trial, client), Progress(trial, client)
+    problem = problem_of(config, trial, client)
+    progress = Progress(trial, client)
     selected = selection.select(config, problem, trial.seed, progress)
     progress.finish(selected.metrics())
     trial.summarize(selected.table())
@@ -141,23 +142,23 @@ def apply_saved(config: Config, trial: heliostat.Trial, client: "Client") -> Non
 
 
 def compare_rules(config: Config, trial: heliostat.Trial) -> None:
-    from heliostat_algorithms.exemplar_selection import figures, synthetic
+    from heliostat_algorithms.exemplar_selection import bandit, figures
 
-    results = synthetic.compare_rules(config, trial.seed)
+    results = bandit.compare_rules(config, trial.seed)
     metrics = {f"{rule}/{name}": value for rule, each in results.items() for name, value in each.items()}
     trial.log(0, metrics | {"validation/score": results["case"]["mean_reward"]})
-    trial.summarize(
-        [{"rule on a synthetic bandit": figures.RULE_LABELS[rule], **each} for rule, each in results.items()]
-    )
+    rows = [{"rule on a synthetic bandit": figures.RULE_LABELS[rule], **each} for rule, each in results.items()]
+    trial.summarize(rows)
     figures.draw_rules(results, trial.artifacts / "rules.png")
 
 
 def read(source: str, config: Config, applying: "Task | None" = None) -> list["Example"]:
-    """The items that a saved task is applied to need no answers."""
+    """Read examples. Those that a saved task is `applying` to need no answers."""
     from heliostat.data.questions import read_question_records
     from heliostat_algorithms.exemplar_selection.reading import read_examples
 
-    records, known = read_question_records(source), applying.labels if applying else ()
+    records = read_question_records(source)
+    known = applying.labels if applying else ()
     return read_examples(records, config.columns, config.labels, labelled=not applying, known_labels=known)
 
 
@@ -185,7 +186,8 @@ def problem_of(config: Config, trial: heliostat.Trial, client: "Client") -> "Pro
     else:
         name, spec = config.named_model
         answer = problem.asking(client, client.open({name: spec})[name], task)
-    return problem.drawn_problem(name, answer, parts, task, config.embedder, config, trial.seed, trial.device)
+    arms, similarity = problem.drawn_arms(parts, config.embedder, config, trial.seed, trial.device)
+    return problem.Problem(name, parts, task, arms, similarity, answer)
 
 
 if __name__ == "__main__":

@@ -48,9 +48,7 @@ LIVE_LARGE = Arm(values=ON_TREC | {"calls": 1600}, seeds=10)
 ON_FEW = "20 unit vectors, m = 3, 20 seeds"
 ON_MANY = "1,000 Gaussian arms, m = 10, 10 seeds"
 ON_RECORDED = "TREC, 27 recorded sets, 50 splits of 40 + 40 questions, 640 calls"
-ON_SIMULATED = "A simulated model on generated requests, 640 calls, 12 seeds"
 ON_LIVE = "SmolLM2-135M-Instruct, TREC, 640 calls, 40 + 300 questions, 10 random sets, 3 seeds"
-ON_LARGE = "SmolLM2-135M-Instruct, TREC, 1,600 calls, 40 + 300 questions, 10 seeds"
 RULES = {"case": "CASE", "lingape": "m-LinGapE", "uniform": "uniform"}
 
 on_many_arms = partial(claim, setting=ON_MANY, arms={"study": MANY_ARMS})
@@ -71,12 +69,13 @@ def lead(study: StudyResult, over: str, of: str = "selected") -> np.ndarray:
 
 
 def route(study: StudyResult) -> str:
-    used, r_squared = study.values("case/used"), median(study, "surrogate/r2")
+    used = study.values("case/used")
+    r_squared = median(study, "surrogate/r2")
     return f"CASE ran in {used.sum():.0f} of {len(used)}; median R² {r_squared:.2f}"
 
 
 @claim(
-    "CASE returns arms within epsilon of the m-th best in 90% of runs (the lower share)",
+    "CASE returns arms within epsilon of the m-th best in 90% of trials (the lower share)",
     gated=True,
     setting=f"{ON_FEW}; {ON_MANY}",
     arms={"few": FEW_ARMS, "many": MANY_ARMS},
@@ -86,13 +85,13 @@ def finds_the_best_arms(few: StudyResult, many: StudyResult) -> Finding:
     return Finding.within(share, 0.9, 1, f"median pulls at 20 arms: {medians(few, 'pulls')}")
 
 
-@on_many_arms("It computes 10 times fewer gap indices than m-LinGapE (ratio of medians)", gated=True)
+@on_many_arms("CASE computes 10 times fewer gap indices than m-LinGapE (ratio of medians)", gated=True)
 def fewer_gap_indices(study: StudyResult) -> Finding:
     ratio = median(study, "lingape/gap_indices") / median(study, "case/gap_indices")
     return Finding.above(ratio, 10, medians(study, "gap_indices"))
 
 
-@on_many_arms("It pulls less than uniform sampling (ratio of medians)", gated=True)
+@on_many_arms("CASE pulls less than uniform sampling (ratio of medians)", gated=True)
 def fewer_pulls_than_uniform(study: StudyResult) -> Finding:
     return Finding.below(median(study, "case/pulls") / median(study, "uniform/pulls"), 1, medians(study, "pulls"))
 
@@ -104,7 +103,7 @@ def gains_on_the_table(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(lead(study, "random_set")), 0.03, note)
 
 
-@on_recorded("It comes within 0.04 of exhaustive search, with at most 60% of its calls", gated=True)
+@on_recorded("The selection comes within 0.04 of exhaustive search, with at most 60% of its calls", gated=True)
 def close_to_exhaustive(study: StudyResult) -> Finding:
     share = (study.values("selected/calls") / study.values("exhaustive/calls")).max()
     if share > 0.6:
@@ -112,19 +111,19 @@ def close_to_exhaustive(study: StudyResult) -> Finding:
     return Finding.below(mean_interval(-lead(study, "exhaustive")), 0.04, f"at most {share:.0%} of the calls")
 
 
-@on_recorded("It trails random search at equal calls by less than 0.03 (lead)", gated=True)
+@on_recorded("The selection trails random search at equal calls by less than 0.03 (lead)", gated=True)
 def not_behind_random_search(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(lead(study, "random_search")), -0.03, route(study))
 
 
-@on_recorded("It beats random search at equal calls (lead)")
+@on_recorded("The selection beats random search at equal calls (lead)")
 def beats_random_search(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(lead(study, "random_search")), 0)
 
 
 @claim(
-    "It beats random search on a simulated model that copies from similar exemplars (lead)",
-    setting=ON_SIMULATED,
+    "The selection beats random search on a simulated model that copies from similar exemplars (lead)",
+    setting="A simulated model on generated requests, 640 calls, 12 seeds",
     arms={"study": SIMULATED},
 )
 def beats_random_search_when_simulated(study: StudyResult) -> Finding:
@@ -144,14 +143,14 @@ def gains_live(study: StudyResult) -> Finding:
     return Finding.above(gains.mean(), 0.02, f"by seed {', '.join(f'{gain:+.2f}' for gain in gains)}; {scores}")
 
 
-@on_live("Live, it beats random search at equal calls (lead)")
+@on_live("Live, the selection beats random search at equal calls (lead)")
 def beats_random_search_live(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(lead(study, "random_search")), 0, route(study))
 
 
 @claim(
-    "Live, with more calls and seeds, it beats random search",
-    setting=ON_LARGE,
+    "Live, with 1,600 calls, the selection beats random search",
+    setting="SmolLM2-135M-Instruct, TREC, 1,600 calls, 40 + 300 questions, 10 seeds",
     scale="large",
     arms={"study": LIVE_LARGE},
 )

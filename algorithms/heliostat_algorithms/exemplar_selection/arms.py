@@ -1,4 +1,4 @@
-"""The candidate sets, and the features that the bandit sees of them."""
+"""The sets of exemplars to choose from, and the features that the bandit sees of them."""
 
 import math
 import random
@@ -24,7 +24,7 @@ _STANDARDISED_ON = 256
 
 
 class Arms(Protocol):
-    """In a random order, so that the first few are a random sample."""
+    """The sets to choose from, in a random order, so that the first few are a random sample."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, number: int, /) -> Exemplars: ...
@@ -39,7 +39,8 @@ class DrawnArms:
             members[group].append(replace(example, group=group))
         self._groups, self._seed = list(members.values()), seed
         self._combinations = math.prod(map(len, self._groups))
-        self._count, generator = min(count, self._combinations), random.Random(seed)
+        self._count = min(count, self._combinations)
+        generator = random.Random(seed)
         # number -> start + stride x number is a permutation of the combinations, if the stride shares no factor.
         self._start, self._stride = generator.randrange(self._combinations), generator.randrange(self._combinations)
         while math.gcd(self._stride, self._combinations) != 1:
@@ -70,7 +71,7 @@ def cluster_groups(vectors: Array, count: int, seed: int) -> list[int]:
 
 
 def label_groups(pool: Sequence[Example], count: int) -> list[int]:
-    """With fewer groups than labels, labels share a group. With more, the commonest labels get several."""
+    """Group the pool by label. With few groups, labels share one; with many, the commonest labels get several."""
     sizes = Counter(example.target for example in pool)
     labels = [label for label, _ in sizes.most_common()]
     # Each label has a place in every round until its examples run out.
@@ -122,7 +123,8 @@ def features_of(
     sample = np.array([raw(number) for number in range(min(len(arms), _STANDARDISED_ON))])
     if not np.isfinite(sample).all():
         raise UsageError("features must be finite numbers.")
-    centre, spread = sample.mean(axis=0), np.where(sample.std(axis=0) > 1e-9, sample.std(axis=0), 1)
+    centre = sample.mean(axis=0)
+    spread = np.where(sample.std(axis=0) > 1e-9, sample.std(axis=0), 1)
 
     def features(numbers: Sequence[int]) -> Array:
         rows = np.array([raw(number) for number in numbers])

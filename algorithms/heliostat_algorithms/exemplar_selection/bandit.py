@@ -1,26 +1,29 @@
-"""Finding the m best arms of a linear bandit: CASE, and the two rules that it is compared with."""
+"""Finding the m best arms of a linear bandit: CASE, two other rules, and their comparison on known arms."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from heliostat_algorithms.exemplar_selection.config import LISTABLE_ARMS, BanditConfig
+from heliostat_algorithms.exemplar_selection.config import LISTABLE_ARMS, BanditConfig, SelectionConfig
+from heliostat_base.errors import UsageError
 
 Array = NDArray[np.float64]
 Features = Callable[[Sequence[int]], Array]
-"""[arm, feature] for the arms with these numbers."""
+"""Gives the features [arm, feature] of the arms with these numbers."""
 Rule = Literal["case", "lingape", "uniform"]
 
 
 class LinearEstimate:
-    """theta = V^-1 b, with V = lambda I + sum of x x^T and b = sum of r x."""
+    """The ridge estimate theta = V^-1 b, with V = lambda I + sum of x x^T and b = sum of r x."""
 
     def __init__(self, dimensions: int, ridge: float) -> None:
-        self.inverse, self._b, self.count = np.eye(dimensions) / ridge, np.zeros(dimensions), 0
+        self.inverse = np.eye(dimensions) / ridge
+        self._b = np.zeros(dimensions)
+        self.count = 0
 
     @property
     def theta(self) -> Array:
@@ -53,7 +56,7 @@ class Identified:
 
 
 class Bandit:
-    """`top` is the paper's U and `shortlist` its C. For the other two rules, C is every arm outside U."""
+    """Finds the top arms. `top` is the paper's U and `shortlist` its C, which for the other rules is all the rest."""
 
     def __init__(
         self, features: Features, arms: int, top: int, config: BanditConfig, seed: int, rule: Rule = "case"
@@ -67,11 +70,14 @@ class Bandit:
         self._challengers = min(config.challengers if rule == "case" else arms, arms - len(self.top))
 
     def run(self, pull: Callable[[int], float | None]) -> Identified:
-        """`pull` gives a reward, NaN if the arm failed, or None if the budget does not allow it."""
+        """Pull until the top arms are sure. `pull` gives a reward, NaN if the arm failed, or None past the budget."""
         config, pulls, indices, unchanged = self._config, 0, 0, 0
         while self._challengers:
             before = set(self.top)
-            self._renew() if self._rule == "case" else self.take_the_best()
+            if self._rule == "case":
+                self._renew()
+            else:
+                self.take_the_best()
             unchanged = unchanged + 1 if set(self.top) == before else 0
             leaders, challengers = self._features(self.top), self._features(self.shortlist)
             doubts = self.estimate.gap_indices(challengers, leaders, config.sigma, config.delta)
@@ -105,15 +111,18 @@ class Bandit:
             return False
         means = self._features(range(self._arms)) @ self.estimate.theta
         means[self.top] += 1e-12  # a tie changes nothing
-        ranked, before = np.argsort(-means, kind="stable").tolist(), set(self.top)
-        self.top, self.shortlist = ranked[: len(before)], ranked[len(before) :][: self._challengers]
+        ranked = np.argsort(-means, kind="stable").tolist()
+        before = set(self.top)
+        self.top = ranked[: len(before)]
+        self.shortlist = ranked[len(before) :][: self._challengers]
         return set(self.top) != before
 
     def _renew(self) -> None:
         """Steps 1 and 2: one exchange between U and C, then new challengers."""
         theta = self.estimate.theta
         if self.shortlist:
-            leaders, challengers = self._features(self.top) @ theta, self._features(self.shortlist) @ theta
+            leaders = self._features(self.top) @ theta
+            challengers = self._features(self.shortlist) @ theta
             worst, best = int(leaders.argmin()), int(challengers.argmax())
             if challengers[best] > leaders[worst] + 1e-12:
                 self.top[worst], self.shortlist[best] = self.shortlist[best], self.top[worst]
@@ -133,6 +142,28 @@ def leave_one_out(features: Array, rewards: Array, ridge: float) -> tuple[Array,
         return np.full(len(rewards), math.nan), 0.0
     centred = features - features.mean(axis=0)
     solved = np.linalg.solve(centred.T @ centred + ridge * np.eye(features.shape[1]), centred.T)
-    deviations, leverage = rewards - rewards.mean(), (centred * solved.T).sum(axis=1) + 1 / len(rewards)
+    deviations = rewards - rewards.mean()
+    leverage = (centred * solved.T).sum(axis=1) + 1 / len(rewards)
     errors = (deviations - centred @ (solved @ deviations)) / (1 - leverage)
     return rewards - errors, float(1 - errors @ errors / (deviations @ deviations))
+
+
+def compare_rules(config: SelectionConfig, seed: int) -> dict[Rule, dict[str, float]]:
+    """Run each pull rule. It is correct if every arm that it returns is within epsilon of the true m-th best."""
+    if not config.top < config.arms <= LISTABLE_ARMS:
+        raise UsageError(f"arms: the synthetic bandit needs more than top={config.top}, and at most {LISTABLE_ARMS:,}.")
+    generator, settings = np.random.default_rng([seed, 1]), config.synthetic
+    arms = generator.standard_normal((config.arms, settings.dimensions))
+    arms /= np.linalg.norm(arms, axis=1, keepdims=True) if settings.unit_vectors else np.sqrt(settings.dimensions)
+    means, results = arms[:, 0], {}
+    for rule in get_args(Rule):
+        bandit = Bandit(lambda numbers: arms[numbers], config.arms, config.top, config.bandit, seed, rule)
+        found = bandit.run(lambda arm: generator.normal(means[arm], settings.noise))
+        results[rule] = {
+            "correct": float(means[found.top].min() >= np.sort(means)[-config.top] - config.bandit.epsilon),
+            "pulls": found.pulls,
+            "gap_indices": found.gap_indices,
+            "capped": float(found.stopped != "confident"),
+            "mean_reward": float(means[found.top].mean()),
+        }
+    return results

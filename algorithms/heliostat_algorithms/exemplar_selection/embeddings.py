@@ -15,7 +15,7 @@ _BATCH_SIZE, _MOST_TOKENS, _MOST_NGRAMS = 64, 256, 2048
 
 
 class Embeddings:
-    """`source` is TFIDF, which is fitted to `corpus`, or a transformers encoder whose states are averaged."""
+    """Cosines of inputs, by TF-IDF fitted to `corpus` or by the mean states of the transformers encoder `source`."""
 
     def __init__(self, source: str, corpus: Sequence[str], queries: Sequence[str], device: str = "cpu") -> None:
         texts = list(dict.fromkeys([*corpus, *queries]))
@@ -43,21 +43,15 @@ def _encoded(source: str, texts: Sequence[str], device: str) -> Array:
 
     where = hub_arguments(source)
     try:
-        tokenizer, model = (
-            AutoTokenizer.from_pretrained(**where),
-            AutoModel.from_pretrained(**where, use_safetensors=True),
-        )
+        tokenizer = AutoTokenizer.from_pretrained(**where)
+        model = AutoModel.from_pretrained(**where, use_safetensors=True)
     except (OSError, ValueError) as error:
         raise UsageError(f"embedder: cannot load {source}: {str(error).splitlines()[0]}") from None
     vectors, model = [], model.to(device)
     for start in range(0, len(texts), _BATCH_SIZE):
+        part = texts[start : start + _BATCH_SIZE]
         batch = tokenizer(
-            texts[start : start + _BATCH_SIZE],
-            padding=True,
-            truncation=True,
-            max_length=_MOST_TOKENS,
-            split_special_tokens=True,
-            return_tensors="pt",
+            part, padding=True, truncation=True, max_length=_MOST_TOKENS, split_special_tokens=True, return_tensors="pt"
         ).to(device)
         with torch.inference_mode():
             sums = (model(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(dim=1)

@@ -29,14 +29,15 @@ def offsets_of(task: Task, replies: Sequence[Sequence[Reply]]) -> list[float]:
 
 
 def scores_of(task: Task, items: Sequence[Example], replies: Sequence[Sequence[Reply]], offsets: list[float]) -> Array:
-    """NaN where the call failed."""
-    scorer, predictions = task.scorer(), [task.prediction(each, offsets) for each in replies]
+    """Each item's score, or NaN where its call failed."""
+    scorer = task.scorer()
+    predictions = [task.prediction(each, offsets) for each in replies]
     pairs = zip(predictions, items, strict=True)
     return np.array([math.nan if answer is None else float(scorer(answer, item.target)) for answer, item in pairs])
 
 
 def mean_of(scores: Array, max_failures: float) -> float:
-    """Over the calls that did not fail, unless too many did."""
+    """The mean score of the calls that did not fail, or NaN if too many did."""
     return float(np.nanmean(scores)) if np.isnan(scores).mean() <= max_failures else math.nan
 
 
@@ -74,7 +75,7 @@ class Ledger:
         return sum(max(0, items - len(self._replies.get(arm, ()))) for arm in set(arms))
 
     def rewards(self, arms: Sequence[int], items: int) -> Array:
-        """On the first `items`. NaN for a set whose calls failed too often."""
+        """Each set's reward on the first `items` validation items, or NaN if its calls failed too often."""
         wanted = self.problem.split.validation[:items]
         missing = [(arm, item) for arm in arms for item in wanted[len(self._replies.get(arm, ())) :]]
         if missing:
@@ -87,7 +88,7 @@ class Ledger:
         return np.array([self._reward(arm, items) for arm in arms])
 
     def ranked(self, arms: Sequence[int], items: int) -> list[int]:
-        """Best first, without those that failed."""
+        """These sets by their reward, best first and without those that failed."""
         rewards = self.rewards(arms, items)
         return [arms[place] for place in np.argsort(-rewards, kind="stable") if not np.isnan(rewards[place])]
 
@@ -108,10 +109,8 @@ class Ledger:
     def _logprob(self, arm: int, items: int) -> float:
         task, replies = self.problem.task, self._replies[arm][:items]
         offsets = np.array(offsets_of(task, replies) or 0.0)
-        logprobs = [
-            math.nan
-            if reply.failure
-            else log_softmax(np.array(reply.logprobs) - offsets)[task.labels.index(item.target)]
-            for (reply,), item in zip(replies, self.problem.split.validation, strict=False)
-        ]
-        return mean_of(np.array(logprobs), self.config.max_failures)
+        logprobs = np.full(len(replies), math.nan)
+        for row, ((reply,), item) in enumerate(zip(replies, self.problem.split.validation, strict=False)):
+            if not reply.failure:
+                logprobs[row] = log_softmax(np.array(reply.logprobs) - offsets)[task.labels.index(item.target)]
+        return mean_of(logprobs, self.config.max_failures)

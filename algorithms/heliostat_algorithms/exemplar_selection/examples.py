@@ -11,7 +11,7 @@ from heliostat_base.errors import UsageError
 
 @dataclass(frozen=True)
 class Example:
-    """`group` is the cluster of the pool that it lies in."""
+    """An input with its answer. `group` is the cluster of the pool that it lies in."""
 
     input: str
     target: str = ""
@@ -21,7 +21,7 @@ class Example:
 
 
 Exemplars = tuple[Example, ...]
-"""In the order of the prompt."""
+"""A set of examples, in the order of the prompt."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Split:
 
 
 def split(examples: Sequence[Example], held_out: Sequence[Example] | None, config: SelectionConfig, seed: int) -> Split:
-    """An input that recurs, in any letter case or spacing, is kept once. Few examples are split in thirds."""
+    """Split examples, in thirds if they are few. An input that recurs, in any letter case or spacing, is kept once."""
     generator, seen, spellings = random.Random(seed), set[str](), dict[str, str]()
 
     def distinct(candidates: Sequence[Example]) -> list[Example]:
@@ -44,11 +44,13 @@ def split(examples: Sequence[Example], held_out: Sequence[Example] | None, confi
                 kept.append(replace(example, target=spelling))
         return generator.sample(kept, len(kept))
 
-    test, rest = distinct(held_out or [])[: config.test], distinct(examples)
+    test = distinct(held_out or [])[: config.test]
+    rest = distinct(examples)
     third = len(rest) // 3
     validation = [rest.pop() for _ in range(min(config.validation, third))]
     test = test or [rest.pop() for _ in range(min(config.test, third))]
-    if len(pool := rest[: config.pool]) <= config.shots or min(len(validation), len(test)) < 2:
+    pool = rest[: config.pool]
+    if len(pool) <= config.shots or min(len(validation), len(test)) < 2:
         raise UsageError(
             f"The examples are too few for shots={config.shots}: their distinct inputs give a pool of {len(pool)}, "
             f"{len(validation)} validation items and {len(test)} test items."
@@ -75,7 +77,8 @@ def generated_intents(config: SelectionConfig, seed: int) -> Split:
         for intent, requests in _INTENTS.items()
         for opening, request, time in product(_OPENINGS, requests, _TIMES)
     ]
-    parts, generator = split(examples, None, config, seed), random.Random(seed + 1)
+    parts = split(examples, None, config, seed)
+    generator = random.Random(seed + 1)
     for row in generator.sample(range(len(parts.pool)), round(_CORRUPTED * len(parts.pool))):
         wrong = [intent for intent in _INTENTS if intent != parts.pool[row].target]
         parts.pool[row] = replace(parts.pool[row], target=generator.choice(wrong))

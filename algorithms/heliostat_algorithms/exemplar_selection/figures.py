@@ -17,7 +17,7 @@ def draw_selection(selected: Selected, path: Path) -> None:
     for place, (name, row) in enumerate(selected.rows.items()):
         score, low, high = interval(row.scores)
         held_out.errorbar(score, place, xerr=(high - low) / 2, fmt="o", color="C3" if name == "selected" else "C0")
-    labels = [LABELS[name] + f"\n{row.calls:,} calls" * bool(row.calls) for name, row in selected.rows.items()]
+    labels = [LABELS[name] + (f"\n{row.calls:,} calls" if row.calls else "") for name, row in selected.rows.items()]
     held_out.set_yticks(range(len(labels)), labels)
     held_out.set(title="Test items, with 95% intervals", xlabel="score", ylim=(len(labels) - 0.5, -0.5))
 

@@ -32,23 +32,15 @@ class Problem:
     answer: Answerer
 
 
-def drawn_problem(
-    name: str,
-    answer: Answerer,
-    split: Split,
-    task: Task,
-    embedder: str,
-    config: SelectionConfig,
-    seed: int,
-    device: str,
-) -> Problem:
-    pool, items = [each.input for each in split.pool], [each.input for each in (*split.validation, *split.test)]
-    embeddings = Embeddings(embedder, pool, items, device)
+def drawn_arms(split: Split, embedder: str, config: SelectionConfig, seed: int, device: str) -> tuple[Arms, Similarity]:
+    """Sets with one exemplar from each cluster or label group of the pool, and the similarity between examples."""
+    pool = [each.input for each in split.pool]
+    embeddings = Embeddings(embedder, pool, [each.input for each in (*split.validation, *split.test)], device)
     if config.groups == "labels":
         groups = label_groups(split.pool, config.shots)
     else:
         groups = cluster_groups(embeddings.of(split.pool), config.shots, seed)
-    return Problem(name, split, task, DrawnArms(split.pool, groups, config.arms, seed), embeddings, answer)
+    return DrawnArms(split.pool, groups, config.arms, seed), embeddings
 
 
 def asking(client: Client, model: Model, task: Task) -> Answerer:
@@ -64,7 +56,8 @@ def simulated(task: Task) -> Answerer:
     """A simulated model: it favours the labels of the exemplars that share words with the query."""
 
     def reply(exemplars: Exemplars, item: Example) -> Reply:
-        generator, words = random.Random(item.input), set(item.input.split())
+        generator = random.Random(item.input)
+        words = set(item.input.split())
         logits = {label: generator.gauss(0, 1) + (label == item.target) for label in task.labels}
         for exemplar in exemplars:
             logits[exemplar.target] += 0.5 * len(words & set(exemplar.input.split()))

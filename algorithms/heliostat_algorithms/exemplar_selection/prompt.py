@@ -19,7 +19,7 @@ from heliostat_base.errors import UsageError
 
 
 class FewShotPrompt(Saved):
-    """`sets` are best first. `corpus` is what TF-IDF was fitted to, if a set is chosen for each query by it."""
+    """A saved prompt. `sets` are best first. `corpus` is what TF-IDF was fitted to, if that chooses a query's set."""
 
     FILE = "prompt.json"
     task: Task
@@ -80,6 +80,5 @@ class FewShotPrompt(Saved):
             return [self.sets[0]] * len(inputs)
         shown = [example.input for exemplars in self.sets for example in exemplars]
         embeddings = Embeddings(self.embedder, self.corpus, [*shown, *inputs])
-        return [
-            self.sets[place] for place in choose_sets(self.sets, [*map(Example, inputs)], embeddings, self.per_query)
-        ]
+        places = choose_sets(self.sets, [*map(Example, inputs)], embeddings, self.per_query)
+        return [self.sets[place] for place in places]

@@ -31,7 +31,7 @@ def read_examples(
     labelled: bool = True,
     known_labels: Collection[str] = (),
 ) -> list[Example]:
-    """`words` replaces labels. Unless `labelled`, `known_labels` tell lines that begin with one from plain lines."""
+    """Read examples. `words` replaces labels. Unless `labelled`, `known_labels` tell labelled lines from plain ones."""
     named, records = named or ExampleColumns(), flattened(records)
     replacements = {label.casefold(): word for label, word in (words or {}).items()}
     if all(record.keys() == {"text"} for record in records):
@@ -49,7 +49,8 @@ def read_examples(
 
     text = column(named.input, *_INPUT_COLUMNS, *_PREFACE_COLUMNS, required=True)
     answer = column(named.target, *ANSWER_COLUMNS, required=labelled)
-    reasoning, name = column(named.rationale, "rationale", "reasoning", required=False), columns.find("id")
+    reasoning = column(named.rationale, "rationale", "reasoning", required=False)
+    name = columns.find("id")
     prefaces = [] if named.input else [found for each in _PREFACE_COLUMNS if (found := columns.find(each))]
     parts = map(cells, [*(each for each in prefaces if each not in (text, answer, reasoning)), text])
     inputs = [_joined(row) for row in zip(*parts, strict=True)]
@@ -69,7 +70,7 @@ def read_examples(
 
 
 def _of_lines(records: Sequence[Record], known: set[str] | None) -> list[Record]:
-    """With `known`, a line's start is a label only if that is certain, or if all are among them."""
+    """Split labels off lines of text. With `known`, only if they are certainly labels, or all among `known`."""
     lines = split_labels([as_text(record["text"]) for record in records])
     if not lines:
         return list(records)
@@ -81,14 +82,14 @@ def _of_lines(records: Sequence[Record], known: set[str] | None) -> list[Record]
 
 
 def _joined(parts: Sequence[str]) -> str:
-    """A question that is a whole prompt may have its passage or instruction in it already."""
+    """Join an input's parts, without a passage or instruction that a whole prompt already holds."""
     *prefaces, question = parts
     is_whole = bool(split_cue(question)[1])
     return "\n\n".join(filter(None, [*(each for each in prefaces if not (is_whole and each in question)), question]))
 
 
 def _solution(target: str, rationale: str) -> tuple[str, str]:
-    """A target that ends in `#### answer`, as in GSM8K, holds its own rationale."""
+    """The answer and its rationale. A target that ends in `#### answer`, as in GSM8K, holds both."""
     if not (solved := re.fullmatch(r"(.*)\n#### *(.+)", target, re.DOTALL)):
         return target, rationale
     answer = solved[2].replace(",", "") if re.fullmatch(r"-?\d+(,\d{3})+(\.\d+)?", solved[2]) else solved[2]
@@ -96,7 +97,7 @@ def _solution(target: str, rationale: str) -> tuple[str, str]:
 
 
 def _with_options(text: str, options: Options) -> str:
-    """A lettered line for each, unless the text lists them already. They go above a whole prompt's cue."""
+    """Add a lettered line for each option, above a whole prompt's cue, unless the text lists them already."""
     if len(options.texts) > len(ascii_uppercase):
         raise UsageError(f"A question has {len(options.texts)} options, and there are letters for 26: {text!r:.60}.")
     lettered = list(zip(ascii_uppercase, options.texts, strict=False))
@@ -108,7 +109,7 @@ def _with_options(text: str, options: Options) -> str:
 
 
 def _as_letters(targets: list[str], options: Sequence[Options]) -> list[str] | None:
-    """None if most answers name no option, and so are free text."""
+    """The answers as their options' letters, or None if most name no option and so are free text."""
     places = right_places(targets, options)
     answered = [row for row, target in enumerate(targets) if target and options[row].texts]
     strays = [row for row in answered if places[row] is None]

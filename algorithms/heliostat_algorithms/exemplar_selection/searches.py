@@ -1,4 +1,4 @@
-"""Ways to spend a budget of calls. Each leaves its candidates in the ledger, scored on all validation items."""
+"""Ways to spend a budget of calls. Each leaves its best sets in the ledger, scored on all validation items."""
 
 import math
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def search(strategy: Strategy, ledger: Ledger, features: Features, seed: int) ->
 
 
 def _case(bandit: Bandit, ledger: Ledger, items: int, calls: int) -> Identified:
-    """A pull scores a set on `items`. `calls` also pays for scoring the top sets on all items at the end."""
+    """Run CASE within `calls`, which also pay for scoring the top sets on all items. A pull uses `items`."""
     limit = ledger.calls + calls - len(bandit.top) * ledger.items
 
     def pull(arm: int) -> float | None:
@@ -83,7 +83,6 @@ def _halve(ledger: Ledger, ranked: Sequence[int]) -> None:
 def _surrogate(ledger: Ledger, features: Features, items: int) -> Surrogate:
     rewards = ledger.rewards(ledger.tried, items)
     answered = ~np.isnan(rewards)
-    predictions, r_squared = leave_one_out(
-        features(ledger.tried)[answered], rewards[answered], ledger.config.bandit.ridge
-    )
+    rows = features(ledger.tried)[answered]
+    predictions, r_squared = leave_one_out(rows, rewards[answered], ledger.config.bandit.ridge)
     return Surrogate(rewards[answered], predictions, r_squared, items)

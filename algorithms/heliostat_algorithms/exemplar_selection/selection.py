@@ -1,4 +1,4 @@
-"""A whole run: search on the validation items, then score the result and its baselines on the test items."""
+"""Search on the validation items, then score the result and its baselines on the test items."""
 
 import math
 import random
@@ -52,7 +52,7 @@ def interval(scores: Array) -> tuple[float, float, float]:
 
 @dataclass(frozen=True)
 class Selected:
-    """`sets` are the top ones, best first. `validation` is their scores, which the selection has inflated."""
+    """A search's result. `sets` are best first, and `validation` is their scores, which selection has inflated."""
 
     name: str
     sets: list[Exemplars]
@@ -81,21 +81,15 @@ class Selected:
         return metrics
 
     def table(self) -> list[dict[str, Any]]:
-        def lead(name: str) -> str:
-            difference = interval(self.rows["selected"].scores - self.rows[name].scores)
-            return (
-                f"{self.name}; {self.route}" if name == "selected" else "{:+.3f} [{:+.2f}, {:+.2f}]".format(*difference)
-            )
-
-        return [
-            {
-                "prompt": LABELS[name],
-                "search calls": row.calls,
-                "test": "{:.3f} [{:.2f}, {:.2f}]".format(*interval(row.scores)),
-            }
-            | {"failed": int(np.isnan(row.scores).sum()), "lead of the selected": lead(name)}
-            for name, row in self.rows.items()
-        ]
+        table = []
+        for name, row in self.rows.items():
+            test = "{:.3f} [{:.2f}, {:.2f}]".format(*interval(row.scores))
+            lead = "{:+.3f} [{:+.2f}, {:+.2f}]".format(*interval(self.rows["selected"].scores - row.scores))
+            if name == "selected":
+                lead = f"{self.name}; {self.route}"
+            scores = {"test": test, "failed": int(np.isnan(row.scores).sum()), "lead of the selected": lead}
+            table.append({"prompt": LABELS[name], "search calls": row.calls, **scores})
+        return table
 
 
 def select(config: SelectionConfig, problem: Problem, seed: int = 0, progress: Progress | None = None) -> Selected:
@@ -116,7 +110,7 @@ def select(config: SelectionConfig, problem: Problem, seed: int = 0, progress: P
         return lambda items: [sets[place] for place in choose_sets(sets, items, problem.similarity, rule)]
 
     def nearest(items: Sequence[Example]) -> list[Exemplars]:
-        """The most similar exemplar stands next to the query."""
+        """The pool's examples nearest to each item, with the most similar next to the query."""
         ranked = problem.similarity(items, problem.split.pool).argsort(axis=1)[:, -config.shots :]
         return [tuple(problem.split.pool[place] for place in places) for places in ranked]
 
@@ -132,7 +126,8 @@ def select(config: SelectionConfig, problem: Problem, seed: int = 0, progress: P
         # Random search scores whole sets, so its calls are rounded up.
         equal = math.ceil(ledger.calls / ledger.items) * ledger.items
         budget = {"random_search": equal, "exhaustive": len(arms) * ledger.items}.get(name, config.calls)
-        search(name, other := Ledger(problem, config, budget), features, seed)
+        other = Ledger(problem, config, budget)
+        search(name, other, features, seed)
         if not (found := other.best()):
             return Row(np.full(len(problem.split.test), math.nan), other.calls)
         return Row(tested(problem, always(arms[found[0]]))[0], other.calls)
@@ -140,13 +135,12 @@ def select(config: SelectionConfig, problem: Problem, seed: int = 0, progress: P
     scores, offsets = tested(problem, among_the_top(config.per_query))
     rows = {"selected": Row(scores, ledger.calls)} | {name: baseline(name) for name in dict.fromkeys(config.baselines)}
     spread = float(np.ptp([interval(each)[0] for each in random_scores])) if len(random_scores) > 1 else None
-    return Selected(
-        problem.name, sets, [ledger.score(arm, ledger.items) for arm in best], offsets, searched, rows, spread
-    )
+    validation = [ledger.score(arm, ledger.items) for arm in best]
+    return Selected(problem.name, sets, validation, offsets, searched, rows, spread)
 
 
 def estimate(config: SelectionConfig, split: Split, task: Task, prices: Prices) -> Estimate:
-    """As if no search shared a call with another, with exemplars of average length."""
+    """Estimate the calls and their cost, as if no searches shared a call and exemplars were of average length."""
     items = len(split.validation)
     budgets = {"case": config.calls, "halving": config.calls, "random_search": math.ceil(config.calls / items) * items}
     budgets["exhaustive"] = config.arms * items

@@ -23,7 +23,7 @@ _CONCLUSION = "So the answer is"
 
 
 class Task(Settings):
-    """With `by_logprobs` the model weighs the whole label strings. Otherwise it writes its answer."""
+    """Puts questions and reads answers. With `by_logprobs` the model weighs the labels, and otherwise writes."""
 
     template: Template = Template()
     scoring: Scoring = Scoring(scorer="exact")
@@ -37,7 +37,8 @@ class Task(Settings):
         if scorer == "auto":
             are_classes = len(targets) <= min(_MOST_LABELS, len(examples) / 4)
             is_reasoned = any(example.rationale for example in examples)
-            scorer = "label" if are_classes and not is_reasoned else "last_number" if are_numbers else "exact"
+            by_text = "last_number" if are_numbers else "exact"
+            scorer = "label" if are_classes and not is_reasoned else by_text
         if scorer == "label" and not 2 <= len(targets) <= _MOST_LABELS:
             raise UsageError(f"A label task needs 2 to {_MOST_LABELS} labels, and the examples have {len(targets)}.")
         if scorer == "last_number" and (odd := [target for target in targets if not _NUMBER.search(target)]):
@@ -70,7 +71,8 @@ class Task(Settings):
         start = self.template.example.partition("{input}")[0].strip()
         if self._is_whole(query) or self._has_lead(query):
             start = lead[0] if (lead := _LEAD.match(query)) else ""
-        stop = "\n" if self.labels else f"\n{start}" if start else "\n\n"
+        next_example = f"\n{start}" if start else "\n\n"
+        stop = "\n" if self.labels else next_example
         votes = self.scoring.votes if voting else 1
         temperature = self.scoring.vote_temperature if votes > 1 else 0.0
         limit = self.scoring.max_tokens
@@ -82,10 +84,11 @@ class Task(Settings):
         return answers.most_common(1)[0][0] if answers else None
 
     def scorer(self) -> Callable[[str, str], float]:
-        """A function of a prediction and a target."""
+        """The function that scores a prediction against a target."""
         if ":" in self.scoring.scorer:
             return resolve("scoring.scorer", self.scoring.scorer)
-        same = str if self.labels else _last_number if self.scoring.scorer == "last_number" else _normalised
+        of_text = _last_number if self.scoring.scorer == "last_number" else _normalised
+        same = str if self.labels else of_text
         return lambda prediction, target: bool(prediction) and same(prediction) == same(target)
 
     def _is_whole(self, text: str) -> bool:
@@ -135,7 +138,7 @@ def _last_number(text: str) -> str:
 
 
 def _normalised(text: str) -> str:
-    """Without case, articles and the punctuation around words. A sign or a decimal point still counts."""
+    """The text without case, articles and the punctuation around words. A sign or a decimal point still counts."""
     marks = string.punctuation.translate(str.maketrans("", "", "-+#%"))
     words = [word.strip(marks) or word for word in unicodedata.normalize("NFKC", text).casefold().split()]
     return " ".join([word for word in words if word not in ("a", "an", "the")] or words)

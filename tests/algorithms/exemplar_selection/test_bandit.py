@@ -6,9 +6,8 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
-from heliostat_algorithms.exemplar_selection.bandit import Bandit, LinearEstimate, leave_one_out
+from heliostat_algorithms.exemplar_selection.bandit import Bandit, LinearEstimate, compare_rules, leave_one_out
 from heliostat_algorithms.exemplar_selection.config import BanditConfig, SelectionConfig
-from heliostat_algorithms.exemplar_selection.synthetic import compare_rules
 
 ARMS = np.random.default_rng(0).standard_normal((200, 3))
 CONFIG = BanditConfig(sigma=0.5, epsilon=0.1, pulls=300)
