@@ -107,7 +107,8 @@ def tune_and_save(config: Config, trial: heliostat.Trial, client: "Client", pair
     from heliostat_algorithms.judge_tuning.pairs import split
 
     validation, test = split(pairs, config.test_share, config.max_pairs, trial.seed)
-    panel, progress = panel_of(config, pairs, client, trial.seed), Progress(trial, client)
+    panel = panel_of(config, pairs, client, trial.seed)
+    progress = Progress(trial, client)
     tuned = tuning.tune(config, panel, validation, test, pareto_of(config), trial.seed, progress)
     progress.finish(tuned.metrics)
     trial.summarize(tuned.table())

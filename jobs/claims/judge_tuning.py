@@ -50,7 +50,6 @@ LIVE = Arm(
 )
 
 ON_REPLAY = "LLMBar's 65 recorded judges in one order or both, 270 + 149 pairs, 20 splits"
-ON_SIMULATED = "4,480 simulated judges, 420 generated pairs, 6 seeds"
 
 on_replay = partial(claim, setting=ON_REPLAY, arms={"study": REPLAY})
 on_live = partial(claim, setting="SmolLM2-135M-Instruct, 12 designs, 72 + 24 generated pairs", arms={"study": LIVE})
@@ -61,7 +60,8 @@ def share(study: StudyResult, search: str, metric: str = "test/hypervolume") -> 
 
 
 def lead_over(study: StudyResult, search: str, margin: float) -> Finding:
-    theirs, dollars = share(study, search), share(study, search, "dollars").mean()
+    theirs = share(study, search)
+    dollars = share(study, search, "dollars").mean()
     note = f"it reaches {theirs.mean():.3f} (worst {theirs.min():.3f}) for {dollars:.0%} of the dollars"
     return Finding.above(mean_interval(share(study, "halving") - theirs), margin, note)
 
@@ -72,7 +72,7 @@ def keeps_the_hypervolume(study: StudyResult) -> Finding:
 
 
 @on_replay(
-    "It spends at most 35% of exhaustive search's dollars",
+    "Halving spends at most 35% of exhaustive search's dollars",
     gated=True,
     published="about a third; the title's 1/1000 also counts a cheaper metric and cheaper models",
 )
@@ -82,22 +82,22 @@ def at_a_third_of_the_cost(study: StudyResult) -> Finding:
     return Finding.below(mean_interval(share(study, "halving", "dollars")), 0.35, note)
 
 
-@on_replay("It beats all judges on fewer pairs, at equal judgements (lead in that share)", gated=True)
+@on_replay("Halving beats all judges on fewer pairs, at equal judgements (lead in hypervolume share)", gated=True)
 def beats_low_fidelity(study: StudyResult) -> Finding:
     return lead_over(study, "low_fidelity", 0)
 
 
-@on_replay("It leads random search by 0.08, at equal judgements", gated=True)
+@on_replay("Halving leads random search by 0.08 of the hypervolume, at equal judgements", gated=True)
 def beats_random_search(study: StudyResult) -> Finding:
     return lead_over(study, "random_search", 0.08)
 
 
-@on_replay("It leads halving on agreement alone by 0.30", gated=True)
+@on_replay("Halving on cost and agreement leads halving on agreement alone by 0.30 of the hypervolume", gated=True)
 def beats_one_objective(study: StudyResult) -> Finding:
     return lead_over(study, "agreement_only", 0.3)
 
 
-@on_replay("Its most accurate judge loses at most 0.03 of test agreement to exhaustive search's", gated=True)
+@on_replay("Halving's most accurate judge loses at most 0.03 of test agreement to exhaustive search's", gated=True)
 def keeps_the_best_judge(study: StudyResult) -> Finding:
     found = {name: study.values(f"{name}/test/agreement") for name in ("halving", "exhaustive", "random_search")}
     note = ", ".join(f"{name.replace('_', ' ')} {values.mean():.3f}" for name, values in found.items())
@@ -107,11 +107,12 @@ def keeps_the_best_judge(study: StudyResult) -> Finding:
 @claim(
     "On the whole space, halving keeps 97% of the hypervolume (simulated judges)",
     gated=True,
-    setting=ON_SIMULATED,
+    setting="4,480 simulated judges, 420 generated pairs, 6 seeds",
     arms={"study": SIMULATED},
 )
 def whole_space(study: StudyResult) -> Finding:
-    dollars, random = share(study, "halving", "dollars").mean(), share(study, "random_search").mean()
+    dollars = share(study, "halving", "dollars").mean()
+    random = share(study, "random_search").mean()
     note = f"for {dollars:.0%} of the dollars; random search reaches {random:.3f}"
     return Finding.above(mean_interval(share(study, "halving")), 0.97, note)
 

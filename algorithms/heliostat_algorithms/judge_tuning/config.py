@@ -28,7 +28,8 @@ class Design(Settings):
     def __str__(self) -> str:
         switches = [name.replace("_", " ") for name, value in self if value is True]
         temperature = [f"T={self.temperature:g}"] if self.temperature else []
-        return ", ".join([self.format, *temperature, *switches, *["JSON"] * (self.output == "json")])
+        output = ["JSON"] if self.output == "json" else []
+        return ", ".join([self.format, *temperature, *switches, *output])
 
 
 class Space(Settings):
@@ -39,38 +40,41 @@ class Space(Settings):
         min_length=1,
         description="Kinds of verdict, as [a,b]. logprob compares the letters' probabilities and generates nothing.",
     )
-    temperature: list[Temperature] = Field([0, 0.01, 0.1, 1], min_length=1, max_length=16, description="Temperatures.")
+    temperature: list[Temperature] = Field(
+        [0, 0.01, 0.1, 1], min_length=1, max_length=16, description="Sampling temperatures to try. 0 to 1 is usual."
+    )
     both_orders: list[bool] = Field([False, True], min_length=1, description="Average over both orders of the answers.")
     example: list[bool] = Field([False, True], min_length=1, description="Show a worked example.")
     own_answer: list[bool] = Field([False, True], min_length=1, description="The judge first answers by itself.")
     explanation: list[bool] = Field([False, True], min_length=1, description="The judge explains before its verdict.")
-    output: list[Output] = Field(["lines", "json"], min_length=1, description="`field: value` lines, or a JSON schema.")
+    output: list[Output] = Field(
+        ["lines", "json"], min_length=1, description="Forms of the reply: `field: value` lines, or a JSON schema."
+    )
 
     def designs(self) -> list[Design]:
-        """The first has the first option of every decision."""
+        """Every distinct design, starting with the one that has the first option of every decision."""
         options = {name: dict.fromkeys(values) for name, values in self}
-        designs = (Design(**dict(zip(options, values, strict=True))) for values in product(*options.values()))
-        # Nothing is generated for `logprob`, so the decisions about generating make no difference to it.
-        return list(
-            dict.fromkeys(
-                Design(format="logprob", both_orders=each.both_orders, example=each.example)
-                if each.format == "logprob"
-                else each
-                for each in designs
-            )
-        )
+        designs = []
+        for values in product(*options.values()):
+            design = Design(**dict(zip(options, values, strict=True)))
+            if design.format == "logprob":  # it generates nothing, so the decisions about generating do not apply
+                design = Design(format="logprob", both_orders=design.both_orders, example=design.example)
+            designs.append(design)
+        return list(dict.fromkeys(designs))
 
 
 class Limits(Settings):
     max_characters: int = Field(
-        12_000, ge=30, description="Characters shown of the instruction and both answers together."
+        12_000, ge=30, description="Characters shown of the instruction and both answers together. More cost more."
     )
-    text_tokens: int = Field(192, ge=1, description="Tokens for an explanation, and for the judge's own answer.")
+    text_tokens: int = Field(
+        192, ge=1, description="Tokens for an explanation or the judge's own answer. More cost more."
+    )
     spare_tokens: int = Field(8, ge=0, description="Further tokens for each reply. A reasoning model needs many.")
 
 
 class PairColumns(Settings):
-    """Needed only where the usual names are not found."""
+    """The names of the data's columns, needed only where the usual ones are not found."""
 
     instruction: str | None = Field(None, description="The column of the instruction.")
     a: str | None = Field(None, description="The column of the first answer.")
@@ -91,22 +95,27 @@ class Replay(Settings):
 class JudgeTuningConfig(Settings):
     space: Space = Space()
     rungs: int = Field(3, ge=1, le=12, description="Rounds of the search. The last sees all validation pairs.")
-    eta: float = Field(3.0, gt=1, le=100, description="Each rung has 1/eta of the judges and eta times the pairs.")
+    eta: float = Field(
+        3.0, gt=1, le=100, description="Each rung has 1/eta of the judges and eta times the pairs. 2 to 4 is usual."
+    )
     schedule: list[tuple[PositiveInt, PositiveInt]] | None = Field(
         None,
         min_length=1,
         description="[judges,pairs] for each rung, in place of rungs and eta. The first rung's are drawn at random.",
     )
     extra_objectives: list[Literal["flip_rate", "length_bias"]] = Field(
-        [], description="Minimised besides cost. flip_rate makes the search ask every judge in both orders."
+        [], description="Further objectives to minimise. flip_rate makes the search ask every judge in both orders."
     )
     floor: float | None = Field(None, ge=0, lt=1, description="Judges at or under this agreement rank last.")
     max_failures: float = Field(0.2, ge=0, lt=1, description="A judge whose calls fail on more of the pairs is out.")
     min_agreement: float | None = Field(
-        None, ge=0, le=1, description="Choose the cheapest judge that reaches this, and not the most accurate."
+        None,
+        ge=0,
+        le=1,
+        description="Choose the cheapest judge that reaches this agreement, and not the most accurate.",
     )
     test_share: float = Field(0.35, gt=0, lt=1, description="The share of the pairs held out, by instruction.")
-    max_pairs: int | None = Field(None, ge=4, description="Tune and test on a random part of the pairs.")
+    max_pairs: int | None = Field(None, ge=4, description="Tune and test on at most this many pairs, drawn at random.")
     baselines: list[Baseline] | None = Field(
         None, description="Other searches to run. Default: all for recorded or simulated judges, and else none."
     )

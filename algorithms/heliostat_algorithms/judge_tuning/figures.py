@@ -1,4 +1,4 @@
-"""Agreement against cost: every candidate, and the front on held-out pairs."""
+"""Draw agreement against cost: every judge, and the front on held-out pairs."""
 
 from pathlib import Path
 
@@ -13,7 +13,8 @@ def draw_front(tuned: Tuned, path: Path) -> None:
     for depth, rung in enumerate(tuned.rungs, start=1):
         promoted = tuned.rungs[depth].scores if depth < len(tuned.rungs) else {}
         ended = [scores for index, scores in rung.scores.items() if index not in promoted]
-        costs, agreements = [1000 * each["dollars"] for each in ended], [each["agreement"] for each in ended]
+        costs = [1000 * each["dollars"] for each in ended]
+        agreements = [each["agreement"] for each in ended]
         shade = str(0.85 - 0.6 * (depth - 1) / len(tuned.rungs))
         search.scatter(costs, agreements, 10, shade, linewidths=0, label=f"last seen on {rung.pairs} pairs")
 

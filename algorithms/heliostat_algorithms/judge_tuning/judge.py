@@ -28,12 +28,12 @@ class Judge(Saved):
         return LivePanel([self], client or Client()).judge([0], pairs)[0]
 
     def requests(self, pair: Pair, *, swap: bool = False) -> list[Request]:
-        """`swap` asks for the other order even if the design does not use it."""
+        """The requests for a pair. `swap` asks for the other order even if the design does not use it."""
         orders = [pair, pair.swapped()] if swap or self.design.both_orders else [pair]
         return [request_for(self.design, each, self.limits) for each in orders]
 
     def read(self, replies: Sequence[Sequence[Reply]]) -> Verdicts:
-        """From the replies to `requests`, for each pair. An order that only measures flips costs the judge nothing."""
+        """Read each pair's replies to `requests`. An order that only measures flips costs the judge nothing."""
         used = 1 + self.design.both_orders
         parsed = [[preference_in(self.design, reply) for reply in each] for each in replies]
         preferences = np.array([[TIE if p is None else p for p in [*each, math.nan][:2]] for each in parsed])
@@ -46,7 +46,7 @@ class Judge(Saved):
         )
 
     def estimate(self, pairs: Sequence[Pair], *, swap: bool = False, prices: Prices | None = None) -> Estimate:
-        """For the average pair."""
+        """Estimate the calls, tokens and dollars for the average pair."""
         prices = prices or Prices.stated_by(self.model)
         requests = (request for pair in pairs for request in self.requests(pair, swap=swap))
         return sum((Estimate.of(request, prices) for request in requests), Estimate()) * (1 / len(pairs))

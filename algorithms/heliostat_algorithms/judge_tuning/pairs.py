@@ -24,7 +24,7 @@ _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(?:Human|Assistant): ?")
 
 @dataclass(frozen=True)
 class Pair:
-    """`label` is 0 where people preferred `a`, 1 for `b`, 0.5 for a tie and NaN if unknown.
+    """Two answers. `label` is 0 where people preferred `a`, 1 for `b`, 0.5 for a tie and NaN if unknown.
 
     Pairs that share a `group` stay on one side of a split.
     """
@@ -90,7 +90,7 @@ def _last_message(cell: Any) -> str:
 
 
 def _turns(cell: Any) -> list[str]:
-    """Of a list of messages, or of a transcript such as HH-RLHF's."""
+    """The turns of a list of messages, or of a transcript such as HH-RLHF's."""
     chat = _as_chat(cell)
     return list(map(as_text, chat)) if isinstance(chat, list) else _SPEAKER.split(as_text(chat))[1:]
 
@@ -116,7 +116,9 @@ def _labels(records: Sequence[Record], columns: Columns, named: PairColumns) -> 
             raise UsageError(f"Pair {row} has the label {unknown[0]!r:.60}. Use A, B or tie.")
         counts = Counter(meanings[word] for word in words if word)
         leaders = [label for label, count in counts.items() if count == max(counts.values())]
-        labels.append(math.nan if not leaders else leaders[0] if len(leaders) == 1 else TIE)
+        if len(leaders) > 1:
+            leaders = [TIE]
+        labels.append(leaders[0] if leaders else math.nan)
     return labels
 
 
@@ -161,8 +163,10 @@ def generated_pairs(count: int = 420) -> list[Pair]:
             instruction, total = f"What is {numbers[0]} + {numbers[1]}?", sum(numbers[:2])
             right, wrong = str(total), str(total + generator.choice([-10, -2, -1, 1, 2, 10]))
         else:
-            instruction, ordered = f"Sort from small to large: {' '.join(map(str, numbers))}", sorted(numbers)
-            right, place = " ".join(map(str, ordered)), generator.randrange(3)
+            instruction = f"Sort from small to large: {' '.join(map(str, numbers))}"
+            ordered = sorted(numbers)
+            right = " ".join(map(str, ordered))
+            place = generator.randrange(3)
             ordered[place], ordered[place + 1] = ordered[place + 1], ordered[place]
             wrong = " ".join(map(str, ordered))
         pair = Pair(instruction, right, wrong, A, str(len(pairs)))

@@ -60,7 +60,7 @@ _TASK = (
 
 
 def request_for(design: Design, pair: Pair, limits: Limits) -> Request:
-    """All that does not depend on the pair comes first, where a model can reuse it."""
+    """The design's request for a pair. All that does not depend on the pair comes first, where a model can reuse it."""
     if design.format == "logprob":
         rules, example = "Reply with the letter of the better answer, A or B, and nothing else.", _LETTER.example
         return Request(_prompt(design, rules, example, pair, limits), choices=tuple(_LETTER.values))
@@ -87,7 +87,7 @@ def _prompt(design: Design, rules: str, example_reply: str, pair: Pair, limits: 
 
 
 def _shown(pair: Pair, room: float) -> str:
-    """The texts that do not fit are all cut to one length, so that neither answer is favoured."""
+    """The pair as the judge sees it. Texts that do not fit are cut to one length, so neither answer is favoured."""
     texts = [pair.instruction, pair.a, pair.b]
     for left, length in zip((3, 2, 1), sorted(map(len, texts)), strict=True):
         if length > room / left:
@@ -98,7 +98,7 @@ def _shown(pair: Pair, room: float) -> str:
 
 
 def preference_in(design: Design, reply: Reply) -> float | None:
-    """NaN if the call failed, and None if its reply cannot be parsed."""
+    """The preference in a reply: NaN if the call failed, and None if the reply cannot be parsed."""
     if reply.failure == CUT_OFF and design.output == "lines":
         # A judge that gave its verdict and then rambled on has answered. The unfinished line is not read.
         preference = _parse(design, reply.text.rpartition("\n")[0])
@@ -121,15 +121,14 @@ def _parse(design: Design, text: str) -> float | None:
 
 def _json_fields(text: str) -> dict[str, str]:
     try:
-        return {
-            name.lower(): str(value) for name, value in json.loads(text[text.find("{") : text.rfind("}") + 1]).items()
-        }
+        fields = json.loads(text[text.find("{") : text.rfind("}") + 1])
+        return {name.lower(): str(value) for name, value in fields.items()}
     except (ValueError, RecursionError):
         return {}
 
 
 def _line_fields(text: str) -> dict[str, str]:
-    """Of two lines with one name, the later counts: the earlier may be a quotation."""
+    """The `field: value` lines. Of two with one name the later counts, since the earlier may be a quotation."""
     lines = (line.partition(":") for line in text.splitlines())
     return {name.strip(" \t*#`-").lower().replace(" ", "_"): value for name, _, value in lines}
 

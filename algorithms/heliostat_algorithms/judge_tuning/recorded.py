@@ -19,7 +19,7 @@ _PARTS = ("shared", "ab", "ba")
 
 
 class RecordedPanel:
-    """Each recorded judge is a candidate in the stored order and, if the other was recorded, in both.
+    """Offers each recorded judge in the stored order and, if the other was recorded, in both.
 
     Both verdicts of a row name the winner as the pair is stored. An empty one could not be parsed, and a pair
     without a row counts as a failed call.
@@ -33,9 +33,12 @@ class RecordedPanel:
         if len(self._rows) < len(pairs):
             raise UsageError("Recorded verdicts are joined by the pairs' ids, and these repeat.")
         columns = Columns(records, "The recorded verdicts")
-        model, strategy = columns.require("model", "judge"), columns.find("strategy") or ""
-        pair_id, self._swapped = columns.require("pair_id", "id"), columns.find("verdict_ba")
-        self._stored, self._dollars = columns.require("verdict_ab", "verdict"), columns.find("dollars")
+        model = columns.require("model", "judge")
+        strategy = columns.find("strategy") or ""
+        pair_id = columns.require("pair_id", "id")
+        self._swapped = columns.find("verdict_ba")
+        self._stored = columns.require("verdict_ab", "verdict")
+        self._dollars = columns.find("dollars")
         self._sizes = [[columns.find(f"{part}_{way}_chars") for way in ("in", "out")] for part in _PARTS]
         if not (self._dollars or any(map(any, self._sizes))):
             raise columns.missing("a column called dollars, or ab_in_chars and ab_out_chars")
@@ -52,7 +55,8 @@ class RecordedPanel:
 
         self.names, self._verdicts = [], []
         for judge, (stored, swapped, stored_unparsed, swapped_unparsed, one_order, two_orders) in tables.items():
-            self.names.append(name := " ".join(judge).strip())
+            name = " ".join(judge).strip()
+            self.names.append(name)
             self._verdicts.append(Verdicts(stored, swapped, False, stored_unparsed > 0, np.nan_to_num(one_order)))
             if self._swapped:
                 self.names.append(f"{name}, both orders")
@@ -65,12 +69,12 @@ class RecordedPanel:
 
     def _preferences(self, record: Record, place: str) -> tuple[float, float, bool, bool]:
         stored, swapped = as_word(record.get(self._stored)), as_word(record.get(self._swapped or ""))
-        for word in {stored, swapped} - _VERDICTS.keys():
-            raise UsageError(f"{place} has the verdict {word!r:.60}. Use a, b or tie, or leave it empty.")
+        if unknown := {stored, swapped} - _VERDICTS.keys():
+            raise UsageError(f"{place} has the verdict {min(unknown)!r:.60}. Use a, b or tie, or leave it empty.")
         return _VERDICTS[stored], 1 - _VERDICTS[swapped] if self._swapped else math.nan, not stored, not swapped
 
     def _costs(self, record: Record, place: str, model: str, strategy: str) -> tuple[float, float]:
-        """Of a verdict in the stored order, and of one in both."""
+        """The dollars of a verdict in the stored order, and of one in both."""
 
         def amount(column: str | None) -> float:
             value = as_number(record.get(column), f"{place}: {column}") if column else 0.0

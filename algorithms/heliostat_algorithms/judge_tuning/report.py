@@ -15,7 +15,7 @@ from heliostat_base.errors import UsageError
 
 
 def write_files(tuned: Tuned, panel: Panel, test: Sequence[Pair], folder: Path) -> None:
-    """Only live judges can be applied again, so only those are saved."""
+    """Write a search's tables and figure, and save its judges if they are live, since only those can be applied."""
     write_json_lines(folder / "candidates.jsonl", tuned.candidates())
     if isinstance(panel, LivePanel):
         write_json_lines(folder / "verdicts.jsonl", verdict_rows(test, tuned.chosen_verdicts))
@@ -31,10 +31,10 @@ def judge_pairs(
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Write the verdicts. Returns all metrics, and the few that a table shows."""
     verdicts = judge.apply(pairs, client)
-    write_json_lines(folder / "verdicts.jsonl", rows := verdict_rows(pairs, verdicts))
-    shown: dict[str, float] = {
-        side or "failed": sum(row["verdict"] == side for row in rows) for side in ("A", "B", "tie", None)
-    }
+    rows = verdict_rows(pairs, verdicts)
+    write_json_lines(folder / "verdicts.jsonl", rows)
+    sides = [row["verdict"] or "failed" for row in rows]
+    shown: dict[str, float] = {side: sides.count(side) for side in ("A", "B", "tie", "failed")}
     if shown["failed"] == len(pairs):
         raise UsageError(f"{judge.name} gave no verdict.")
     metrics = {f"verdicts/{name}": count for name, count in shown.items()}

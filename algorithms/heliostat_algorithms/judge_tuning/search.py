@@ -23,7 +23,7 @@ class Rung(NamedTuple):
 
 @dataclass(frozen=True)
 class Standing:
-    """A rung's scores by candidate, and what the search has cost so far. A prefix of the pairs is paid for once."""
+    """A rung's scores by judge, and what the search has cost so far. A prefix of the pairs is paid for once."""
 
     pairs: int
     scores: dict[int, Scores]
@@ -32,7 +32,7 @@ class Standing:
 
 
 def schedule_for(config: JudgeTuningConfig, judges: int, pairs: int) -> list[Rung]:
-    """A rung that would see no new pair is dropped."""
+    """The judges and pairs of each rung. A rung that would see no new pair is dropped."""
     stated = config.schedule or [
         (math.ceil(judges / config.eta**rung), max(1, round(pairs / config.eta ** (config.rungs - 1 - rung))))
         for rung in range(config.rungs)
@@ -50,7 +50,7 @@ def judgements_of(schedule: Sequence[Rung]) -> int:
 
 
 def baseline_schedule(name: Baseline, halving: Sequence[Rung], judges: int) -> Sequence[Rung]:
-    """The random and low-fidelity searches get halving's judgements, rounded to whole judges or pairs."""
+    """A baseline's rungs. Random and low-fidelity search get halving's judgements, in whole judges or pairs."""
     judgements, pairs = judgements_of(halving), halving[-1].pairs
     return {
         "exhaustive": [Rung(judges, pairs)],
@@ -67,7 +67,7 @@ def by_agreement(scores: Sequence[Scores]) -> list[int]:
 def halve(
     panel: Panel, pairs: Sequence[Pair], schedule: Sequence[Rung], order: Order, max_failures: float, seed: int
 ) -> Iterator[Standing]:
-    """All judges of a rung see the same prefix of `pairs`. One that fails too often goes no further."""
+    """Yield each rung's standing. Its judges see the same prefix of `pairs`; one that fails too often is out."""
     ranked = random.Random(seed).sample(range(len(panel.names)), len(panel.names))
     seen, judgements, dollars = 0, 0, 0.0
     for rung in schedule:
@@ -82,7 +82,7 @@ def halve(
 
 
 def estimate(judges: Sequence[Judge], validation: Sequence[Pair], test: int, config: JudgeTuningConfig) -> Estimate:
-    """If the survivors cost what the average candidate does, and all of the last rung reach the front."""
+    """Estimate the cost, as if survivors cost what the average judge does and the last rung were all on the front."""
     schedule = schedule_for(config, len(judges), len(validation))
     searches = [schedule, *(baseline_schedule(name, schedule, len(judges)) for name in config.baselines or [])]
     judgements = sum(judgements_of(each) + min(each[-1].judges, schedule[-1].judges) * test for each in searches) + test

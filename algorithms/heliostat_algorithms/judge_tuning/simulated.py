@@ -21,26 +21,20 @@ class SimulatedModel(NamedTuple):
 
 
 MODELS = {
-    f"simulated-{number}": SimulatedModel(*traits)
-    for number, traits in enumerate(
-        [
-            (0.60, 1.0, 0.05),
-            (0.70, 0.8, 0.12),
-            (0.68, 0.3, 0.30),
-            (0.82, 0.6, 0.60),
-            (0.89, 0.4, 2.0),
-            (0.86, 0.2, 4.0),
-            (0.95, 0.2, 10.0),
-        ],
-        start=1,
-    )
+    "simulated-1": SimulatedModel(0.60, 1.0, 0.05),
+    "simulated-2": SimulatedModel(0.70, 0.8, 0.12),
+    "simulated-3": SimulatedModel(0.68, 0.3, 0.30),
+    "simulated-4": SimulatedModel(0.82, 0.6, 0.60),
+    "simulated-5": SimulatedModel(0.89, 0.4, 2.0),
+    "simulated-6": SimulatedModel(0.86, 0.2, 4.0),
+    "simulated-7": SimulatedModel(0.95, 0.2, 10.0),
 }
 _LEAST_SKILL = 0.4  # a prompt keeps between this share of its model's skill and all of it
 _GRADED = ("preference", "pair", "multi", "logprob")
 
 
 class SimulatedPanel:
-    """A judge sees the truth through Gaussian noise: one part for the pair, and one for each call."""
+    """Judges that see the truth through Gaussian noise: one part for the pair, and one for each call."""
 
     kind = "simulated"
 

@@ -1,4 +1,4 @@
-"""A whole run: search on the validation pairs, then score the front once on the test pairs."""
+"""Search on the validation pairs, then score the front once on the test pairs."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ class Pareto:
 
 @dataclass(frozen=True)
 class Tuned:
-    """`front` runs from the cheapest judge to the dearest. `test` holds their scores, and `baselines` the others'."""
+    """A search's result. `front` is cheapest first; `test` holds its judges' scores, and `baselines` the others'."""
 
     kind: str
     names: list[str]
@@ -51,7 +51,7 @@ class Tuned:
     metrics: dict[str, float]
 
     def candidates(self) -> list[dict[str, Any]]:
-        """Every candidate at the last rung that it reached, the survivors first."""
+        """A row for every judge, at the last rung that it reached, the survivors first."""
         last = {index: rung for rung in self.rungs for index in rung.scores}
         return [
             {"judge": self.names[index], "kind": self.kind, "pairs": last[index].pairs}
@@ -71,10 +71,11 @@ class Tuned:
             }
 
         scores, labels = self.rungs[-1].scores, BASELINE_LABELS | {"untuned": f"Untuned: {self.names[0]}"}
-        return [
-            row(number, self.names[i] + " (chosen)" * (i == self.chosen), scores[i]["agreement"], self.test[i])
-            for number, i in enumerate(self.front, start=1)
-        ] + [row(None, labels[name], None, test) for name, test in self.baselines.items()]
+        rows = []
+        for number, index in enumerate(self.front, start=1):
+            name = f"{self.names[index]} (chosen)" if index == self.chosen else self.names[index]
+            rows.append(row(number, name, scores[index]["agreement"], self.test[index]))
+        return rows + [row(None, labels[name], None, test) for name, test in self.baselines.items()]
 
 
 def tune(
@@ -89,7 +90,7 @@ def tune(
     progress, scorer = progress or Progress(), Scorer(test, config.max_failures)
 
     def front_of(standing: Standing) -> list[int]:
-        """Of judges that tie on every objective, as temperatures near zero do, the first stands for all."""
+        """The front, cheapest first. Of judges that tie on every objective, the first stands for all."""
         indices, distinct = list(standing.scores), dict[tuple[float, ...], int]()
         for index in (indices[place] for place in pareto.front(list(standing.scores.values()))):
             objectives = "dollars", "agreement", *config.extra_objectives
@@ -118,10 +119,10 @@ def tune(
             raise UsageError(f"Every judge failed on more than {config.max_failures:.0%} of the pairs (max_failures).")
         best = max(each["agreement"] for each in usable)
         sizes = {"rung/judges": len(rung.scores), "rung/pairs": rung.pairs}
-        progress.record(
-            step, sizes | {"validation/agreement": best, "validation/hypervolume": pareto.hypervolume(usable)}
-        )
-    if not (front := front_of(last := rungs[-1])):
+        quality = {"validation/agreement": best, "validation/hypervolume": pareto.hypervolume(usable)}
+        progress.record(step, sizes | quality)
+    last = rungs[-1]
+    if not (front := front_of(last)):
         raise UsageError(f"No judge is above floor={config.floor}: the best agreement is {best:.3f}.")
 
     wanted = math.inf if config.min_agreement is None else config.min_agreement
@@ -139,9 +140,7 @@ def tune(
     for name in usual if config.baselines is None else config.baselines:
         order = by_agreement if name == "agreement_only" else pareto.order
         other_schedule = baseline_schedule(name, schedule, len(panel.names))
-        metrics |= search_metrics(
-            name, [*halve(panel, validation, other_schedule, order, config.max_failures, seed)][-1]
-        )
-    return Tuned(
-        panel.kind, panel.names, rungs, front, chosen, verdicts[front.index(chosen)], on_test, baselines, metrics
-    )
+        *_, final = halve(panel, validation, other_schedule, order, config.max_failures, seed)
+        metrics |= search_metrics(name, final)
+    chosen_verdicts = verdicts[front.index(chosen)]
+    return Tuned(panel.kind, panel.names, rungs, front, chosen, chosen_verdicts, on_test, baselines, metrics)

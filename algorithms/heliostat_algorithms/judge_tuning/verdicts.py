@@ -18,7 +18,7 @@ _RESAMPLES = 2000
 
 @dataclass(frozen=True)
 class Verdicts:
-    """Each array has an entry for a pair. A preference is 0 for the answer shown first and NaN for a failed call.
+    """A judge's verdicts, by pair. A preference is 0 for the answer shown first and NaN for a failed call.
 
     `swapped` is NaN where the other order was not asked. `unparsed` marks the replies that were taken for a tie.
     """
@@ -41,7 +41,7 @@ class Verdicts:
 
 
 class Panel(Protocol):
-    """The candidates of a search. `kind` is live, recorded or simulated."""
+    """The judges that a search chooses among. `kind` is live, recorded or simulated."""
 
     kind: str
     names: list[str]
@@ -77,14 +77,15 @@ class Scorer:
         }
 
     def with_interval(self, verdicts: Verdicts) -> dict[str, float]:
-        """Adds a 95% bootstrap interval of agreement. It resamples instructions, whose pairs are not independent."""
+        """The scores, with a 95% interval of agreement from resampling instructions, whose pairs are dependent."""
         totals: dict[str, Array] = defaultdict(lambda: np.zeros(2))
         for pair, side, people in zip(self._pairs, np.sign(verdicts.preferences - TIE), self._people, strict=True):
             if not np.isnan(side):
                 totals[pair.group or pair.instruction] += side == people, 1
         scores, bounds = self(verdicts), [math.nan, math.nan]
         if not math.isnan(scores["agreement"]):
-            groups, generator = np.array(list(totals.values())), np.random.default_rng(0)
+            groups = np.array(list(totals.values()))
+            generator = np.random.default_rng(0)
             draws = (groups[generator.integers(len(groups), size=len(groups))].sum(axis=0) for _ in range(_RESAMPLES))
             bounds = np.quantile([right / count for right, count in draws], [0.025, 0.975]).tolist()
         return scores | {"agreement_low": bounds[0], "agreement_high": bounds[1]}
@@ -95,17 +96,15 @@ def _mean(values: NDArray[Any]) -> float:
 
 
 def free_judges(pairs: Sequence[Pair], seed: int) -> dict[str, Verdicts]:
-    """What needs no model. The random judge says A, B or tie as often as people did."""
-    count, longer = len(pairs), Scorer(pairs).longer / 2
+    """The verdicts of judges that need no model. The random one says A, B or tie as often as people did."""
+    count = len(pairs)
+    longer = Scorer(pairs).longer / 2
     guesses = np.random.default_rng(seed).choice([pair.label for pair in pairs], size=(2, count))
-    preferences: dict[str, Any] = {
-        "random": guesses,
-        "longer": (TIE + longer, TIE - longer),
-        "first": np.zeros((2, count)),
-    }
+    preferences: dict[str, Any] = {"random": guesses, "longer": (TIE + longer, TIE - longer)}
+    preferences["first"] = np.zeros((2, count))
+    unparsed, dollars = np.zeros(count, dtype=bool), np.zeros(count)
     return {
-        name: Verdicts(stored, swapped, False, np.zeros(count, dtype=bool), np.zeros(count))
-        for name, (stored, swapped) in preferences.items()
+        name: Verdicts(stored, swapped, False, unparsed, dollars) for name, (stored, swapped) in preferences.items()
     }
 
 
@@ -113,7 +112,7 @@ def verdict_rows(pairs: Sequence[Pair], verdicts: Verdicts) -> list[dict[str, An
     rows = []
     for pair, preference, unparsed in zip(pairs, verdicts.preferences.tolist(), verdicts.unparsed, strict=True):
         failed = math.isnan(preference)
-        verdict = None if failed else "A" if preference < TIE else "B" if preference > TIE else "tie"
+        verdict = None if failed else {-1: "A", 0: "tie", 1: "B"}[np.sign(preference - TIE)]
         rows.append(
             {"id": pair.id, "instruction": pair.instruction, "output_a": pair.a, "output_b": pair.b}
             | {"verdict": verdict, "p": None if failed else preference, "unparsed": bool(unparsed)}
