@@ -95,22 +95,23 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
 def ranking(config: Config, trial: heliostat.Trial) -> None:
     from heliostat_algorithms.common.llm.client import Client
     from heliostat_algorithms.common.llm.progress import Progress
-    from heliostat_algorithms.ranking import figures, results
+    from heliostat_algorithms.ranking import figures, ranker
 
     with Client(config.llm, cache=trial.cache, device=trial.device).reporting_to(trial.artifacts) as client:
-        progress, cap = Progress(trial, client), config.llm.max_dollars if config.is_live else float("inf")
-        ranked, means = results.compare(judges_for(config, trial, client), config, trial.seed, progress, cap)
+        progress = Progress(trial, client)
+        cap = config.llm.max_dollars if config.is_live else float("inf")
+        ranked, means = ranker.compare(judges_for(config, trial, client), config, trial.seed, progress, cap)
     document = ranked.document()
     metrics = {f"{method}/{name}": value for method, each in means.items() for name, value in each.items()}
     totals = {"queries": ranked.arena.queries, "dollars": ranked.arena.judges.dollars.sum()}
     progress.finish(metrics | totals | {"certified_share": means[config.method]["certified_share"]})
-    trial.summarize(results.table(document, means))
+    trial.summarize(ranker.table(document, means))
     (trial.artifacts / "ranking.json").write_text(json.dumps(document, indent=2))
     figures.draw_ranking(ranked, trial.artifacts / "ranking.png")
 
 
 def judges_for(config: Config, trial: heliostat.Trial, client: "Client") -> Callable[[Sequence[int]], "Judges"]:
-    """A function of a seed, since each method starts with judges that have not been asked yet."""
+    """A function that makes fresh judges from a seed, since each method starts with judges not yet asked."""
     from heliostat.data import read_examples, read_records
     from heliostat.data.settings import settings_of, split_settings
     from heliostat_algorithms.ranking import dealer, recorded, simulated

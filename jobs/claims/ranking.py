@@ -28,15 +28,13 @@ GROWTH = simulated("flat", "16,64", 4, ["rmo_wst", "rmo_sst"], seeds=3)
 CONTRARIAN = simulated("contrarian", 2, 16, ["betting", "pooled_betting"], repeats=REPEATS, audit=600)
 MIXED = simulated("mixed", 8, 12, ["betting"], repeats=10, price_aware="false,true", share_quality="false,true")
 
-ON_ONE_PAIR = "Simulated: one pair, one useful judge among 16, 64 and 256, 200 runs"
-ON_BETTING = "Simulated: one pair, one useful judge among 16 and 64, 200 runs each"
-ON_ADJACENT = "Simulated: 10 items, 16 judges, only neighbours easy, 5 seeds"
+ON_ONE_PAIR = "Simulated: one pair, one useful judge among 16, 64 and 256, 200 repeats"
+ON_BETTING = "Simulated: one pair, one useful judge among 16 and 64, 200 repeats each"
 ON_GROWTH = "Simulated: 16 and 64 items, one useful judge among 4, 3 seeds"
-ON_CONTRARIAN = "Simulated: one pair, 15 judges right at 0.6 and one at 0.05, 200 runs"
 
 on_one_pair = partial(claim, setting=ON_ONE_PAIR, arms={"study": ONE_PAIR})
 on_flat = partial(claim, setting="Simulated: 10 items, one useful judge among 64, 10 seeds", arms={"study": FLAT})
-on_growth = partial(claim, setting=ON_GROWTH, arms={"study": GROWTH})
+on_growth = partial(claim, gated=True, source="paper", setting=ON_GROWTH, arms={"study": GROWTH})
 on_betting = partial(claim, setting=ON_BETTING, arms={"study": BETTING})
 
 
@@ -58,10 +56,11 @@ def slope(study: StudyResult, method: str) -> float:
 
 
 def rate(study: StudyResult, metric: str) -> Interval:
-    """With the exact binomial interval, over all runs of the study."""
-    runs, count = REPEATS * len(study.trials), round(REPEATS * sum(trial.metrics[metric] for trial in study.trials))
-    low, high = binomtest(count, runs).proportion_ci()
-    return Interval(count / runs, low, high, runs)
+    """A metric's rate over all repeats of the study, with the exact binomial interval."""
+    repeats = REPEATS * len(study.trials)
+    count = round(REPEATS * sum(trial.metrics[metric] for trial in study.trials))
+    low, high = binomtest(count, repeats).proportion_ci()
+    return Interval(count / repeats, low, high, repeats)
 
 
 @on_one_pair(
@@ -74,7 +73,7 @@ def linear_in_judges(study: StudyResult) -> Finding:
     return Finding.below(slope(study, "rmo_wst"), 1.3, listed(costs(study, "rmo_wst", "judges")))
 
 
-@on_one_pair("Pooling's cost grows about quadratically", gated=True)
+@on_one_pair("Pooling's cost grows about quadratically with the judges", gated=True)
 def pooling_is_quadratic(study: StudyResult) -> Finding:
     return Finding.above(slope(study, "probe_rank"), 1.7, listed(costs(study, "probe_rank", "judges")))
 
@@ -87,7 +86,7 @@ def cheaper_than_pooling(study: StudyResult) -> Finding:
     return Finding.above(ratio, 50, note.format_map(each))
 
 
-@on_flat("Each method finds the true order in 9 of 10 runs (the worst)", gated=True)
+@on_flat("Each method finds the true order in 9 of 10 trials (the worst)", gated=True)
 def orders_are_exact(study: StudyResult) -> Finding:
     methods = [FLAT.options["values"]["method"], *FLAT.options["values"]["baselines"]]
     return Finding.within(min(study.values(f"{name}/exact").sum() for name in methods), 9, 10)
@@ -97,7 +96,7 @@ def orders_are_exact(study: StudyResult) -> Finding:
     "Under weak transitivity RMO-WST is 10 times cheaper than binary insertion, all pairs and RMO-SST",
     gated=True,
     source="paper",
-    setting=ON_ADJACENT,
+    setting="Simulated: 10 items, 16 judges, only neighbours easy, 5 seeds",
     published="its bound sums over adjacent pairs only",
     arms={"study": ADJACENT},
 )
@@ -108,22 +107,14 @@ def only_neighbours_matter(study: StudyResult) -> Finding:
 
 
 @on_growth(
-    "With 4 times the items, RMO-WST costs 12 times as much or more",
-    gated=True,
-    source="paper",
-    published="N x the sum over adjacent pairs",
+    "With 4 times the items, RMO-WST costs 12 times as much or more", published="N x the sum over adjacent pairs"
 )
 def wst_is_quadratic(study: StudyResult) -> Finding:
     few, many = both = costs(study, "rmo_wst", "items")
     return Finding.above(many / few, 12, listed(both))
 
 
-@on_growth(
-    "With 4 times the items, RMO-SST costs at most 8 times as much",
-    gated=True,
-    source="paper",
-    published="log N x the sum over items",
-)
+@on_growth("With 4 times the items, RMO-SST costs at most 8 times as much", published="log N x the sum over items")
 def sst_is_nearly_linear(study: StudyResult) -> Finding:
     few, many = both = costs(study, "rmo_sst", "items")
     return Finding.below(many / few, 8, listed(both))
@@ -136,7 +127,7 @@ def sst_beats_binary_insertion(study: StudyResult) -> Finding:
 
 @claim(
     "With equal judges RMO is no dearer than pooling (ratio)",
-    setting="Simulated: one pair, 16 judges right at 0.6, 200 runs",
+    setting="Simulated: one pair, 16 judges right at 0.6, 200 repeats",
     arms={"study": EQUAL},
 )
 def equal_judges(study: StudyResult) -> Finding:
@@ -157,20 +148,21 @@ def betting_keeps_its_promise(study: StudyResult) -> Finding:
 
 
 @claim(
-    "With a contrarian judge, a wrong order passes the audit in under a fifth of runs",
+    "With a contrarian judge, a wrong order passes the audit in under a fifth of repeats",
     gated=True,
-    setting=ON_CONTRARIAN,
+    setting="Simulated: one pair, 15 judges right at 0.6 and one at 0.05, 200 repeats",
     arms={"study": CONTRARIAN},
 )
 def audit_catches_a_contrarian(study: StudyResult) -> Finding:
-    wrong, pooled = rate(study, "betting/wrong").mean, rate(study, "pooled_betting/wrong").mean
+    wrong = rate(study, "betting/wrong").mean
+    pooled = rate(study, "pooled_betting/wrong").mean
     note = f"wrong before the audit in {wrong:.0%}; pooled betting is wrong in {pooled:.1%}"
     return Finding.below(rate(study, "betting/misled"), 0.2, note)
 
 
 @claim(
     "Choosing judges by price and by their record saves dollars (ratio)",
-    setting="Simulated: 8 items, 12 judges of mixed quality and price, 10 runs",
+    setting="Simulated: 8 items, 12 judges of mixed quality and price, 10 repeats",
     arms={"study": MIXED},
 )
 def choice_of_judges_saves(study: StudyResult) -> Finding:

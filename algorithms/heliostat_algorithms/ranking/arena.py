@@ -1,4 +1,4 @@
-"""Where tests of pairs meet the judges: side by side, in a fixed order, within the budget."""
+"""Run tests of pairs against the judges: side by side, in a fixed order, and within the budget."""
 
 import math
 from collections.abc import Callable, Generator, Sequence
@@ -31,11 +31,11 @@ class Tally(NamedTuple):
 
 
 Test = Generator[Ask, Tally, int]
-"""Returns 1 if the pair's first item is better, -1 if its second is, and 0 if unsure."""
+"""A test of a pair. It returns 1 if the first item is better, -1 if the second is, and 0 if unsure."""
 
 
 class Judges(Protocol):
-    """The judges of one run. `prices` are expected dollars for a query, and the other arrays are totals by judge."""
+    """The judges of one ranking. `prices` are expected dollars for a query; the other arrays are totals by judge."""
 
     kind: str
     items: list[str]
@@ -58,11 +58,12 @@ def streams(seed: Sequence[int], purpose: int) -> Callable[[Pair], np.random.Gen
 
 
 class Arena:
-    """`wins[i, j, u]` counts judge u's verdicts for i over j. `made[i, j]`, with i < j, counts a pair's queries."""
+    """Runs tests. `wins[i, j, u]` counts judge u's verdicts for i over j, and `made[i, j]`, with i < j, the queries."""
 
     def __init__(self, judges: Judges, budget: int, seed: Sequence[int], max_dollars: float = math.inf) -> None:
         self.judges, self.budget, self.queries = judges, budget, 0
-        self.size, self.generator = len(judges.items), streams(seed, 0)
+        self.size = len(judges.items)
+        self.generator = streams(seed, 0)
         self.wins = np.zeros((self.size, self.size, len(judges.names)), dtype=np.int64)
         self.made = np.zeros((self.size, self.size), dtype=np.int64)
         self.stopped: Literal["queries", "dollars", "examples"] | None = None
@@ -80,7 +81,7 @@ class Arena:
         return self.wins[beats].sum(axis=0), self.wins[beats.T].sum(axis=0)
 
     def run(self, tests: Sequence[Test]) -> list[int]:
-        """Each step sends one batch, with the next request of every test. A test that a cap cuts short is unsure."""
+        """Run tests together, with one request of each in a batch. A test that a cap cuts short is unsure."""
         results = [0] * len(tests)
         waiting: dict[int, Tally | None] = dict.fromkeys(range(len(tests)))
         while waiting:

@@ -25,12 +25,13 @@ class Audit:
 
 
 def audit(arena: Arena, graph: Graph, queries: int, delta: float) -> Audit:
-    """Ranking seeks out the loudest judge and hardly hears the rest, so fresh queries go to all judges alike."""
+    """Check the order with fresh queries to all judges alike, since ranking itself hears mostly the loudest."""
     before, names = arena.queries, arena.judges.names
     agreed, disagreed = np.zeros((2, len(names)), dtype=np.int64)
 
     def ask(pair: Pair, count: int) -> Test:
-        won, lost, _ = yield (asked := spread(arena, pair, arena.judges.available(pair), count))
+        asked = spread(arena, pair, arena.judges.available(pair), count)
+        won, lost, _ = yield asked
         agreed[asked.judges] += won
         disagreed[asked.judges] += lost
         return 0
@@ -40,7 +41,7 @@ def audit(arena: Arena, graph: Graph, queries: int, delta: float) -> Audit:
         arena.run([ask(pairs[place], count) for place, count in drawn.items()])
 
     def opposes(backing: int, opposing: int) -> bool:
-        """By the binomial tail P(at most `backing`) of a fair coin."""
+        """Whether a judge opposes the order, by the binomial tail P(at most `backing`) of a fair coin."""
         return opposing > 0 and betainc(opposing, backing + 1, 0.5) <= delta / 3 / len(names)
 
     findings = [
@@ -49,7 +50,8 @@ def audit(arena: Arena, graph: Graph, queries: int, delta: float) -> Audit:
         if opposes(backing, opposing)
     ]
     loudest = int(np.subtract(*arena.agreement(graph.beats)).argmax())
-    backing, opposing = agreed.sum() - agreed[loudest], disagreed.sum() - disagreed[loudest]
+    backing = agreed.sum() - agreed[loudest]
+    opposing = disagreed.sum() - disagreed[loudest]
     if opposes(backing, opposing):
         findings.append(
             f"The order rests on {names[loudest]}: the others agree in {backing} of {backing + opposing} answers."
@@ -70,6 +72,7 @@ def _split_pairs(arena: Arena, delta: float) -> list[str]:
         won, lost = arena.wins[first, second], arena.wins[second, first]
         backing, opposing = log_evidence(won, lost), log_evidence(lost, won)
         if min(backing.max(), opposing.max()) >= math.log(math.comb(arena.size, 2) * len(names) / delta):
-            one, other = names[backing.argmax()], names[opposing.argmax()]
+            one = names[backing.argmax()]
+            other = names[opposing.argmax()]
             findings.append(f"{one} prefers {items[first]} to {items[second]}, and {other} the reverse.")
     return findings[:_MOST_PAIRS_NAMED]

@@ -38,9 +38,9 @@ class Simulation(Settings):
     setting: Literal["mixed", "flat", "adjacent", "equal", "contrarian", "coins"] = Field(
         "mixed", description="How good the judges are, and on which pairs."
     )
-    items: int = Field(8, ge=0, description="Items to rank.")
-    judges: int = Field(12, ge=1, description="Judges.")
-    repeats: int = Field(1, ge=1, le=100_000, description="Independent runs to average the metrics over.")
+    items: int = Field(8, ge=0, description="Items to rank. More take more queries.")
+    judges: int = Field(12, ge=1, description="Judges to simulate. More make the useful ones dearer to find.")
+    repeats: int = Field(1, ge=1, le=100_000, description="Independent repeats that the metrics are averaged over.")
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -51,17 +51,23 @@ class Simulation(Settings):
 class Function(Settings):
     """A judge of your own: function(a, b, prompt, **arguments) returns "a", "b" or "tie"."""
 
-    function: str = Field(description="module:attribute.")
-    arguments: dict[str, Any] = Field({}, description="Keyword arguments.")
+    function: str = Field(description="The judge's function, as module:attribute.")
+    arguments: dict[str, Any] = Field({}, description="Keyword arguments of the function.")
     price: float = Field(0.0, ge=0, description="Dollars for a call.")
     concurrency: int = Field(1, ge=1, le=256, description="Threads that call it at once.")
     version: str | int = Field(0, description="Change it to set aside a paid function's cached verdicts.")
 
 
 class RankingConfig(Settings):
-    method: Method = Field("betting", description="betting is RMO-WST's outer loop with a sequential test of a pair.")
-    delta: float = Field(0.05, gt=0, lt=1, description="The most probability that any certified pair is wrong.")
-    queries: int = Field(200_000, ge=0, le=10**15, description="The budget, audit included. Equal items never part.")
+    method: Method = Field(
+        "betting", description="The ranking method. betting is RMO-WST's outer loop with a sequential test of a pair."
+    )
+    delta: float = Field(
+        0.05, gt=0, lt=1, description="Bound on the chance that any certified pair is wrong. Lower takes more queries."
+    )
+    queries: int = Field(
+        200_000, ge=0, le=10**15, description="The budget of queries, audit included. Equal items use it all up."
+    )
     top: int | None = Field(None, ge=1, description="Stop once this many leaders are certified.")
     audit: int = Field(600, ge=0, le=10**7, description="Queries that look for a contrarian; at most a fifth of all.")
     price_aware: bool = Field(True, description="Betting prefers the judges that give most evidence for a dollar.")

@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 class Source(Protocol):
-    """`kind` is live or recorded. A pair has its lower number first."""
+    """Gives verdicts on examples. `kind` is live or recorded. A pair has its lower number first."""
 
     kind: str
     items: list[str]
@@ -37,11 +37,11 @@ class Source(Protocol):
         """What the case is about, or None if the judge cannot rule on it."""
 
     def verdicts(self, queries: Sequence[Query]) -> list[Verdict | None]:
-        """None for a query that the spending cap left unmade."""
+        """The verdict on each query, or None for one that the spending cap left unmade."""
 
 
 def shuffled(cases: Sequence[int], generator: random.Random) -> Iterator[int]:
-    """Fisher-Yates, in memory that grows only with the cases taken."""
+    """Yield the cases in a random order by Fisher-Yates, in memory that grows only with the cases taken."""
     moved: dict[int, int] = {}
     for place in range(len(cases)):
         drawn = generator.randrange(place, len(cases))
@@ -68,7 +68,8 @@ class Dealer:
 
     def available(self, pair: Pair) -> Counts:
         """The judges that are not yet known to have run out of examples."""
-        if (pair := (min(pair), max(pair))) not in self._available:
+        pair = min(pair), max(pair)
+        if pair not in self._available:
             self._available[pair] = np.flatnonzero([len(self._source.cases(pair, u)) for u in range(len(self.names))])
             self._generators[pair] = random.Random(f"{self._seed}{pair}")
         return self._available[pair]
@@ -80,7 +81,8 @@ class Dealer:
             for place, (judge, count) in enumerate(np.broadcast(ask.judges, ask.counts))
             for query, coin in self._deal((min(ask.pair), max(ask.pair)), int(judge), count)
         ]
-        votes, made = [np.zeros((2, len(ask.judges)), dtype=np.int64) for ask in asks], [0] * len(asks)
+        votes = [np.zeros((2, len(ask.judges)), dtype=np.int64) for ask in asks]
+        made = [0] * len(asks)
         verdicts = self._source.verdicts([query for _, _, query, _ in dealt])
         for (index, place, query, coin), verdict in zip(dealt, verdicts, strict=True):
             if verdict is None:

@@ -15,15 +15,13 @@ def draw_ranking(ranking: Ranking, path: Path) -> None:
     document, order, arena = ranking.document(), ranking.order[:_ITEMS_SHOWN], ranking.arena
     figure = new_figure(12, 5.5)
     pairs, spend = figure.subplots(1, 2, width_ratios=[3, 2])
-    figure.suptitle(
-        f"{document['status'].capitalize()}, by {document['kind_of_judges']} judges. {document['explanation']}"
-    )
+    status = document["status"].capitalize()
+    figure.suptitle(f"{status}, by {document['kind_of_judges']} judges. {document['explanation']}")
 
     made = np.triu((arena.made + arena.made.T)[np.ix_(order, order)])
     if made.any():
-        image = pairs.imshow(
-            np.ma.masked_equal(made, 0), cmap="summer_r", norm=LogNorm(made[made > 0].min() / 2, made.max())
-        )
+        norm = LogNorm(made[made > 0].min() / 2, made.max())
+        image = pairs.imshow(np.ma.masked_equal(made, 0), cmap="summer_r", norm=norm)
         figure.colorbar(image, ax=pairs, label="queries", shrink=0.8)
     is_open = ranking.is_disputed | ~ranking.graph.beats[np.ix_(order, order)]
     rows, columns = np.nonzero(np.triu(is_open, 1))
@@ -37,9 +35,8 @@ def draw_ranking(ranking: Ranking, path: Path) -> None:
     bars = spend.barh(range(len(judges)), [judge["queries"] for judge in judges])
     prices = [f"${judge['dollars']:.3g}" if judge["dollars"] else "" for judge in judges]
     spend.bar_label(bars, prices, padding=3, fontsize=8, parse_math=False)
-    spend.set_yticks(
-        range(len(judges)), [judge["name"][:_NAME_LENGTH] for judge in judges], fontsize=8, parse_math=False
-    )
+    labels = [judge["name"][:_NAME_LENGTH] for judge in judges]
+    spend.set_yticks(range(len(judges)), labels, fontsize=8, parse_math=False)
     spend.set(xlabel="queries", xmargin=0.15)
     spend.set_title("Judges", fontsize=10)
     save_figure(figure, path)

@@ -11,7 +11,7 @@ _RIDGE = 1e-3  # keeps the strength of an unbeaten item finite
 
 
 class Graph:
-    """`beats[i, j]` is acyclic and transitively closed. An answer that contradicts it goes to `conflicts`."""
+    """The known order. `beats[i, j]` is acyclic and transitively closed; a contradiction goes to `conflicts`."""
 
     def __init__(self, size: int) -> None:
         self.beats = np.zeros((size, size), dtype=bool)
@@ -22,27 +22,28 @@ class Graph:
         if answer and self.beats[loser, winner]:
             self.conflicts.append((winner, loser))
         elif answer:
-            above, below = self.beats[:, winner].copy(), self.beats[loser].copy()
+            above = self.beats[:, winner].copy()
+            below = self.beats[loser].copy()
             above[winner] = below[loser] = True
             self.beats |= np.outer(above, below)
 
     @property
     def undecided(self) -> NDArray[np.bool_]:
-        """Above the diagonal."""
+        """A mask of the pairs that are not decided, above the diagonal."""
         return np.triu(~(self.beats | self.beats.T), 1)
 
     @property
     def share(self) -> float:
-        """Of the pairs that are decided."""
+        """The share of the pairs that are decided."""
         size = len(self.beats)
         return 2 * int(self.beats.sum()) / (size * (size - 1)) if size > 1 else 1.0
 
     def ranks(self, item: int) -> tuple[int, int]:
-        """The best and the worst that it can have, from 1."""
+        """The best and the worst rank that the item can have, from 1."""
         return 1 + int(self.beats[:, item].sum()), len(self.beats) - int(self.beats[item].sum())
 
     def order(self, strengths: Array) -> list[int]:
-        """Respects every known pair, and otherwise takes the stronger item first."""
+        """An order that respects every known pair, and otherwise takes the stronger item first."""
         order, left = [], np.ones(len(self.beats), dtype=bool)
         while left.any():
             leaders = np.flatnonzero(left & ~self.beats[left].any(axis=0))

@@ -12,7 +12,7 @@ from heliostat_algorithms.ranking.graph import Graph
 from heliostat_algorithms.ranking.pair_tests import PairTest, pooled
 
 Locate = Callable[[int, list[int]], int]
-"""The slot of an item in a list that runs from best to worst."""
+"""Finds the slot of an item in a list that runs from best to worst."""
 
 _STEP_SUCCESS = 15 / 16  # q: the least probability that a step of the walk goes the right way
 
@@ -62,19 +62,18 @@ def by_bisection(arena: Arena, test: PairTest, delta: float) -> Locate:
 
 
 def by_tree_walk(arena: Arena, test: PairTest, delta: float) -> Locate:
-    """RMO-SST: attempt t compares up to level t, at a constant error, and a walk that can back up corrects for it."""
+    """Locate as RMO-SST does: walk t compares up to level t at a constant error, and corrects it by backing up."""
 
     def locate(item: int, ranked: list[int]) -> int:
-        attempts = (
-            _walk(arena, test, item, ranked, t, 6 * delta / (arena.size - 1) / (math.pi * t) ** 2) for t in count(1)
-        )
-        return next(slot for slot in attempts if slot is not None)
+        share = 6 * delta / (arena.size - 1)
+        walks = (_walk(arena, test, item, ranked, t, share / (math.pi * t) ** 2) for t in count(1))
+        return next(slot for slot in walks if slot is not None)
 
     return locate
 
 
 def _walk(arena: Arena, test: PairTest, item: int, ranked: list[int], levels: int, delta: float) -> int | None:
-    """A node is the open interval between two positions of `ranked`; -1 and its length stand for the infinities."""
+    """Find the item's slot, or None. A node is the open interval between two positions, from -1 to len(ranked)."""
 
     def against(position: int, comparisons: int) -> int:
         if position in (-1, len(ranked)):
@@ -97,7 +96,10 @@ def _walk(arena: Arena, test: PairTest, item: int, ranked: list[int], levels: in
         if len(path) == 1:
             path.append(child(low, high, 1))
         elif high - low > 1:
-            path.append(child(low, high, 3)) if lies_between(low, high, 3) else path.pop()
+            if lies_between(low, high, 3):
+                path.append(child(low, high, 3))
+            else:
+                path.pop()
         elif lies_between(low, high, 2):
             counters[high] += 1
             if counters[high] > step / 2 + math.sqrt(step / 2 * math.log((math.pi * step) ** 2 / (3 * delta))) + 1:

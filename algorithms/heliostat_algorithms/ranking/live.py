@@ -31,7 +31,7 @@ _PRICED_ON = 16
 
 
 def untuned(name: str, model: ModelSpec) -> Judge:
-    """An endpoint gives one of five verdicts. A local model's probabilities for A and B are compared."""
+    """A judge of usual design: an endpoint gives one of five verdicts, and a local model its odds of A and B."""
     return Judge(name=name, model=model, design=Design(format="likert" if isinstance(model, Endpoint) else "logprob"))
 
 
@@ -54,7 +54,8 @@ class Exhibits:
         return range(len(self.prompts) or _ENDLESS)
 
     def shown(self, pair: Pair, case: int) -> pairs.Pair | None:
-        prompt, names = self.prompts[case] if self.prompts else "", [self.items[item] for item in pair]
+        prompt = self.prompts[case] if self.prompts else ""
+        names = [self.items[item] for item in pair]
         a, b = (self.outputs.get((name, prompt)) if self.outputs else name for name in names)
         return None if a is None or b is None else pairs.Pair(prompt, a, b)
 
@@ -66,10 +67,8 @@ class Exhibits:
 
     def _read(self, records: Sequence[Record], config: RankingConfig) -> None:
         columns = Columns(records, "The data for live judges")
-        prompt, item = (
-            columns.require("prompt", "instruction", "question", "input", "text"),
-            columns.find(*ITEM_COLUMNS),
-        )
+        prompt = columns.require("prompt", "instruction", "question", "input", "text")
+        item = columns.find(*ITEM_COLUMNS)
         self.prompts = sorted({name_in(record, prompt, row) for row, record in enumerate(records, start=1)})
         if item:
             output = columns.require("output", "response", "answer", "completion")
@@ -81,7 +80,7 @@ class Exhibits:
 
 
 class FunctionModel:
-    """A paid function's verdicts are kept while its module's source is the same, and a free one's only for `run`."""
+    """A user's function as a model. Its verdicts are cached by its module's source if paid, and else by `run`."""
 
     batch_size = attempts = 1
 
@@ -109,7 +108,7 @@ class FunctionModel:
 
 
 class LiveSource:
-    """A reply that cannot be parsed is a failure here, like a call that failed."""
+    """Gets verdicts from models and functions. A reply that cannot be parsed counts as a failed call."""
 
     kind = "live"
 
@@ -136,9 +135,8 @@ class LiveSource:
 
     def verdicts(self, queries: Sequence[Query]) -> list[Verdict | None]:
         asked = [(query.judge, self._requests(query)) for query in queries]
-        replies = iter(
-            self._client.ask_within_cap([(self._models[u], each) for u, requests in asked for each in requests])
-        )
+        calls = [(self._models[judge], each) for judge, requests in asked for each in requests]
+        replies = iter(self._client.ask_within_cap(calls))
         return [self._verdict(self._judges[judge], [next(replies) for _ in requests]) for judge, requests in asked]
 
     def _requests(self, query: Query) -> list[Request]:
@@ -162,13 +160,13 @@ class LiveSource:
 
 
 def query_estimate(judge: Judge | Function, exhibits: Exhibits, prices: Prices | None = None) -> Estimate:
-    return (
-        Estimate(1, 0, judge.price) if isinstance(judge, Function) else judge.estimate(exhibits.sample(), prices=prices)
-    )
+    if isinstance(judge, Function):
+        return Estimate(1, 0, judge.price)
+    return judge.estimate(exhibits.sample(), prices=prices)
 
 
 def estimate(exhibits: Exhibits, judges: Sequence[Judge | Function], config: RankingConfig) -> Estimate:
-    """An upper bound: the dearest judge takes every query that the budget and the examples allow."""
+    """Bound the cost: the dearest judge takes every query that the budget and the examples allow."""
     possible = math.inf if config.reuse_examples else math.comb(len(exhibits.items), 2) * len(exhibits.cases)
     dearest = max((query_estimate(judge, exhibits) for judge in judges), key=lambda each: each.dollars)
     return dearest * (min(config.queries, possible) * len({config.method, *(config.baselines or [])}))

@@ -9,7 +9,7 @@ import numpy as np
 from heliostat_algorithms.ranking.arena import Arena, Array, Ask, Counts, Pair, Test
 
 PairTest = Callable[[Pair, int, float], Test]
-"""Takes a pair, a level from 1, and delta."""
+"""Starts a test from a pair, a level from 1, and delta."""
 
 _PRIOR_QUERIES = 8  # a judge's lean is shrunk as if it had also given this many ties
 _REPUTATION_QUERIES = 32  # after this many queries on a pair, a judge's record on other pairs counts half
@@ -41,11 +41,11 @@ def elimination(arena: Arena, pair: Pair, level: int, delta: float) -> Test:
 
 
 def pooled(arena: Arena, pair: Pair, level: int, delta: float, among: Counts | None = None) -> Test:
-    """Every query goes to a random judge, of `among` if any of those can answer."""
+    """Test a pair with each query sent to a random judge, of `among` if any of those can answer."""
     queries, delta = _queries_and_delta(level, delta)
     judges = arena.judges.available(pair)
-    if among is not None and len(trusted := np.intersect1d(judges, among, assume_unique=True)):
-        judges = trusted
+    trusted = judges if among is None else np.intersect1d(judges, among, assume_unique=True)
+    judges = trusted if len(trusted) else judges
     won, lost, _ = yield spread(arena, pair, judges, queries)
     ahead, behind = int(won.sum()), int(lost.sum())
     return _is_significant(ahead, behind, delta) - _is_significant(behind, ahead, delta)
@@ -56,7 +56,7 @@ def spread(arena: Arena, pair: Pair, judges: Counts, queries: int) -> Ask:
 
 
 def _is_significant(backing: int, opposing: int, delta: float) -> bool:
-    """Hoeffding: a share above 1/2 + sqrt(ln(1 / delta) / 2n)."""
+    """Whether the backing share is above 1/2 + sqrt(ln(1 / delta) / 2n), which is Hoeffding's bound."""
     return backing - opposing > math.sqrt(2 * (backing + opposing) * math.log(1 / delta))
 
 
@@ -84,12 +84,14 @@ class Betting:
         self._value = np.maximum(prices, prices.max() / _PRICE_RANGE or 1) ** -0.5
 
     def __call__(self, pair: Pair, level: int, delta: float) -> Test:
-        """A level adds a quarter to the pair's queries so far."""
-        size, generator = len(self._value), self._arena.generator(pair)
+        """Bet on the pair for one more level, which adds a quarter to its queries so far."""
+        size = len(self._value)
+        generator = self._arena.generator(pair)
         bets = self._bets.setdefault(pair, _Bets(np.zeros(size), np.zeros(size), {1: 0.0, -1: 0.0}))
         reputation = self._reputation() if self._reputation else None
         for _ in range(max(_PRIOR_QUERIES, int(bets.counts.sum()) // 4)):
-            if not len(judges := self._arena.judges.available(pair)):
+            judges = self._arena.judges.available(pair)
+            if not len(judges):
                 break
             judge, lean = self._choose(bets, judges, reputation, generator)
             (won,), (lost,), made = yield Ask(pair, np.array([judge]), 1, 1)

@@ -1,9 +1,10 @@
-"""A whole run: rank, audit, and report."""
+"""Rank the items, audit the judges, and report the result beside its baselines."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from heliostat_algorithms.common.llm.progress import Progress
 from heliostat_algorithms.ranking import insertion, sweeps
 from heliostat_algorithms.ranking.arena import Arena, Array, Judges
 from heliostat_algorithms.ranking.audit import Audit, audit
-from heliostat_algorithms.ranking.config import POOLED, RankingConfig
+from heliostat_algorithms.ranking.config import POOLED, Method, RankingConfig
 from heliostat_algorithms.ranking.graph import Graph, bradley_terry, pairs_in
 from heliostat_algorithms.ranking.pair_tests import Betting, elimination, pooled
 from heliostat_algorithms.ranking.simulated import SimulatedJudges
@@ -21,6 +22,9 @@ from heliostat_base.errors import UsageError
 _REPUTATION_PRIOR = 8
 _HOPELESS_QUERIES = 50
 _LIMITS = {"queries": "the budget of queries", "dollars": "the spending cap", "examples": "the end of the examples"}
+_USUAL_BASELINES: list[Method] = ["rmo_wst", "probe_rank", "bradley_terry"]
+_JUDGES_SHOWN = 20
+Means = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -38,14 +42,16 @@ class Ranking:
 
     @property
     def is_disputed(self) -> bool:
-        """A pooled method needs only the average judge to lean the right way, so one contrarian does not void it."""
+        """Whether the verdicts void the order. A pooled method needs only the average judge, and survives an audit."""
         return bool(self.graph.conflicts or (self.audit.findings and self.config.method not in POOLED))
 
     @property
     def status(self) -> str:
         wanted = enumerate(self.order[: self.config.top], start=1)
         is_complete = all(self.graph.ranks(item) == (rank, rank) for rank, item in wanted)
-        return "disputed" if self.is_disputed else "certified" if is_complete else "partial"
+        if self.is_disputed:
+            return "disputed"
+        return "certified" if is_complete else "partial"
 
     def metrics(self) -> dict[str, float]:
         judges = self.arena.judges
@@ -93,7 +99,7 @@ class Ranking:
             return "The judges contradict each other. Remove one, or rank by their average with method=pooled_betting."
         if self.config.method == "bradley_terry":
             return "A Bradley-Terry fit certifies nothing."
-        scope = "for these data only, " * self.config.reuse_examples
+        scope = "for these data only, " if self.config.reuse_examples else ""
         sure = f"{self.graph.share:.0%} of the pairs are certified, {scope}at delta = {self.config.delta:g}."
         return sure if self.status == "certified" else f"{sure} It stopped at {_LIMITS[self.stopped or 'examples']}."
 
@@ -107,7 +113,8 @@ def rank(
 ) -> Ranking:
     is_audited = len(judges.names) > 1 and config.method != "bradley_terry"
     reserved = min(config.audit, config.queries // 5) if is_audited else 0
-    arena, graph = Arena(judges, config.queries - reserved, seed, max_dollars), Graph(len(judges.items))
+    arena = Arena(judges, config.queries - reserved, seed, max_dollars)
+    graph = Graph(len(judges.items))
 
     def give_up_after(failures: int) -> None:
         if arena.queries >= failures and judges.failed.sum() == arena.queries:
@@ -115,7 +122,7 @@ def rank(
 
     def record() -> None:
         give_up_after(_HOPELESS_QUERIES)
-        # A resumed run must meet the same failures, or it would take another path and pay for other calls.
+        # A resumed trial must meet the same failures, or it would take another path and pay for other calls.
         if progress and (arena.queries > 1.5 * progress.step or progress.has_unsaved_failures):
             progress.record(arena.queries, {"certified_share": graph.share, "dollars": judges.dollars.sum()})
 
@@ -162,3 +169,51 @@ class _Reputation:
             self._queries, (agreed, disagreed) = self._arena.queries, self._arena.agreement(self._graph.beats)
             self._leans = np.maximum(agreed - disagreed, 0) / (agreed + disagreed + _REPUTATION_PRIOR)
         return self._leans
+
+
+def compare(
+    judges_for: Callable[[Sequence[int]], Judges],
+    config: RankingConfig,
+    seed: int,
+    progress: Progress,
+    max_dollars: float,
+) -> tuple[Ranking, Means]:
+    """The method's first ranking, and each method's metrics as means over the repeats. Baselines are not audited."""
+    first = rank(judges_for((seed, 0)), config, (seed, 0), progress, max_dollars)
+    usual = _USUAL_BASELINES if first.arena.judges.kind == "simulated" else []
+    baselines = dict.fromkeys(usual if config.baselines is None else config.baselines)
+    found: dict[str, list[dict[str, float]]] = {}
+    for repeat in range(config.simulation.repeats):
+        ours = rank(judges_for((seed, repeat)), config, (seed, repeat)) if repeat else first
+        found.setdefault(config.method, []).append(ours.metrics())
+        for name in (name for name in baselines if name != config.method):
+            queries = ours.arena.queries - ours.audit.queries if name == "bradley_terry" else config.queries
+            changed = config.model_copy(update={"method": name, "audit": 0, "queries": queries})
+            other = rank(judges_for((seed, repeat)), changed, (seed, repeat), max_dollars=max_dollars)
+            found.setdefault(name, []).append(other.metrics())
+    means = {method: {name: fmean(row[name] for row in rows) for name in rows[0]} for method, rows in found.items()}
+    return first, means
+
+
+def table(document: Mapping[str, Any], means: Means) -> list[dict[str, Any]]:
+    def row(what: str, name: str, result: str, spend: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        costs = {"queries": round(spend["queries"]), "dollars": spend["dollars"]} if spend else {}
+        return {"what": what, "name": name, "result": result, "queries": None, "dollars": None} | costs
+
+    explanation = f"{document['explanation']} The judges are {document['kind_of_judges']}."
+    rows = [row("status", document["status"], explanation)]
+    for place, (item, (best, worst)) in enumerate(document["possible_ranks"].items(), start=1):
+        rows.append(row(f"rank {place}", item, "certified" if best == worst else f"open: rank {best} to {worst}"))
+    audit = document["audit"]
+    rows += [row("audit", "", finding) for finding in audit["findings"]]
+    if audit["queries"] and not audit["findings"]:
+        rows.append(row("audit", "", f"Nothing found in {audit['queries']:,} queries."))
+    for judge in sorted(document["judges"], key=lambda judge: -judge["queries"])[:_JUDGES_SHOWN]:
+        ruled = judge["agreed"] + judge["disagreed"]
+        notes = [f"{judge['agreed'] / ruled:.0%} with the order"] if ruled else []
+        notes += [f"{judge[name]:,} {name}" for name in ("ties", "failed") if judge[name]]
+        rows.append(row("judge", judge["name"], ", ".join(notes), judge))
+    for method, each in means.items():
+        exact = f", true order in {each['exact']:.0%} of repeats" if "exact" in each else ""
+        rows.append(row("method", method, f"{each['certified_share']:.0%} of pairs certified{exact}", each))
+    return rows

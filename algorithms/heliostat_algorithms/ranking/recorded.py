@@ -66,17 +66,20 @@ def _winners(records: Sequence[Record], columns: Columns) -> list[str]:
 
 
 class BattleLog:
-    """A battle without a winner was a failed call, and is left out."""
+    """Replays a log of battles. One without a winner was a failed call, and is left out."""
 
     kind = "recorded"
 
     def __init__(self, records: Sequence[Record], columns: Columns, config: RankingConfig) -> None:
         first, second = columns.require(*_FIRST), columns.require(*_SECOND)
         winners = _winners(records, columns)
-        judge, question = None if config.one_judge else columns.find("judge"), columns.find(*EXAMPLE_COLUMNS)
+        judge = None if config.one_judge else columns.find("judge")
+        question = columns.find(*EXAMPLE_COLUMNS)
         battles = []
         for row, (record, winner) in enumerate(zip(records, winners, strict=True), start=1):
-            a, b, word = name_in(record, first, row), name_in(record, second, row), as_word(winner)
+            a = name_in(record, first, row)
+            b = name_in(record, second, row)
+            word = as_word(winner)
             # The exact name comes first, since v1 and v1.0 are one word.
             preference = {a: 0.0, b: 1.0}.get(winner, (_WINNERS | {as_word(a): 0.0, as_word(b): 1.0}).get(word))
             if preference is None and word:
@@ -96,9 +99,8 @@ class BattleLog:
         for a, b, name, example, preference in battles:
             if a in items and b in items:
                 pair = min(items[a], items[b]), max(items[a], items[b])
-                self._battles[pair, judges[name]].append(
-                    (example, preference if items[a] < items[b] else 1 - preference)
-                )
+                for_second = preference if items[a] < items[b] else 1 - preference
+                self._battles[pair, judges[name]].append((example, for_second))
 
     def cases(self, pair: Pair, judge: int) -> Sequence[int]:
         return range(len(self._battles.get((pair, judge), ())))
@@ -111,16 +113,14 @@ class BattleLog:
 
 
 class ScoreTable:
-    """Each metric is a judge, which prefers the item with the better score on an example."""
+    """Replays a table of scores. Each metric is a judge, which prefers the item that scores better on an example."""
 
     kind = "recorded"
 
     def __init__(self, records: Sequence[Record], columns: Columns, config: RankingConfig) -> None:
         item, example = columns.require(*ITEM_COLUMNS), columns.require(*EXAMPLE_COLUMNS)
-        metric, others = (
-            columns.find("metric"),
-            columns.besides(item, example, columns.find("index"), columns.find("id")),
-        )
+        metric = columns.find("metric")
+        others = columns.besides(item, example, columns.find("index"), columns.find("id"))
         if metric:
             numeric = [columns.require("score", "value")]
         else:
@@ -128,11 +128,8 @@ class ScoreTable:
         self._scores: dict[tuple[str, str, str], float] = {}
         for row, record in enumerate(records, start=1):
             for column in numeric:
-                key = (
-                    name_in(record, item, row),
-                    name_in(record, metric, row) if metric else column,
-                    name_in(record, example, row),
-                )
+                name = name_in(record, item, row)
+                key = name, name_in(record, metric, row) if metric else column, name_in(record, example, row)
                 if config.metrics and key[1] not in config.metrics:
                     continue
                 if key in self._scores:
@@ -144,7 +141,8 @@ class ScoreTable:
             raise columns.missing("a column of numbers")
         self.items = chosen(config.items, (key[0] for key in self._scores), "items")
         check_size(len(self.items), len(self.names))
-        self.prices, self._examples = _prices(self.names, config), sorted({key[2] for key in self._scores})
+        self.prices = _prices(self.names, config)
+        self._examples = sorted({key[2] for key in self._scores})
         chosen(config.lower_is_better, self.names, "lower_is_better")
         self._signs = [-1 if name in config.lower_is_better else 1 for name in self.names]
 
@@ -158,9 +156,8 @@ class ScoreTable:
         return [Verdict(self._preference(*query), self.prices[query.judge]) for query in queries]
 
     def _preference(self, judge: int, pair: Pair, case: int) -> float:
-        first, second = (
-            self._scores.get((self.items[i], self.names[judge], self._examples[case]), math.nan) for i in pair
-        )
+        metric, example = self.names[judge], self._examples[case]
+        first, second = (self._scores.get((self.items[i], metric, example), math.nan) for i in pair)
         return 0.5 if first == second else 0.5 + self._signs[judge] * float(np.sign(second - first)) / 2
 
 

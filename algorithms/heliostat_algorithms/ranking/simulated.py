@@ -13,7 +13,7 @@ _SHARP, _FAINT, _MODEST, _CONTRARIAN = 0.3, 0.03, 0.1, -0.45  # leans p - 1/2 to
 
 
 class SimulatedJudges:
-    """`probabilities[i, j, u]` is that judge u prefers i to j. `truth` is the order behind them, if it is known."""
+    """Judges of whom u prefers i to j with `probabilities[i, j, u]`. `truth` is the order behind them, if known."""
 
     kind, is_capped = "simulated", False
 
@@ -34,7 +34,9 @@ class SimulatedJudges:
         self.names = [f"simulated {number}" for number in range(judges)]
         self.prices, self.truth = np.zeros(judges) if prices is None else prices, truth
         self.failed, self.ties, self.calls = np.zeros((3, judges), dtype=np.int64)
-        self._probabilities, self._generator, self._everyone = probabilities, streams(seed, 1), np.arange(judges)
+        self._probabilities = probabilities
+        self._generator = streams(seed, 1)
+        self._everyone = np.arange(judges)
 
     @property
     def dollars(self) -> Array:
@@ -53,7 +55,7 @@ class SimulatedJudges:
 
 
 def simulate(settings: Simulation, seed: Sequence[int]) -> SimulatedJudges:
-    """The true order is a random permutation."""
+    """Simulate judges of items whose true order is a random permutation."""
     generator, size, judges = np.random.default_rng([*seed, 2]), settings.items, settings.judges
     ranks = generator.permutation(size)
     lead = ranks - ranks[:, None]  # [i, j]: how many places i is ahead of j

@@ -29,9 +29,8 @@ def probe(arena: Arena, graph: Graph, test: PairTest, delta: float, top: int | N
                 continue
             lowest = int(min(levels[pair] for pair in pairs))
             pairs = [pair for pair in pairs if levels[pair] == lowest]
-            for pair, answer in zip(
-                pairs, arena.run([test(each, lowest, _each(delta, size)) for each in pairs]), strict=True
-            ):
+            answers = arena.run([test(pair, lowest, _each(delta, size)) for pair in pairs])
+            for pair, answer in zip(pairs, answers, strict=True):
                 graph.add(pair, answer)
                 levels[pair] += 1
 
@@ -41,12 +40,10 @@ def all_pairs(arena: Arena, graph: Graph, test: PairTest, delta: float) -> None:
     for level in count(1):
         if arena.stopped or not (pairs := _askable(arena, pairs)):
             return
-        answers = dict(
-            zip(pairs, arena.run([test(pair, level, _each(delta, arena.size)) for pair in pairs]), strict=True)
-        )
-        for pair, answer in answers.items():
+        answers = arena.run([test(pair, level, _each(delta, arena.size)) for pair in pairs])
+        for pair, answer in zip(pairs, answers, strict=True):
             graph.add(pair, answer)
-        pairs = [pair for pair in pairs if not answers[pair]]
+        pairs = [pair for pair, answer in zip(pairs, answers, strict=True) if not answer]
 
 
 def uniform(arena: Arena, graph: Graph) -> None:
