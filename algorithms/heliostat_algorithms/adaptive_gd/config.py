@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from heliostat_algorithms.common.settings import Settings
+from heliostat_algorithms.common.settings import Settings, checked_name, refuse_repeats
 
 BaselineName = Literal["constant_small", "constant_large", "adaptive_unit", "perceptron", "lbfgs"]
 BUILT_IN_LOSSES = ("exponential", "logistic")
@@ -85,9 +85,7 @@ class AdaptiveGDConfig(Settings):
     @field_validator("loss")
     @classmethod
     def _is_a_loss(cls, name: str) -> str:
-        if name not in BUILT_IN_LOSSES and not all(name.partition(":")):
-            raise ValueError(f"{name!r} must be {', '.join(BUILT_IN_LOSSES)} or module:attribute")
-        return name
+        return checked_name(name, BUILT_IN_LOSSES)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -95,6 +93,5 @@ class AdaptiveGDConfig(Settings):
             raise ValueError("loss_args are for loss=module:attribute")
         if self.margin_share and self.model == "network":
             raise ValueError("margin_share needs model=linear: the best margin of a network is not known")
-        if len(set(self.baselines)) < len(self.baselines):
-            raise ValueError("a baseline is listed twice")
+        refuse_repeats(self.baselines)
         return self

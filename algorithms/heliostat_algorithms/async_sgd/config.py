@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from heliostat_algorithms.common.settings import Settings
+from heliostat_algorithms.common.settings import Settings, checked_name, refuse_repeats
 from heliostat_base.errors import UsageError
 
 MethodName = Literal[
@@ -19,12 +19,6 @@ def split_baseline(name: str) -> tuple[str, str]:
     """Split a name such as `minibatch+accelerated` into its method and its optimiser."""
     method, _, optimizer = name.partition("+")
     return method, optimizer or "sgd"
-
-
-def _check_name(name: str, built_in: tuple[str, ...]) -> str:
-    if name not in built_in and not all(name.partition(":")):
-        raise ValueError(f"{name!r} must be {', '.join(built_in)} or module:attribute")
-    return name
 
 
 class ClusterConfig(Settings):
@@ -208,12 +202,12 @@ class AsyncSGDConfig(Settings):
     @field_validator("optimizer")
     @classmethod
     def _is_an_optimizer(cls, name: str) -> str:
-        return _check_name(name, BUILT_IN_OPTIMIZERS)
+        return checked_name(name, BUILT_IN_OPTIMIZERS)
 
     @field_validator("model")
     @classmethod
     def _is_a_model(cls, name: str | None) -> str | None:
-        return name and _check_name(name, ("quadratic", "logistic", "mlp"))
+        return name and checked_name(name, ("quadratic", "logistic", "mlp"))
 
     @field_validator("baselines")
     @classmethod
@@ -221,9 +215,8 @@ class AsyncSGDConfig(Settings):
         for method, optimizer in map(split_baseline, names):
             if method not in get_args(MethodName):
                 raise ValueError(f"{method!r} is none of {', '.join(get_args(MethodName))}")
-            _check_name(optimizer, BUILT_IN_OPTIMIZERS)
-        if len(set(map(split_baseline, names))) < len(names):
-            raise ValueError("a baseline is listed twice")
+            checked_name(optimizer, BUILT_IN_OPTIMIZERS)
+        refuse_repeats(list(map(split_baseline, names)))
         return names
 
     @model_validator(mode="after")

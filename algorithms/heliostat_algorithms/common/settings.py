@@ -1,6 +1,7 @@
 """The base of every method's config, the sections that several have, and the code that a config names."""
 
 import pkgutil
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -36,6 +37,18 @@ class AgentConfig(Settings):
     evaluation_episodes: int = Field(16, ge=1, description="Episodes in each evaluation. 10 to 100 is usual.")
     evaluations: int = Field(5, ge=1, description="Evenly spaced evaluations, each with a checkpoint.")
     max_episode_steps: int = Field(10_000, ge=1, description="Where whole episodes are collected, cut them here.")
+
+
+def checked_name(name: str, built_in: Collection[str]) -> str:
+    """Return a field's value if it is one of the built-in names or has the form `module:attribute`."""
+    if name not in built_in and not all(name.partition(":")):
+        raise ValueError(f"{name!r} must be {', '.join(built_in)} or module:attribute")
+    return name
+
+
+def refuse_repeats(baselines: Sequence[Hashable]) -> None:
+    if len(set(baselines)) < len(baselines):
+        raise ValueError("a baseline is listed twice")
 
 
 def resolve(field: str, name: str) -> Any:

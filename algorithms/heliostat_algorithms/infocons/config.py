@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from heliostat_algorithms.common.settings import Settings
+from heliostat_algorithms.common.settings import Settings, checked_name, refuse_repeats
 
 BUILT_IN_MODELS = ("pointnet", "dgcnn", "pointnet2")
 BaselineName = Literal["random", "patch", "radius", "untrained", "cp", "cp_plus", "pcsam", "lime"]
@@ -111,14 +111,11 @@ class InfoConsConfig(Settings):
     @field_validator("model")
     @classmethod
     def _is_a_model(cls, name: str) -> str:
-        if name not in BUILT_IN_MODELS and not all(name.partition(":")):
-            raise ValueError(f"{name!r} must be {', '.join(BUILT_IN_MODELS)} or module:attribute")
-        return name
+        return checked_name(name, BUILT_IN_MODELS)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.view.channels_first and self.model in BUILT_IN_MODELS:
             raise ValueError("view.channels_first is for a model of your own")
-        if len(set(self.baselines)) < len(self.baselines):
-            raise ValueError("a baseline is listed twice")
+        refuse_repeats(self.baselines)
         return self

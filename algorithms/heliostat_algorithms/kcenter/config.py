@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from heliostat_algorithms.common.settings import Settings
+from heliostat_algorithms.common.settings import Settings, refuse_repeats
 
 Method = Literal["hashing", "sampling", "gonzalez", "uniform", "grid", "random", "optimal"]
 Metric = Literal["euclidean", "cosine", "geo"]
@@ -54,8 +54,7 @@ class KCenterConfig(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if len(set(self.baselines)) < len(self.baselines):
-            raise ValueError("a baseline is listed twice")
+        refuse_repeats(self.baselines)
         if self.beta and self.size_rule != "guess":
             raise ValueError("beta is for size_rule=guess")
         return self

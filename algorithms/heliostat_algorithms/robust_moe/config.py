@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from heliostat_algorithms.common.settings import AugmentConfig, Settings
+from heliostat_algorithms.common.settings import AugmentConfig, Settings, checked_name
 
 BUILT_IN_EXPERTS = ("mlp", "cnn", "resnet18", "vit")
 Method = Literal["rt_er", "labelled_other", "at", "trades", "dense", "standard"]
@@ -85,10 +85,13 @@ class RobustMoEConfig(Architecture):
     def methods(self) -> list[Method]:
         return list(dict.fromkeys(["standard", self.method, *self.baselines])) if self.steps else ["standard"]
 
+    @field_validator("expert")
+    @classmethod
+    def _is_an_expert(cls, name: str) -> str:
+        return checked_name(name, BUILT_IN_EXPERTS)
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.expert not in BUILT_IN_EXPERTS and not all(self.expert.partition(":")):
-            raise ValueError(f"expert: {self.expert!r} must be {', '.join(BUILT_IN_EXPERTS)} or module:attribute")
         if self.model_args and not self.model:
             raise ValueError("model_args are for model=module:attribute; an expert takes expert_args")
         if self.experts == 1 and not self.model and (needy := {"rt_er", "labelled_other"} & set(self.methods)):
