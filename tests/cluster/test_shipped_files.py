@@ -26,8 +26,9 @@ def test_an_image_installs_only_pinned_packages_from_files_in_its_context(folder
 
     (arguments,) = re.findall(r"pip install (.*)", dockerfile)
     requirements = re.fullmatch(r"--no-cache-dir --constraint \S+/constraints.txt (.*?)[ \\]*", arguments)[1]
-    if extra := re.fullmatch(r'"/source\[(\w+)\]"', requirements):
-        requirements = " ".join(project["dependencies"] + project["optional-dependencies"][extra[1]])
+    if extra := re.fullmatch(r'"/source\[([\w,]+)\]"', requirements):
+        of_extras = (each for name in extra[1].split(",") for each in project["optional-dependencies"][name])
+        requirements = " ".join([*project["dependencies"], *of_extras])
     names = {re.match(r'"?([\w.-]+)', word)[1] for word in requirements.split()}
     assert {name.lower().replace("-", "_") for name in names} <= {name.lower().replace("-", "_") for name in PINS}
 

@@ -14,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 from heliostat.sources.snapshot import Snapshot
+from heliostat.spec.trees import counted
 from heliostat.storage.records import Resources
 from heliostat_base.errors import UsageError
 
@@ -78,11 +79,9 @@ class Capacity:
         return sum(node.workers(resources) * node.count for node in self.nodes) // resources.workers
 
     def __str__(self) -> str:
-        cpus, count = (
-            sum(node.cpus * node.count for node in self.nodes),
-            sum(node.count for node in self.nodes),
-        )
-        size = f"{cpus:g} CPUs and {self.gpus:g} GPUs on {count} node{'s' * (count != 1)}"
+        cpus = sum(node.cpus * node.count for node in self.nodes)
+        count = sum(node.count for node in self.nodes)
+        size = f"{cpus:g} CPUs and {self.gpus:g} GPUs on {counted(count, 'node')}"
         return f"at most {size}" if self.autoscaling else size
 
 

@@ -117,7 +117,7 @@ def test_libraries_own_affairs_are_not_recorded(inline, project):
     (trial,) = inline.run(write_job(project, body)).trials
     (reads,) = Home.open().trial(trial.id).reads()
     outside = {name for named in reads.states.values() for name in named if name.startswith("/")}
-    assert {Path(name).name for name in outside} <= {"sitecustomize.py"}
+    assert {Path(name).name for name in outside} <= {"sitecustomize.py", "warm_start.py"}  # the tests' own
     assert {"joblib", "torch", "matplotlib"} <= reads.states["library"].keys()
 
 
