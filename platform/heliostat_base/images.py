@@ -12,7 +12,7 @@ def grey_or_rgb(picture: Image.Image) -> Image.Image:
 
 
 def _as_bytes(pixels: np.ndarray) -> np.ndarray:
-    """From whole numbers of 16 bits, or from floats in [0, 1] or [0, 255]."""
+    """Scale whole numbers of 16 bits, or floats in [0, 1] or [0, 255], to bytes."""
     lowest, highest = pixels.min(), pixels.max()
     is_float = pixels.dtype.kind == "f"
     if not (lowest >= 0 and highest <= (255 if is_float else 65_535)):

@@ -43,6 +43,6 @@ def find_column(wanted: str, names: Collection[str], place: str) -> str:
 
 
 def refuse_pickled_columns(schema: "pa.Schema", path: object) -> None:
-    """Ray Data registers an Arrow type that unpickles its values as they are read."""
+    """Refuse a column of Ray Data's Arrow type that unpickles its values as they are read."""
     if b"arrow_pickled_object" in schema.serialize().to_pybytes():
         raise UsageError(f"{path} holds pickled Python objects, which are never loaded.")

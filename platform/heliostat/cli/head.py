@@ -19,7 +19,7 @@ _START_TIMEOUT_S = 120
 
 
 def _record() -> Path:
-    """Beside Ray's own note of the current cluster."""
+    """Return the file that names the head's process, beside Ray's own note of the current cluster."""
     from ray._common.utils import get_default_ray_temp_dir
 
     return Path(get_default_ray_temp_dir(), "heliostat-head.json")

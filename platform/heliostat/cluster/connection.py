@@ -116,7 +116,7 @@ def find_address() -> str | None:
 
 
 def forget_dead_cluster() -> None:
-    """Otherwise `ray.init()` would wait for it."""
+    """Delete the address that a dead cluster left behind, for which `ray.init()` would wait."""
     from ray._private.utils import get_ray_address_file, read_ray_address
 
     if (address := read_ray_address()) and not _answers(address):
@@ -138,7 +138,7 @@ class Cluster(ExitStack):
         return self.address is None
 
     def connect(self) -> None:
-        """From here on, tasks and actors run in the snapshot."""
+        """Connect to Ray, starting a private one if none runs. Tasks and actors then run in the snapshot."""
         import ray
 
         if self._connected:
@@ -192,7 +192,7 @@ def _this_machine() -> Capacity:
 
 
 def start_private(init: Callable[..., Any], settings: dict) -> Any:
-    """`init` is `ray.init`, which an attempt has replaced."""
+    """Start a Ray on loopback. `init` is the true `ray.init`, which an attempt has replaced."""
     import ray
     from ray._private import ray_constants, services
     from ray._private.node import Node

@@ -30,6 +30,6 @@ class RayPlace:
 
 
 def has_other_nodes() -> bool:
-    """Asked by a supervisor. A node that has left since may have run a task too."""
+    """Whether the cluster has or had another node, on which a task may have run unobserved."""
     ray = sys.modules.get("ray")
     return bool(ray and ray.is_initialized() and len(ray.nodes()) > 1)
