@@ -32,6 +32,7 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_enable_open_telemetry="0",  # as in `Cluster`, for the tests that call `ray.init` themselves
+    RAY_LOG_MONITOR_MANY_FILES_THRESHOLD="0",  # or it lists a long-lived cluster's logs ten times a second
     RAY_worker_niceness="0",  # or a worker would get a thirtieth of a core that another lane uses too
     MLFLOW_DISABLE_TELEMETRY="true",
     OMP_NUM_THREADS="1",  # two processes with two threads each slow each other fourfold on two cores

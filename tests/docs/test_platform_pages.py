@@ -49,6 +49,7 @@ def test_launching_from_python(script, cluster):
     assert "pruned" in output
 
 
+@pytest.mark.slow
 def test_a_conclusion_widens_the_sweep(script):
     _, conclude = blocks("docs/sweeps.md", "python")
     hooked = f"import json\nfrom pathlib import Path\n{conclude}\n@heliostat.job(conclude=conclude, "

@@ -42,6 +42,7 @@ def test_help_imports_nothing_heavy(job):
     assert not imported & {"numpy", "torch", "ray", "mlflow", "transformers"}
 
 
+@pytest.mark.slow
 def test_it_refuses_bad_input(job, name):
     assert "no_such_field" in heliostat("run", name, "--preset", "smoke", "no_such_field=1", status=2).stdout
     budget = job.budget or "steps"

@@ -63,6 +63,7 @@ def test_its_report_is_written(tmp_path):
     assert "The rate is too high." in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_its_mlflow_model_answers(home, source, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(source), prepend=":")
     (best,) = load_study("grid").best.trials
@@ -114,6 +115,7 @@ def test_a_rerun_of_source_that_needs_a_removed_module_names_the_release(inline,
     assert "install Heliostat 0.1.0" in message
 
 
+@pytest.mark.slow
 def test_sync_gives_its_models_their_own_code(home):
     heliostat("sync", "grid")
     (best,) = load_study("grid").best.trials

@@ -114,6 +114,7 @@ def halving_survivors(rates):
 
 
 @pytest.mark.parametrize(("order", "slots", "stop_after"), [(2, 3, 11), (3, 2, 45)])
+@pytest.mark.slow
 def test_pareto_halving_keeps_the_same_configs_in_any_order_and_after_a_resume(inline, order, slots, stop_after):
     rates = [round(0.001 * 1.37**power, 5) for power in range(19)]
     values = {"lr": ",".join(map(str, [0.9, *rates])), "fails_above": 0.5}
@@ -132,6 +133,7 @@ def test_pareto_halving_keeps_the_same_configs_in_any_order_and_after_a_resume(i
     assert {config.values["lr"] for config in study.front} == halving_survivors(rates)
 
 
+@pytest.mark.slow
 def test_optuna_is_told_means_and_a_resume_keeps_its_history(inline, tmp_path):
     options = {
         "values": {"lr": "loguniform:1e-3:1", "steps": 4},
@@ -197,6 +199,7 @@ def test_a_users_own_scheduler(inline):
 
 
 @pytest.mark.parametrize(("rung", "every", "generations"), [(6, 3, 3), (3, 10, 2)])
+@pytest.mark.slow
 def test_pbt_copies_checkpoints_and_records_the_lineage(inline, tmp_path, rung, every, generations):
     values = {"lr": "loguniform:1e-4:0.1", "noise": 0, "every": every}
     options = {"values": values, "samples": 4, "seeds": 2, "scheduler": "pbt", "rung": rung}

@@ -6,11 +6,8 @@ import pytest
 _FIRST = ("tests/cluster/", "tests/docs/", "tests/jobs/", "tests/platform/faults/", "tests/platform/attempts/")
 _OF_SHIPPED_JOBS = ("tests/jobs/", "tests/docs/test_method_pages.py")
 _AS_INSTALLED = "tests/jobs/test_submission.py"
-# Starting Ray takes longer than most files do, so `make test` has only one test of Tune and one of RLlib's adapter.
-_ON_RAY_IN_MAKE_TEST = (
-    "test_a_sweep_runs_under_tune_and_ends_in_a_table_json_and_mlflow",
-    "test_ppo_takes_continuous_actions_and_minatars_images",
-)
+# Starting Ray takes longer than most files do, so `make test` has only one test of Tune.
+_ON_RAY_IN_MAKE_TEST = "test_a_sweep_runs_under_tune_and_ends_in_a_table_json_and_mlflow"
 
 
 def is_lane(config):
@@ -21,7 +18,9 @@ def mark_and_order(items):
     for item in items:
         if item.nodeid.startswith(_OF_SHIPPED_JOBS) and not item.nodeid.startswith(_AS_INSTALLED):
             item.add_marker(pytest.mark.warm_attempts)
-        if (_uses(item, "head") or _uses(item, "private_ray")) and item.originalname not in _ON_RAY_IN_MAKE_TEST:
+        starts_ray = _uses(item, "head") or _uses(item, "private_ray")
+        runs_shipped_job = item.nodeid.startswith(_OF_SHIPPED_JOBS) and _uses(item, "home") and not _uses(item, "job")
+        if runs_shipped_job or (starts_ray and item.originalname != _ON_RAY_IN_MAKE_TEST):
             item.add_marker(pytest.mark.slow)
     starts = (*_FIRST, "tests/platform/", "")
     items.sort(key=lambda item: next(rank for rank, start in enumerate(starts) if item.nodeid.startswith(start)))

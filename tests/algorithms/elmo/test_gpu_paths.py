@@ -56,6 +56,7 @@ def test_the_interpreted_kernel_takes_the_torch_paths_steps():
 
 @needs("triton")
 @pytest.mark.parametrize("weights", ["*fp8e4nv", "*bf16"])
+@pytest.mark.slow
 def test_the_kernel_compiles_for_sm_90_and_uses_tensor_cores(weights, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     import triton

@@ -137,6 +137,7 @@ def test_routers_find_the_modules_that_do_nothing(llama, unwrapped, small, windo
     assert outcome.metrics["skipgpt/perplexity"] < outcome.metrics["shortgpt/perplexity"]
 
 
+@pytest.mark.slow
 def test_a_run_resumes_to_the_same_result_from_any_stage(llama, small, windows, tmp_path):
     config = small(estimator="gumbel", lora={"steps": 4, "dropout": 0.1}, baselines=[])
     engine = partial(TorchEngine, accumulation=2)

@@ -108,6 +108,7 @@ class Marked(gymnasium.Wrapper):
 """
 
 
+@pytest.mark.warm_attempts
 def test_rllibs_runners_work_in_their_trials_folder(cluster, project):
     body = """
     settings = PPOConfig().environment(Marked).env_runners(num_env_runners=1)

@@ -7,6 +7,8 @@ import pytest
 from support.tracked import all_runs, client_for, history
 from support.written import finished, write_job
 
+pytestmark = pytest.mark.slow
+
 LOGGING = """
 import mlflow, multiprocessing, pandas
 mlflow.set_tracking_uri("sqlite:///" + config.stray)
@@ -52,7 +54,6 @@ def test_metrics_params_tags_and_files_land_on_the_run_and_nowhere_else(inline, 
     assert [each.name for each in tmp_path.rglob("*.db")] == ["mlflow.db"]
 
 
-@pytest.mark.slow
 def test_a_model_that_one_trial_logs_is_loaded_by_a_later_one(inline, project, home, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
     body = """

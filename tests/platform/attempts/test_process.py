@@ -15,6 +15,8 @@ from heliostat.trial.supervision import launcher, process, supervisor
 from support.commands import heliostat, results
 from support.written import finished, write_files, write_job
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def own_server(monkeypatch):

@@ -5,6 +5,8 @@ import pytest
 from heliostat.storage.home import Home
 from support.written import curve, finished, write_job
 
+pytestmark = pytest.mark.slow
+
 DRAW = """
 import numpy, torch
 

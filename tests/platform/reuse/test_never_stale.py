@@ -15,6 +15,8 @@ from safetensors.numpy import save_file
 from heliostat.storage.home import Home
 from support.written import write_files, write_job
 
+pytestmark = pytest.mark.slow
+
 
 def save(file, value):
     """One number, in the format that the name tells."""

@@ -7,6 +7,8 @@ import pytest
 
 from support.written import finished, write_job
 
+pytestmark = pytest.mark.slow
+
 EDITS = 14
 READERS = ["open({}).read()", "Path({}).read_bytes()", "pa.OSFile({}).read().decode()", "os.popen('cat ' + {}).read()"]
 
