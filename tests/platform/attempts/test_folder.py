@@ -171,7 +171,6 @@ trial.log(0, {"final": trainer.evaluate(rows)["eval_loss"]})
 
 
 @pytest.mark.slow
-@pytest.mark.warm_attempts
 def test_a_trainer_that_resumes_from_its_folder_finds_only_its_own_checkpoints(cluster, home, project):
     script = write_job(project, TRAINER, fields="lr: float = 0", settings="objective='final'")
     write_files(project, {"out/checkpoint-6/trainer_state.json": "from an earlier run by hand"})

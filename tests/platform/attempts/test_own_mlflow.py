@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from heliostat.trial.supervision import launcher, supervisor
 from support.tracked import all_runs, client_for, history
 from support.written import finished, write_job
 
@@ -31,6 +32,7 @@ child.join()
 
 
 def test_metrics_params_tags_and_files_land_on_the_run_and_nowhere_else(inline, project, home, tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisor, "Launcher", launcher.Launcher)  # a shared server may have imported MLflow
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
     script = write_job(project, LOGGING, fields=f"lr: float = 0\nstray: str = '{tmp_path}/stray.db'")
     study = inline.run(script, values={"lr": "0.1,0.2"}, slots=1, tracked=True)
