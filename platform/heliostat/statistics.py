@@ -5,9 +5,32 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from heliostat_base.errors import UsageError
 from heliostat_base.statistics import Interval, checked_sample, mean_interval, paired_interval, t_quantile
 
-__all__ = ["Interval", "iqm_interval", "mean_interval", "paired_interval"]
+__all__ = ["Interval", "iqm_interval", "mean_interval", "paired_interval", "ratio_interval", "share_interval"]
+
+
+def ratio_interval(a: ArrayLike, b: ArrayLike, confidence: float = 0.95) -> Interval:
+    """The geometric mean of `a / b`, for positive values that share a seed at each position."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs = paired_interval(np.log(np.asarray(a, float)), np.log(np.asarray(b, float)), confidence)
+    if logs.low is None or logs.high is None:
+        return Interval(float(np.exp(logs.mean)) if math.isfinite(logs.mean) else math.nan, None, None, logs.n)
+    with np.errstate(over="ignore"):
+        mean, low, high = np.exp([logs.mean, logs.low, logs.high]).tolist()
+    return Interval(mean, low, high, logs.n)
+
+
+def share_interval(outcomes: ArrayLike, confidence: float = 0.95) -> Interval:
+    """The share of runs whose outcome is true, with Clopper and Pearson's interval, which is wide even at 0 or 1."""
+    from scipy.stats import binomtest
+
+    sample = checked_sample(outcomes, 1, confidence)
+    if not np.isin(sample, (0, 1)).all():
+        raise UsageError("A share needs outcomes that are each true or false.")
+    low, high = binomtest(int(sample.sum()), len(sample)).proportion_ci(confidence)
+    return Interval(float(sample.mean()), float(low), float(high), len(sample))
 
 
 def iqm_interval(scores: ArrayLike, confidence: float = 0.95, *, resamples: int = 2000, seed: int = 0) -> Interval:

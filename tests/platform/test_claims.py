@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from heliostat.claims import Dataset, Finding
+from heliostat.claims import Dataset, Finding, every_run, exact
 from heliostat.claims.datasets import Unavailable
 from heliostat.statistics import Interval
 from heliostat.storage.home import Home
@@ -14,7 +14,7 @@ from support.commands import heliostat, results
 from support.tracked import client_for
 
 CLAIMS = """
-from heliostat.claims import Arm, Dataset, Finding, claim
+from heliostat.claims import Arm, Dataset, Finding, claim, exact
 from heliostat.statistics import mean_interval
 
 TUNING = Arm(values={"lr": "0.001,0.1"})
@@ -29,7 +29,7 @@ def converges(tuning, test):
 
 @claim("A slow | walk converges too", arms={"tuning": TUNING})
 def slow_converges(tuning):
-    return Finding.below(tuning.values("loss", lr=0.001)[0], 0.1)
+    return Finding.below(exact(tuning.values("loss", lr=0.001)[0]), 0.1)
 
 @claim("Needs data", gated=True, arms={"arm": Arm(values={"control": Dataset("absent/a.txt", how="Ask its authors.")})})
 def needs_data(arm): ...
@@ -76,16 +76,46 @@ def test_a_broken_method_fails_its_claim(claimed, project):
 @pytest.mark.parametrize(
     ("measured", "verdicts"),
     [
-        (0.5, ("holds", "fails", "holds")),
+        (exact(0.5), ("holds", "fails", "holds")),
+        (exact(1), ("fails", "fails", "holds")),
+        (Interval(0.5, 0.2, 0.8, 3), ("holds", "fails", "holds")),
+        (Interval(0.5, -1, 2, 3), ("inconclusive",) * 3),
+        (Interval(0.5, None, None, 1), ("inconclusive",) * 3),
+        (every_run([0.2, 0.8]), ("holds", "fails", "holds")),
+        (every_run([0.2, 0.8, 1.1]), ("fails",) * 3),
+        (every_run([0.5]), ("inconclusive", "fails", "inconclusive")),
+        (every_run([0.5, math.nan]), ("fails",) * 3),
         (Interval(1.5, 1.2, 1.8, 3), ("fails", "holds", "fails")),
         (Interval(0.9, 0.7, 1.1, 3), ("inconclusive",) * 3),
-        (math.nan, ("fails",) * 3),
-        (math.inf, ("fails",) * 3),
+        (Interval(math.nan, None, None, 3), ("fails",) * 3),
+        (exact(math.inf), ("fails",) * 3),
     ],
 )
 def test_a_verdict_needs_the_whole_interval(measured, verdicts):
     findings = Finding.below(measured, 1), Finding.above(measured, 1), Finding.within(measured, 0, 1)
     assert tuple(each.verdict for each in findings) == verdicts
+
+
+@pytest.mark.parametrize(
+    ("control", "verdict"),
+    [
+        (Interval(2, 1.5, 2.5, 3), "holds"),
+        (Interval(1, 0.5, 1.5, 3), "holds"),
+        (Interval(0.5, 0.3, 0.7, 3), "inconclusive"),
+        (Interval(0.5, None, None, 1), "inconclusive"),
+        (every_run([0.5]), "inconclusive"),
+        (exact(math.inf), "holds"),
+    ],
+)
+def test_a_bound_that_its_control_meets_shows_nothing(control, verdict):
+    finding = Finding.below(Interval(0.5, 0.4, 0.6, 3), 1).against("random search", control)
+    assert finding.verdict == verdict
+    assert finding.control.startswith(f"random search: {control}")
+
+
+def test_no_check_can_declare_that_it_holds():
+    with pytest.raises(TypeError, match="only by"):
+        Finding("holds", Interval(1.861, -0.37, 4.09, 3))
 
 
 def test_data_is_downloaded_with_a_checksum_unless_it_is_at_hand(tmp_path, monkeypatch):

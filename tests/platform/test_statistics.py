@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from heliostat.statistics import Interval, iqm_interval, mean_interval, paired_interval
+from heliostat.statistics import Interval, iqm_interval, mean_interval, paired_interval, ratio_interval, share_interval
 from heliostat_base.errors import UsageError
 
 
@@ -91,3 +91,16 @@ def test_text(interval, text):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(UsageError, match=message):
         call()
+
+
+def test_a_ratios_interval_is_students_on_the_logarithms():
+    a, b = np.random.default_rng(0).lognormal(size=(2, 6))
+    found = ratio_interval(a, b)
+    assert found.mean == pytest.approx(stats.gmean(a / b))
+    assert (found.low, found.high) == pytest.approx(np.exp(stats.ttest_rel(np.log(a), np.log(b)).confidence_interval()))
+    assert np.isnan(ratio_interval([1, 0], [1, 1]).mean)
+
+
+def test_a_share_of_all_runs_has_the_closed_forms_lower_end():
+    found = share_interval([True] * 10)
+    assert (found.mean, found.low, found.high) == pytest.approx((1, 0.025 ** (1 / 10), 1))

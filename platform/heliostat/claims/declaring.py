@@ -1,13 +1,10 @@
 """What a claims file is written with."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from heliostat_base.statistics import Interval
-
-Verdict = Literal["holds", "fails", "inconclusive", "not run"]
+from heliostat.claims.findings import Finding
 
 
 class Arm:
@@ -18,44 +15,6 @@ class Arm:
 
     def __init__(self, **options: Any) -> None:
         self.options = options
-
-
-@dataclass(frozen=True)
-class Finding:
-    verdict: Verdict
-    measured: float | Interval | None = None
-    note: str = ""
-    required: str = ""
-
-    @classmethod
-    def below(cls, measured: float | Interval, bound: float, note: str = "") -> "Finding":
-        low, high = _ends(measured)
-        return cls(_verdict(high < bound, low < bound), measured, note, f"< {bound:g}")
-
-    @classmethod
-    def above(cls, measured: float | Interval, bound: float, note: str = "") -> "Finding":
-        low, high = _ends(measured)
-        return cls(_verdict(low > bound, high > bound), measured, note, f"> {bound:g}")
-
-    @classmethod
-    def within(cls, measured: float | Interval, lowest: float, highest: float, note: str = "") -> "Finding":
-        low, high = _ends(measured)
-        verdict = _verdict(lowest <= low and high <= highest, lowest <= high and low <= highest)
-        return cls(verdict, measured, note, f"{lowest:g} to {highest:g}")
-
-
-def _ends(measured: float | Interval) -> tuple[float, float]:
-    if isinstance(measured, Interval) and measured.low is not None and measured.high is not None:
-        return measured.low, measured.high
-    value = measured.mean if isinstance(measured, Interval) else float(measured)
-    value = value if math.isfinite(value) else math.nan  # a diverged run supports no claim
-    return value, value
-
-
-def _verdict(certainly: bool, possibly: bool) -> Verdict:
-    if certainly:
-        return "holds"
-    return "inconclusive" if possibly else "fails"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from heliostat.claims.datasets import Dataset, Unavailable
-from heliostat.claims.declaring import Arm, Claim, Finding
+from heliostat.claims.declaring import Arm, Claim
+from heliostat.claims.findings import EveryRun, Finding, centre
 from heliostat.results import StudyResult
 from heliostat.spec.jobs import JobSpec, import_script
 from heliostat.spec.trees import map_leaves
@@ -35,13 +36,14 @@ class Outcome:
 
     def to_json(self) -> dict[str, Any]:
         claim, measured = self.claim, self.finding.measured
-        interval = dataclasses.asdict(measured) if isinstance(measured, Interval) else {"mean": float(measured or 0)}
+        spread = dataclasses.asdict(measured) if isinstance(measured, Interval | EveryRun) else {}
         declared = ("id", "statement", "source", "gated", "scale", "setting", "published")
         return {
             **{name: getattr(claim, name) for name in declared},
             "verdict": self.finding.verdict,
-            "measured": None if measured is None else interval,
+            "measured": None if measured is None else spread or {"mean": centre(measured)},
             "required": self.finding.required,
+            "control": self.finding.control,
             "reason" if self.finding.verdict == "not run" else "note": self.finding.note,
             "studies": [study.id for study in self.studies],
             "run_ids": self.run_ids,

@@ -6,18 +6,18 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from heliostat.claims.findings import Measure
 from heliostat.claims.running import Outcome
 from heliostat.report.tables import to_markdown
 from heliostat.storage.records import StudySpec
 from heliostat_base.errors import UsageError
-from heliostat_base.statistics import Interval
 
 
 def measured_text(outcome: Outcome) -> str:
     measured = outcome.finding.measured
     if measured is None:
         return ""
-    return str(measured) if isinstance(measured, Interval) else f"{measured:.4g}"
+    return str(measured) if isinstance(measured, Measure) else f"{measured:.4g}"
 
 
 def markers(scale: str) -> re.Pattern[str]:
@@ -39,6 +39,7 @@ def write_table(page: Path, scale: str, outcomes: Sequence[Outcome], specs: Sequ
             "Setting": outcome.claim.setting,
             "Measured": measured_text(outcome),
             "Required": outcome.finding.required,
+            "Control": outcome.finding.control,
             "Published": outcome.claim.published,
             "Verdict": outcome.finding.verdict,
             "Note": outcome.finding.note,

@@ -103,6 +103,7 @@ def _show(job: str, outcome: "Outcome") -> None:
         "setting": claim.setting,
         "measured": measured_text(outcome),
         "required": finding.required,
+        "control": finding.control,
         "published": claim.published,
         "note": finding.note,
         "MLflow": " ".join(outcome.run_ids),
