@@ -59,6 +59,6 @@ def test_a_large_file_outlasts_the_timeout_of_other_requests(store, home, tmp_pa
     with pytest.raises(MlflowException, match="timed out"):
         client.log_artifacts(run_id, str(folder))
 
-    transfers.upload(client, run_id, folder, None)
+    transfers.upload(client, client.get_run(run_id).info.artifact_uri, folder, None)
     assert transfers.download(client, run_id, "weights", tmp_path).read_bytes() == WEIGHTS
     assert os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] == "1"

@@ -1,6 +1,5 @@
 """`heliostat up` and `down`: a local Ray head for `ray job submit`."""
 
-import json
 import os
 import re
 import subprocess
@@ -13,25 +12,10 @@ from pathlib import Path
 import psutil
 
 from heliostat.cli.arguments import Parser
+from heliostat.cluster.own_head import platform_variables, record_file, record_head, running_head
 from heliostat_base.errors import UsageError
 
 _START_TIMEOUT_S = 120
-
-
-def _record() -> Path:
-    """Return the file that names the head's process, beside Ray's own note of the current cluster."""
-    from ray._common.utils import get_default_ray_temp_dir
-
-    return Path(get_default_ray_temp_dir(), "heliostat-head.json")
-
-
-def _running_head() -> psutil.Process | None:
-    with suppress(FileNotFoundError, psutil.NoSuchProcess):
-        recorded = json.loads(_record().read_text())
-        process = psutil.Process(recorded["pid"])
-        if abs(process.create_time() - recorded["created_at"]) < 1 and process.status() != psutil.STATUS_ZOMBIE:
-            return process
-    return None
 
 
 def up(arguments: Sequence[str]) -> int:
@@ -48,12 +32,13 @@ def up(arguments: Sequence[str]) -> int:
     parsed = parser.parse_args(arguments)
     from heliostat.cluster.connection import LOCAL_ONLY, find_address
 
-    if _running_head():
+    if running_head():
         print("The head is already up.")
         return 0
     if address := find_address():
         raise UsageError(f"Another Ray cluster is running at {address}. Use that one, or stop it first.")
-    environment = os.environ | LOCAL_ONLY | {"RAY_AUTH_MODE": "token", "PYTHONUNBUFFERED": "1"}
+    environment = os.environ | LOCAL_ONLY | platform_variables()
+    environment |= {"RAY_AUTH_MODE": "token", "PYTHONUNBUFFERED": "1"}
     environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment.get("PATH", "")])
     environment["RAY_USAGE_STATS_REPORT_URL"] = "off"  # even with statistics off, Ray sends one report to say so
     ray = [sys.executable, "-m", "ray.scripts.scripts"]
@@ -75,7 +60,7 @@ def up(arguments: Sequence[str]) -> int:
     # By default these are fixed. If another Ray on this machine holds the agent's port, no job can be submitted.
     command += [f"--{name}-port=0" for name in ("dashboard-agent-listen", "min-worker", "max-worker")]
     command += [f"--num-{name}={value}" for name in ("cpus", "gpus") if (value := getattr(parsed, name)) is not None]
-    log = _record().with_suffix(".log")
+    log = record_file().with_suffix(".log")
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("w") as output:
         head = psutil.Popen(
@@ -86,7 +71,7 @@ def up(arguments: Sequence[str]) -> int:
             stderr=output,
             start_new_session=True,
         )
-    _record().write_text(json.dumps({"pid": head.pid, "created_at": head.create_time()}))
+    record_head(head)
     deadline = time.monotonic() + _START_TIMEOUT_S
     while "block forever" not in log.read_text():
         if head.poll() is not None or time.monotonic() > deadline:
@@ -95,6 +80,7 @@ def up(arguments: Sequence[str]) -> int:
             print(f"error: Ray did not start. From {log}:\n{last_lines}", file=sys.stderr)
             return 1
         time.sleep(0.2)
+    record_head(head, find_address())
     print(f"Ray is up, with its dashboard at http://127.0.0.1:{parsed.port} (`ray get-auth-token` prints the token).")
     print("Submit with `ray job submit jobs/NAME.py`. Stop it with `heliostat down`.")
     return 0
@@ -104,7 +90,7 @@ def down(arguments: Sequence[str]) -> int:
     Parser(
         "heliostat down", "Stop the head that `heliostat up` started, and no other Ray process.", example=""
     ).parse_args(arguments)
-    head = _running_head()
+    head = running_head()
     if head is None:
         print("No head of `heliostat up` is running.")
         return 0
@@ -114,7 +100,7 @@ def down(arguments: Sequence[str]) -> int:
             with suppress(psutil.NoSuchProcess):
                 stop(process)
         _, family = psutil.wait_procs(family, timeout=3)
-    _record().unlink()
+    record_file().unlink()
     from heliostat.cluster.connection import forget_dead_cluster
 
     forget_dead_cluster()

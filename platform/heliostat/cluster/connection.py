@@ -8,11 +8,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from heliostat.cluster.own_head import platform_variables, runs_this_installation
 from heliostat.sources.snapshot import Snapshot
 from heliostat.spec.trees import counted
 from heliostat.storage.records import Resources
@@ -138,8 +139,15 @@ class Cluster(ExitStack):
     def is_private(self) -> bool:
         return self.address is None
 
+    @cached_property
+    def has_this_platform(self) -> bool:
+        """Whether workers need nothing shipped. Ray starts them a second sooner if they have no `runtime_env`."""
+        if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # the job's own working_dir has to be replaced
+            return False
+        return self.address is None or runs_this_installation(self.address)
+
     def connect(self) -> None:
-        """Connect to Ray, starting a private one if none runs. Tasks and actors then run in the snapshot."""
+        """Connect to Ray, starting a private one if none runs. Tasks and actors then run this process's platform."""
         import ray
 
         if self._connected:
@@ -147,7 +155,7 @@ class Cluster(ExitStack):
         if ray.is_initialized():
             raise UsageError("Heliostat connects to Ray itself, to ship the job's source. Call ray.shutdown() first.")
         runtime_env = {}
-        if self.snapshot:
+        if self.snapshot and not self.has_this_platform:
             folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="heliostat-source-")))
             import_path = os.pathsep.join([*self.snapshot.unpack_for_workers(folder), "${PYTHONPATH}"])
             runtime_env = {"working_dir": str(folder), "env_vars": {"PYTHONPATH": import_path}}
@@ -160,7 +168,8 @@ class Cluster(ExitStack):
             except (ray.exceptions.AuthenticationError, ConnectionError, RuntimeError) as error:
                 raise UsageError(f"Cannot use the Ray cluster at {self.address}: {error}") from None
         else:
-            start_private(ray.init, settings)
+            with environment(platform_variables()):
+                start_private(ray.init, settings)
         self._connected = True
 
     def capacity(self) -> Capacity:
@@ -205,7 +214,7 @@ def start_private(init: Callable[..., Any], settings: dict) -> Any:
     in_own_session = partial(services.ConsolePopen, start_new_session=True)
     # Even with the dashboard and usage statistics off, Ray starts a process that asks cloud metadata
     # services where it is. A private cluster needs nothing from that process.
-    # Nor has it a use for an autoscaler, or for workers started ahead, which lack the job's source.
+    # Nor has it a use for an autoscaler, or for a worker on every core.
     unneeded = [
         "start_api_server",
         "start_monitor",

@@ -374,7 +374,7 @@ class Driver:
     def _store_ends(self, ends: list[tuple[Running, AttemptEnd]]) -> None:
         def store(running: Running, end: AttemptEnd) -> None:
             self._plan.home.trial(running.trial.id).end_attempt(running.attempt.number, end)
-            self._listener.touch(running.trial.id)
+            self._listener.touch(running.trial.id, urgent=not self._storage.is_bucket)
 
         for running, end in ends:
             del self._running[running.trial.id]

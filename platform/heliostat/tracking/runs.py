@@ -112,6 +112,7 @@ class TrackedRun:
         self.tags: dict[str, str] = dict(run.data.tags)
         self.metric_names: list[str] = list(run.data.metrics)
         self._status, self._params = run.info.status, dict(run.data.params)
+        self._artifact_uri: str = run.info.artifact_uri
         self._has_inputs = bool(run.inputs and run.inputs.dataset_inputs)
         if known[-1:] != [self.id]:
             home.link_run(owner, self.id)
@@ -165,7 +166,7 @@ class TrackedRun:
         self._status = wanted
 
     def upload(self, folder: Path, below: str | None = None) -> None:
-        transfers.upload(self._client, self.id, folder, below)
+        transfers.upload(self._client, self._artifact_uri, folder, below)
 
 
 def _fitted(tags: Mapping[str, str]) -> dict[str, str]:

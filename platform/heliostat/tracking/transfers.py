@@ -16,10 +16,15 @@ _DOWNLOAD_WAIT_S = 3600  # the size is not known ahead
 _one_long_transfer = threading.Lock()
 
 
-def upload(client: "MlflowClient", run_id: str, folder: Path, below: str | None) -> None:
+def upload(client: "MlflowClient", artifact_uri: str, folder: Path, below: str | None) -> None:
+    """Upload a folder to a run's artifacts. The client's own way would first read the whole run again."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+    from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri as with_profile
+
+    repository = get_artifact_repository(with_profile(artifact_uri, client.tracking_uri), client.tracking_uri)
     largest = max((file.stat().st_size for file in folder.rglob("*") if file.is_file()), default=0)
     with _waiting_longer(largest // _SLOWEST_BYTES_A_SECOND):
-        client.log_artifacts(run_id, str(folder), below)
+        repository.log_artifacts(str(folder), below)
 
 
 def download(client: "MlflowClient", run_id: str, name: str, folder: Path) -> Path:

@@ -228,10 +228,10 @@ class TuneExecutor:
         except OSError as error:
             raise UsageError(f"Cannot start Ray: {error}") from None
         with driver.halt.on_signals():  # again, because `ray.init` takes SIGTERM
-            _run_tune(context, driver)
+            _run_tune(context, driver, self._cluster.has_this_platform)
 
 
-def _run_tune(context: Context, driver: Driver) -> None:
+def _run_tune(context: Context, driver: Driver, has_this_platform: bool) -> None:
     resources = context.resources
     # Train's workers reserve their CPUs apart: if the trial held one too, two of them could never start on two cores.
     bundles = [SUPERVISOR] if context.distributed else trial_bundles(resources)
@@ -240,11 +240,13 @@ def _run_tune(context: Context, driver: Driver) -> None:
     watch = _Watch(crew)
     # Tune copies these credentials into each worker's runtime_env, which the dashboard displays.
     propagated = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if not name.startswith("AWS_")}
+    if has_this_platform:  # any variable would give the workers a runtime_env
+        threads, propagated = {}, propagated - _SETTINGS.keys()
     with (
         tempfile.TemporaryDirectory(prefix="heliostat-tune-", ignore_cleanup_errors=True) as scratch,
         environment(_SETTINGS),
         mock.patch.object(class_cache, "ENV_VARS_TO_PROPAGATE", propagated),
-        mock.patch.dict(class_cache.DEFAULT_ENV_VARS, threads),
+        mock.patch.dict(class_cache.DEFAULT_ENV_VARS, threads, clear=has_this_platform),
         _quiet_tune(),
     ):
         tune.run(

@@ -35,7 +35,7 @@ from heliostat_base.errors import UsageError
 
 STACK_SIGNAL = signal.SIGRTMIN + 7
 _FILE = io.IOBase.__bases__[0]  # the class in C, against which a check is quick
-_INHERITED_BY_RAY_TASKS = (ATTEMPT_VARIABLE, *mlflow_calls.VARIABLES)
+_INHERITED_BY_RAY_TASKS = (ATTEMPT_VARIABLE, "OMP_NUM_THREADS", *mlflow_calls.VARIABLES)
 
 
 def run(
