@@ -34,6 +34,10 @@ def path_in(root: Path, name: str) -> Path:
     return root.joinpath(*below, name)
 
 
+def mark_as_placed(path: Path) -> None:
+    os.utime(path, ns=(SOURCE_TIME_NS, SOURCE_TIME_NS), follow_symlinks=False)
+
+
 def stamp_of(stat: os.stat_result) -> Stamp:
     return stat.st_size, stat.st_mtime_ns, stat.st_ino
 
@@ -106,6 +110,9 @@ class WorkFolder:
     def has_links(self) -> bool:
         return bool(self._linked)
 
+    def is_in_linked_input(self, name: str) -> bool:
+        return any(str(parent) in self._linked for parent in PurePosixPath(name).parents)
+
     def place(self, additions: Mapping[str, Path | bytes]) -> None:
         """Add inputs, by their paths from the project's top. A new file among them stays the attempt's own."""
         if self._placed or not additions:
@@ -158,7 +165,7 @@ class WorkFolder:
     def _write(self, names: Iterable[str]) -> None:
         for name in names:
             file = self._write_placed(name) if name in self._placed else self._snapshot.write_file(self.path, name)
-            os.utime(file, ns=(SOURCE_TIME_NS, SOURCE_TIME_NS), follow_symlinks=False)
+            mark_as_placed(file)
             if name not in self._linked:
                 self._source.files[name] = file.stat()
 

@@ -93,6 +93,40 @@ def test_large_data_is_named_when_missing_found_with_input_and_never_written_to(
     assert finished(inline.typed(*arguments)) == [{"loss": 3}] * 2
 
 
+def test_an_input_of_too_many_entries_to_place_is_never_changed_also_after_a_restart(inline, project, monkeypatch):
+    monkeypatch.setattr(folder, "MOST_PLACED", 1)
+    script = """
+        import os, shutil, signal
+        import heliostat
+
+        @heliostat.job(objective="loss")
+        def job(config: heliostat.Config, trial):
+            is_resumed = trial.last_checkpoint()
+            if not is_resumed:
+                open("data/cats/cache", "x").close()
+                os.makedirs("data/dogs/small")
+                os.remove("data/cats/1")
+                os.rename("data/cats/2", "data/dogs/2")
+                shutil.rmtree("data/birds")
+                with trial.checkpoint(0):
+                    pass
+                os.kill(os.getpid(), signal.SIGKILL)
+            for name in "data/cats/3", "data/dogs/1", "data/fish/1":
+                with open(name, "a") as file:
+                    file.write("!")
+            names = [f"{top}/{name}" for top, _, files in os.walk("data", followlinks=True) for name in files]
+            trial.summarize([{name: open(name).read() for name in names}])
+            trial.log(1, {"loss": 0})
+    """
+    data = {f"data/{name}": name for name in ("cats/1", "cats/2", "cats/3", "dogs/1", "birds/a/1", "fish/1")}
+    write_files(project, {"job.py": script, **data})
+    before = {path: path.is_file() and path.read_text() for path in (project / "data").rglob("*")}
+    for trial in inline.typed("job.py", "--input", "data", "--seeds", 2).trials:
+        expected = {"cats/cache": "", "cats/3": "cats/3!", "dogs/1": "dogs/1!", "dogs/2": "cats/2", "fish/1": "fish/1!"}
+        assert (trial.attempts, trial.summary()) == (2, [{f"data/{name}": text for name, text in expected.items()}])
+    assert {path: path.is_file() and path.read_text() for path in (project / "data").rglob("*")} == before
+
+
 def test_small_ignored_data_and_the_commit_are_there_and_an_earlier_runs_state_is_not(inline, project):
     script = """
         import json, os, subprocess

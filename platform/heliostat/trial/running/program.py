@@ -64,7 +64,7 @@ def run(
     ray_link.take_over_init(start.ray, start.current_folder, start.import_path, for_tasks)
     channel.tell("loaded", libraries)
     if start.has_linked_inputs:
-        linked_inputs.protect()
+        linked_inputs.protect(start.work_root)
     _heliostat_reads.install()
 
     def tell_habits() -> None:

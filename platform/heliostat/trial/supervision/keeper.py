@@ -14,7 +14,7 @@ from pathlib import Path
 
 from heliostat.storage.records import FolderState, KeptFile
 from heliostat.storage.trials import TrialStore, files_place, saved_place
-from heliostat.trial.folder import Listing, Stamp, WorkFolder, stamp_of
+from heliostat.trial.folder import Listing, Stamp, WorkFolder, mark_as_placed, stamp_of
 from heliostat.trial.supervision.outbox import Outbox
 from heliostat.trial.supervision.workspace import sync_to_disk
 
@@ -44,16 +44,21 @@ class Keeper:
         folder, own = self._folder, self._folder.changes().files
         for state in states:
             for name in sorted(state.removed, reverse=True):
-                remove = shutil.rmtree if (folder / name).is_dir() else os.unlink
-                with suppress(OSError):
-                    remove(folder / name)
+                is_folder = (folder / name).is_dir() and not (folder / name).is_symlink()
+                if not (is_folder and name in state.folders):
+                    with suppress(OSError):
+                        (shutil.rmtree if is_folder else os.unlink)(folder / name)
             for name in state.folders:
+                if (folder / name).is_symlink():  # or what follows would be done to the user's input
+                    (folder / name).unlink()
                 (folder / name).mkdir(parents=True, exist_ok=True)
             for name, target in state.links.items():
                 (folder / name).unlink(missing_ok=True)
                 (folder / name).symlink_to(
                     folder.path / target.removeprefix("//") if target.startswith("//") else target
                 )
+                if folder.is_in_linked_input(name):
+                    mark_as_placed(folder / name)
             files = {name: kept for name, kept in state.files.items() if name not in own}
             self.restored.update(files)
             for name in files:
