@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from heliostat.spec.trees import as_text
 from heliostat.storage.home import Home, run_ids
-from heliostat.storage.records import Code, Described, Input, RunLinks
+from heliostat.storage.records import Code, Described, Input
 from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import TrialStore
 from heliostat.tracking import transfers
@@ -26,6 +26,7 @@ FILES_TAG = "heliostat.files"
 ANCHOR_TAG = "heliostat.holds_study"
 NAMES_TAG = "heliostat.names."  # followed by a study's id, on the run that holds the study's records
 USED_BY_TAG = "heliostat.used_by."  # followed by the id of a study that took one of this run's outputs
+_ASKED = "mlflow-asked"  # apart from mlflow.json, whose ids a write that lands late would otherwise erase
 _OWN_TAGS = ("mlflow.", "heliostat.")
 MLFLOW_STATUS = {
     "running": "RUNNING",
@@ -99,11 +100,11 @@ class TrackedRun:
         self._client = client
         known = run_ids(owner)
         run = next(filter(None, (get_run(client, each) for each in reversed(known))), None)
-        if run is None and owner.folder.has("mlflow.json"):  # one may have been created, and its id lost
+        if run is None and {_ASKED, "mlflow.json"} & {*owner.folder.names()}:  # one may exist whose id was lost
             run = next(iter(search_everywhere(client, f"tags.`{UID_TAG}` = '{owner.spec.uid}'")), None)
         self.is_new = run is None
         if run is None:
-            owner.folder.save("mlflow.json", RunLinks(runs=known))
+            owner.folder.write(_ASKED, b"")
             first_tags = _fitted({**{name: value for name, value in tags.items() if value}, UID_TAG: owner.spec.uid})
             run = client.create_run(experiment(), int(owner.spec.created_at * 1000), first_tags, shortened(name, 250))
         self.id: str = run.info.run_id
