@@ -1,7 +1,7 @@
 """PPO on CartPole beside stock RLlib, Stable-Baselines3 and a bare torch loop, in one process on one thread.
 
 All have two 64-unit ReLU layers each for policy and value, 4 epochs of 4 minibatches, and the same loss settings.
-Times are of whole `train()` or `learn()` calls. Needs the `benchmarks` extra.
+Times are of whole `train()` or `learn()` calls. Needs the `baselines` extra.
 """
 
 import argparse
@@ -181,7 +181,7 @@ def mean_return(kind: Callable[..., Any], seed: int, steps: int, evaluations: in
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--steps", type=int, default=32_768, help="of each learning run")
     arguments = parser.parse_args()
     torch.set_num_threads(1)

@@ -4,9 +4,10 @@
 Sweep them, as in `envs=8,128 rollout=8,32 num_epochs=4,16 --seeds 3`.
 """
 
+import time
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
@@ -32,6 +33,10 @@ class Config(heliostat.Config, PPOSettings, AgentConfig):
     )
     module: str | None = Field(None, description="Your RLModule class with a value function, as module:attribute.")
     saved: heliostat.Model | None = Field(None, description="An agent to start from. With steps=0, only evaluate it.")
+    baselines: list[Literal["stable_baselines3"]] = Field(
+        [], max_length=1, description="Also train this library's PPO, for the processor time that ours took."
+    )
+    baseline_lr: float | None = Field(None, gt=0, description="The baseline's learning rate, if it is not lr.")
     reference_scores: dict[str, tuple[float, float]] = Field(
         {}, description="For a sweep over several envs: each one's [random, reference] returns."
     )
@@ -60,6 +65,10 @@ PRESETS: dict[str, dict[str, Any]] = {
 def check(config: Config) -> None:
     if config.envs % (config.runners or 1):
         raise ValueError(f"envs={config.envs} does not divide among runners={config.runners}.")
+    if config.baselines and (config.network != "mlp" or config.module or config.runners or config.saved):
+        raise ValueError("baselines needs network=mlp, and no module, runners or saved.")
+    if config.baselines and not config.steps:
+        raise ValueError("baselines needs steps above 0, since it trains for as long as they take.")
     if any(random >= reference for random, reference in config.reference_scores.values()):
         raise ValueError("Each of reference_scores must be [random, reference], with the reference higher.")
 
@@ -142,8 +151,18 @@ def ppo_scaling(config: Config, trial: heliostat.Trial) -> None:
     if config.module:
         rllib.rl_module(rl_module_spec=RLModuleSpec(module_class=resolve("module", config.module)))
     with Agent(trial, rllib, config.saved) as agent:
-        if agent.train(config.steps, evaluations=config.evaluations):
-            agent.save()
+        first_step, began = agent.step, time.process_time()
+        if not agent.train(config.steps, evaluations=config.evaluations):
+            return
+        # After a restart, the steps before it are taken to have gone at the same pace.
+        seconds = (time.process_time() - began) * agent.step / max(agent.step - first_step, 1)
+        agent.save()
+    if config.baselines:
+        from heliostat_algorithms.ppo_scaling.baseline import stable_baselines3
+
+        sizes = {"envs": config.envs, "rollout": config.rollout, "seed": trial.seed}
+        found = stable_baselines3(config, config, lr=config.baseline_lr or config.lr, seconds=seconds, **sizes)
+        trial.log(agent.step, {"stable_baselines3": {**found, "seconds": seconds}})
 
 
 if __name__ == "__main__":

@@ -1,21 +1,26 @@
 """PPO scaling's claims, on MinAtar and CartPole. A trial's score is the mean return of its last fifth's episodes."""
 
+from collections.abc import Callable
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from heliostat.claims import Arm, Finding, claim
 from heliostat.results import StudyResult, TrialResult
-from heliostat.statistics import iqm_interval, mean_interval, paired_interval
+from heliostat.statistics import Interval, iqm_interval, mean_interval, paired_interval, ratio_interval
 
-BREAKOUT = "MinAtar Breakout, T = 32, 131,072 steps, 3 seeds"
+RETURN, THEIR_RETURN = "evaluation/return", "stable_baselines3/return"
 GAMES = ["Asterix", "Breakout", "Seaquest"]
-RATES = (6.25e-4, 2.5e-3, 1e-2)
+# Envs and rollout. The last two have one batch size, so what they share is no merit of more envs.
+SMALL, WIDE, LONG = {"envs": 8, "rollout": 32}, {"envs": 128, "rollout": 32}, {"envs": 8, "rollout": 512}
+EQUAL_BATCH = "8×512 in place of 128×32"
 
 
-def minatar(**values: Any) -> Arm:
-    return Arm(preset="minatar", values={"evaluations": 1, "evaluation_episodes": 16, **values}, seeds=3)
+def minatar(seeds: int = 3, first_seed: int = 0, **values: Any) -> Arm:
+    values = {"evaluations": 1, "evaluation_episodes": 16, **values}
+    return Arm(preset="minatar", values=values, seeds=seeds, first_seed=first_seed)
 
 
 def on_games(envs: int, rollout: int) -> Arm:
@@ -23,13 +28,24 @@ def on_games(envs: int, rollout: int) -> Arm:
     return minatar(env=games, envs=envs, rollout=rollout, steps=1_310_720, diagnostics=False)
 
 
-EPOCHS = minatar(envs="8,128", num_epochs="4,16")
-SEPARATE = minatar(envs="8,128", trunk="separate")
-OTHER_RATES = minatar(envs="8,128", lr=f"{RATES[0]},{RATES[2]}")
-LONG_POLES, WIDE_POLES = (Arm(values={"envs": n, "rollout": t}, seeds=5) for n, t in ((8, 128), (128, 8)))
+SPLITS = Arm(
+    preset="minatar",
+    values={"evaluations": 1, "evaluation_episodes": 16},
+    configs=[{**split, "num_epochs": epochs} for split in (SMALL, WIDE, LONG) for epochs in (4, 16)],
+    seeds=5,
+    first_seed=10,
+)
+BESIDE_THEIRS = {"envs": 32, "baselines": ["stable_baselines3"], "diagnostics": False, "evaluation_episodes": 64}
+RATES = minatar(2, 100, **BESIDE_THEIRS, lr="0.001,0.003,0.01")
+POLES = Arm(values={"evaluations": 1}, seeds=3, first_seed=10)
+UNTRAINED = Arm(values={"steps": 0}, seeds=3, first_seed=10)
 
-on_breakout = partial(claim, source="paper", gated=True, setting=BREAKOUT, arms={"study": EPOCHS})
-on_poles = partial(claim, gated=True, setting="102,400 steps, 5 seeds")
+on_breakout = partial(claim, setting="MinAtar Breakout, 131,072 steps, 5 seeds", arms={"study": SPLITS})
+
+
+def at_their_best_rates(tuning: StudyResult) -> Arm:
+    ours, theirs = (max(tuning.configs, key=methodcaller("mean", name)) for name in (RETURN, THEIR_RETURN))
+    return minatar(10, 10, **BESIDE_THEIRS, lr=ours.config["lr"], baseline_lr=theirs.config["lr"])
 
 
 def trials(study: StudyResult, **where: Any) -> list[TrialResult]:
@@ -46,87 +62,69 @@ def scores(study: StudyResult, **where: Any) -> np.ndarray:
     return np.array([score(each) for each in trials(study, **where)])
 
 
-def gain(study: StudyResult, envs: int) -> np.ndarray:
-    return scores(study, envs=envs, num_epochs=16) - scores(study, envs=envs, num_epochs=4)
+def gain(study: StudyResult, split: dict[str, int]) -> np.ndarray:
+    return scores(study, **split, num_epochs=16) - scores(study, **split, num_epochs=4)
 
 
-def at_16_epochs(study: StudyResult, metric: str, last: bool = False) -> tuple[float, float]:
-    """A diagnostic with 8 and with 128 environments: its mean over seeds, and over training unless `last`."""
-
-    def mean(envs: int) -> float:
-        curves = [each.curves()[f"learner/{metric}"].values for each in trials(study, envs=envs, num_epochs=16)]
-        return float(np.mean([each[-1] if last else each.mean() for each in curves]))
-
-    return mean(8), mean(128)
+def health(study: StudyResult, metric: str, split: dict[str, int]) -> np.ndarray:
+    """Each seed's diagnostic at 16 epochs: the last weight norm, or any other's mean over training."""
+    curves = [each.curves()[f"learner/{metric}"].values for each in trials(study, **split, num_epochs=16)]
+    return np.array([each[-1] if metric == "weight_norm" else each.mean() for each in curves])
 
 
-def pair(values: tuple[float, float]) -> str:
-    return f"{values[0]:.3g} against {values[1]:.3g}"
+def by_more_envs(lead: Callable[[dict[str, int]], Interval], bound: float) -> Finding:
+    return Finding.above(lead(WIDE), bound).against(EQUAL_BATCH, lead(LONG))
 
 
-@on_breakout("With 128 envs, 16 epochs gain on 4 (mean score)")
+@claim(
+    "Our PPO reaches a higher return than Stable-Baselines3's in equal processor time (difference)",
+    setting="MinAtar Breakout, 32×32, 131,072 of our steps, 10 seeds; each one's rate tuned on 2 others",
+    arms={"tuning": RATES, "study": at_their_best_rates},
+)
+def rival(tuning: StudyResult, study: StudyResult) -> Finding:
+    ours, theirs, steps = map(study.values, (RETURN, THEIR_RETURN, "stable_baselines3/env_steps"))
+    note = f"{ours.mean():.2f} against {theirs.mean():.2f}, which had time for {steps.mean():,.0f} steps"
+    return Finding.above(paired_interval(ours, theirs), 0, note)
+
+
+@on_breakout("Going from 4 epochs to 16 gains more at 128×32 than at 8×32 (difference in score)", source="paper")
 def more_envs_use_more_epochs(study: StudyResult) -> Finding:
-    return Finding.above(gain(study, 128).mean(), 1, f"with its interval, {mean_interval(gain(study, 128))}")
+    return by_more_envs(lambda split: paired_interval(gain(study, split), gain(study, SMALL)), 0)
 
 
-@on_breakout("16 epochs gain more on 4 with 128 envs than with 8 (mean difference)")
-def few_envs_do_not(study: StudyResult) -> Finding:
-    difference = paired_interval(gain(study, 128), gain(study, 8))
-    return Finding.above(difference.mean, 1, f"with its interval, {difference}")
-
-
-@on_breakout("At 16 epochs, 8 envs end with larger weights than 128 (ratio)")
+@on_breakout("At 16 epochs, 8×32 ends with larger weights than 128×32 (ratio)", source="paper")
 def weight_norm(study: StudyResult) -> Finding:
-    norms, rank, dormant = (at_16_epochs(study, n, last=True) for n in ("weight_norm", "feature_rank", "dormant_share"))
-    return Finding.above(norms[0] / norms[1], 1.3, f"{pair(norms)}; rank {pair(rank)}; dormant {pair(dormant)}")
+    norms = partial(health, study, "weight_norm")
+    return by_more_envs(lambda split: ratio_interval(norms(SMALL), norms(split)), 1.3)
 
 
-@on_breakout("At 16 epochs, 8 envs have a higher gradient kurtosis than 128 (ratio)")
+@on_breakout("At 16 epochs, 8×32 has a higher gradient kurtosis than 128×32 (ratio)", source="paper")
 def kurtosis(study: StudyResult) -> Finding:
-    values = at_16_epochs(study, "kurtosis")
-    return Finding.above(values[0] / values[1], 1.5, pair(values))
+    values = partial(health, study, "kurtosis")
+    return by_more_envs(lambda split: ratio_interval(values(SMALL), values(split)), 1.5)
 
 
-@on_breakout("At 16 epochs, 8 envs have a lower effective sample size than 128 (difference)")
+@on_breakout("At 16 epochs, 128×32 has a higher effective sample size than 8×32 (difference)", source="paper")
 def effective_sample_size(study: StudyResult) -> Finding:
-    values = at_16_epochs(study, "ess")
-    return Finding.above(values[1] - values[0], 0.03, pair(values))
+    sizes = partial(health, study, "ess")
+    return by_more_envs(lambda split: paired_interval(sizes(split), sizes(SMALL)), 0.03)
 
 
-@on_poles("8×128 solves CartPole (median score)", arms={"study": LONG_POLES})
-def long_rollouts_learn(study: StudyResult) -> Finding:
-    return Finding.above(float(np.median(scores(study))), 475)
-
-
-@on_poles("128×8 learns CartPole (median evaluation return)", arms={"study": WIDE_POLES})
-def many_envs_learn(study: StudyResult) -> Finding:
-    note = f"median score {np.median(scores(study)):.0f}, which lags: each env takes only 800 steps"
-    return Finding.above(float(np.median(study.values("evaluation/return"))), 400, note)
+@on_breakout("At 16 epochs, a batch of 256 ends with larger weights than one of 4,096 (8×32 over 128×32)", gated=True)
+def larger_batches_keep_weights_small(study: StudyResult) -> Finding:
+    small, wide, long = (health(study, "weight_norm", split) for split in (SMALL, WIDE, LONG))
+    return Finding.above(ratio_interval(small, wide), 1.3).against("8×512 over 128×32", ratio_interval(long, wide))
 
 
 @claim(
-    "With 128 envs, a shared trunk beats separate ones (difference)",
-    setting=BREAKOUT,
-    arms={"shared": EPOCHS, "separate": SEPARATE},
+    "The default, 8×128, solves CartPole (evaluation return)",
+    gated=True,
+    setting="102,400 steps, 3 seeds",
+    arms={"study": POLES, "untrained": UNTRAINED},
 )
-def shared_trunk(shared: StudyResult, separate: StudyResult) -> Finding:
-    few, many = (paired_interval(scores(shared, envs=n, num_epochs=4), scores(separate, envs=n)) for n in (8, 128))
-    return Finding.above(many, 0, f"with 8 envs, {few}")
-
-
-@claim(
-    "128 envs are less sensitive to the rate than 8 (difference of the score's ranges over a factor of 16)",
-    setting=BREAKOUT,
-    arms={"usual": EPOCHS, "others": OTHER_RATES},
-)
-def rate_sensitivity(usual: StudyResult, others: StudyResult) -> Finding:
-    few, many = (
-        np.array([scores(usual if lr == RATES[1] else others, envs=envs, lr=lr, num_epochs=4) for lr in RATES])
-        for envs in (8, 128)
-    )
-    listed = [", ".join(f"{score:.1f}" for score in each.mean(1)) for each in (few, many)]
-    note = "8 envs: {}; 128 envs: {}".format(*listed)
-    return Finding.below(paired_interval(np.ptp(many, axis=0), np.ptp(few, axis=0)), 0, note)
+def solves_cartpole(study: StudyResult, untrained: StudyResult) -> Finding:
+    trained, control = (mean_interval(each.values(RETURN)) for each in (study, untrained))
+    return Finding.above(trained, 475).against("untrained", control)
 
 
 def headline(wide: StudyResult, long: StudyResult) -> Finding:
@@ -135,7 +133,7 @@ def headline(wide: StudyResult, long: StudyResult) -> Finding:
     many, few = (np.array([scores(study, env=env) for env in envs]) for study in (wide, long))
     scale = np.abs(np.hstack([many, few])).mean(1, keepdims=True)
     means = zip(envs, many.mean(1), few.mean(1), strict=True)
-    games = "; ".join(f"{env.partition('/')[2]} {pair((a, b))}" for env, a, b in means)
+    games = "; ".join(f"{env.partition('/')[2]} {a:.3g} against {b:.3g}" for env, a, b in means)
     note = f"IQM {iqm_interval(many / scale)} against {iqm_interval(few / scale)}; {games}"
     return Finding.above(iqm_interval((many - few) / scale), 0, note)
 

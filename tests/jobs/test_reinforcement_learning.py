@@ -143,3 +143,12 @@ def test_the_paper_preset_trains_on_atari(module, env):
     sizes = {"envs": 2, "steps": 32, "evaluations": 2, "evaluation_episodes": 1, "max_episode_steps": 20}
     trial = only_trial("ppo_scaling", preset="paper", values={"env": env, **sizes})
     assert (trial.status, trial.metrics.get("evaluation/length")) == ("finished", 20), trial.traceback
+
+
+@pytest.mark.slow
+def test_stable_baselines3_learns_beside_ppo_for_as_long_as_it_trained():
+    pytest.importorskip("stable_baselines3")
+    values = {"steps": 16_384, "evaluations": 1, "baselines": ["stable_baselines3"]}
+    metrics = only_trial("ppo_scaling", values=values).metrics
+    assert metrics["stable_baselines3/env_steps"] > 1024
+    assert metrics["stable_baselines3/return"] > 35  # a random policy has 22
