@@ -41,6 +41,15 @@ def test_any_names_become_distinct_valid_ones(names):
         _validate_metric_name(name)
 
 
+def test_a_trial_that_stops_short_of_an_earlier_attempt_and_then_goes_on_has_a_clean_curve(inline, home, control):
+    for failing_step in 6, 4, None:  # the checkpoint is at step 3
+        if failing_step:
+            control.order("raise", failing_step)
+        study = inline.run("walk.py", values={"control": str(control.folder)}, tracked=True)
+    assert (study.status, study.trials[0].attempts) == ("finished", 3)
+    assert_mirrored(client_for(home), study.id)
+
+
 def test_a_sweep_is_a_parent_with_one_run_a_trial(inline, home):
     options = {"experiment": "walks", "name": "first", "tags": {"owner": "lab"}, "tracked": True}
     study = inline.run("walk.py", values={"lr": "0.2,0.001"}, seeds=2, scheduler="asha", slots=1, **options)

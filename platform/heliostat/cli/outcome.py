@@ -1,5 +1,6 @@
 """Run or preview a study, and show what came of it."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -104,7 +105,8 @@ def _ranking_row(result: StudyResult, rank: int, config: ConfigResult) -> dict[s
     row: dict[str, Any] = {"#": rank, "config": config.name}
     for objective in result.objectives:
         interval = config.interval(objective.name)
-        row[objective.name] = interval.mean
+        is_unfinished = config.status == "interrupted" and math.isnan(interval.mean)  # a seed has logged nothing yet
+        row[objective.name] = None if is_unfinished else interval.mean
         if len(config.trials) > 1 or result.race:
             bounds = f"{cell(interval.low)} to {cell(interval.high)}" if interval.low is not None else None
             bounds = "identical" if config.has_identical_seeds(objective.name) else bounds

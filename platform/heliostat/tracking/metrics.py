@@ -56,7 +56,7 @@ class MetricStream:
         self._changed: list[int] = []  # the lowest and the highest step
 
     def deliver(self, trial: TrialStore, last_values: Mapping[str, float] | None) -> None:
-        """Send what MLflow lacks. Pass the trial's `last_values` if it has stopped."""
+        """Send what MLflow lacks. Pass the trial's `last_values` if it has its result."""
         segments = trial.segments()
         if self._sent is None or segments[: len(self._sent)] != self._sent:
             self._ask_mlflow()

@@ -215,7 +215,9 @@ class StudyMirror:
             ended_at = last.end.ended_at if last and last.end else None
             if view.status in ("running", "paused", "interrupted"):
                 run.set_status(view.status, ended_at)
-            followed.metrics.deliver(trial, None if view.status in ("running", "paused") else view.metrics)
+            # A correction would stay in the curve of a trial that goes on, as any other does once it is launched again.
+            is_final = view.status in ("finished", "diverged", "pruned")
+            followed.metrics.deliver(trial, view.metrics if is_final else None)
             if view.status == "running":
                 self._upload_logged(followed, trial)
             tags: dict[str, str | None] = {STATUS_TAG: view.status, DELIVERED_TAG: None}
