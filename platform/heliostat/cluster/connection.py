@@ -28,6 +28,9 @@ CLIENT_SETTINGS = {
     # the process if they wake while it exits. The OpenCensus exporter, which takes its place, stops every time.
     "RAY_enable_open_telemetry": "0",
 }
+# Otherwise a new node fetches the source of every earlier launch. If Ray has dropped one, the node remembers the
+# failure, and refuses the next launch of that source.
+_ON_DEMAND = {"config": {"eager_install": False}}
 _NO_EARLY_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 _START_TRIES = 3
 
@@ -154,11 +157,11 @@ class Cluster(ExitStack):
             return
         if ray.is_initialized():
             raise UsageError("Heliostat connects to Ray itself, to ship the job's source. Call ray.shutdown() first.")
-        runtime_env = {}
+        runtime_env: dict[str, Any] = {} if self.has_this_platform else dict(_ON_DEMAND)
         if self.snapshot and not self.has_this_platform:
             folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="heliostat-source-")))
             import_path = os.pathsep.join([*self.snapshot.unpack_for_workers(folder), "${PYTHONPATH}"])
-            runtime_env = {"working_dir": str(folder), "env_vars": {"PYTHONPATH": import_path}}
+            runtime_env |= {"working_dir": str(folder), "env_vars": {"PYTHONPATH": import_path}}
         self.enter_context(environment(CLIENT_SETTINGS))
         self.callback(ray.shutdown)
         settings: dict[str, Any] = {"runtime_env": runtime_env, "log_to_driver": False, "logging_level": logging.ERROR}

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +71,9 @@ def test_lost_nodes_use_up_no_retries_and_gpus_are_shared_and_capped(nodes, home
         outcome = launch.results()
     assert [trial["attempts"] for trial in outcome["trials"]] == [2, 2]
     assert_unbroken(assert_mirrored(client_for(home), outcome["study"]))
+    # The new node fetched no earlier launch's source, which Ray may have dropped.
+    logs = [each.read_text() for each in Path(nodes.head_node.get_logs_dir_path()).glob("raylet*.out")]
+    assert logs and not any("[Eagerly]" in each for each in logs)
 
     control.order("hold", 8)
     capped = results(*command, "--fresh", "--max-gpu-hours", 2 / 3600)
