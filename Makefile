@@ -4,7 +4,7 @@ PIP ?= $(VENV)/bin/python -m pip
 MODELS := HuggingFaceTB/SmolLM2-135M HuggingFaceTB/SmolLM2-135M-Instruct sentence-transformers/all-MiniLM-L6-v2
 export PATH := $(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: install run test test-slow lint
+.PHONY: install run test test-slow lint reference
 
 install: $(VENV)/.model
 
@@ -37,3 +37,6 @@ lint: $(VENV)/.packages
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+reference: $(VENV)/.packages
+	$(VENV)/bin/python -P tests/support/reference.py

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from heliostat.spec.deepspeed_config import DeepSpeedConfig
 from heliostat_base.errors import UsageError
 
+__all__ = ["Engine"]
+
 _TAG = "deepspeed"
 # DeepSpeed allocates its buckets whole, 500 million elements each by default, however little is trained.
 _LARGEST_BUCKET = 50_000_000

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from heliostat_base.errors import UsageError
 
+__all__ = ["fetch"]
+
 HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
 # No pickled weights, and none of the copies for other frameworks that many repositories hold.
 _SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]

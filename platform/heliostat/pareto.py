@@ -12,6 +12,8 @@ import numpy as np
 from heliostat.spec.objective import Objective
 from heliostat_base.errors import UsageError
 
+__all__ = ["hypervolume", "pareto_front", "pareto_order"]
+
 Point = Mapping[str, float | None]
 
 

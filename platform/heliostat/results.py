@@ -21,6 +21,19 @@ from heliostat_base.statistics import Interval, difference_interval, mean_interv
 if TYPE_CHECKING:
     import pandas
 
+__all__ = [
+    "Comparison",
+    "Conclusion",
+    "ConfigResult",
+    "Confirmation",
+    "Curve",
+    "RaceResult",
+    "Score",
+    "Spending",
+    "StudyResult",
+    "TrialResult",
+]
+
 # A launch returns no `running` or `paused` trial; they appear when a live study is read.
 TrialStatus = Literal["finished", "pruned", "diverged", "failed", "interrupted", "running", "paused"]
 StudyStatus = Literal["finished", "failed", "interrupted", "capped", "running"]
@@ -156,6 +169,7 @@ class ConfigResult:
         return found
 
     def mean(self, metric: str) -> float:
+        """The mean over seeds of the score in `metric`."""
         return sum(self.samples(metric)) / len(self.trials)
 
     def interval(self, metric: str) -> Interval:

@@ -17,6 +17,8 @@ from safetensors.numpy import load_file, save_file
 from heliostat.trial.running.handle import Trial
 from heliostat_base.errors import UsageError
 
+__all__ = ["Agent"]
+
 RETURN = "evaluation/return"
 WEIGHTS_FILE = "weights.safetensors"
 _MOST_POINTS = 200
@@ -94,6 +96,7 @@ class Agent(ExitStack):
         return True
 
     def evaluate(self) -> dict[str, float]:
+        """Run the algorithm's evaluation episodes, and return their figures."""
         episodes = self.algorithm.evaluate().get("env_runners", {})
         return {
             RETURN: float(episodes.get("episode_return_mean", math.nan)),

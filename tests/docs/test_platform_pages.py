@@ -1,4 +1,4 @@
-"""The commands and Python of the platform's pages, on the README's job."""
+"""The commands and Python of the platform's pages, on the job that jobs.md shows."""
 
 import gzip
 import json
@@ -15,13 +15,13 @@ import heliostat
 from heliostat.spec.jobs import load_job
 from support.commands import results, run
 from support.inline import Inline
-from support.manual import blocks, commands, write_readme_job
+from support.manual import blocks, commands, write_manuals_job
 from support.outside_data import CHAT_MODEL, needs_model
 
 
 @pytest.fixture
 def script(home, project):
-    return write_readme_job(project)
+    return write_manuals_job(project)
 
 
 def append(script, code):
@@ -30,7 +30,9 @@ def append(script, code):
 
 @pytest.mark.slow
 def test_the_sweeps_and_their_report(script, cluster):
-    sweeps = [words for page in ("README.md", "docs/sweeps.md") for words in commands(page) if "./descent.py" in words]
+    sweeps = [
+        words for page in ("docs/jobs.md", "docs/sweeps.md") for words in commands(page) if "./descent.py" in words
+    ]
     studies = [re.search(r"Study (\S+):", run(*words).stdout)[1] for words in sweeps]
     assert [heliostat.load_study(each).status for each in studies] == ["finished"] * 3
     (report,) = (words for words in commands("docs/sweeps.md") if "report" in words)
@@ -41,7 +43,7 @@ def test_the_sweeps_and_their_report(script, cluster):
 @pytest.mark.slow
 def test_launching_from_python(script, cluster):
     with_a_scheduler, _ = blocks("docs/sweeps.md", "python")
-    program = ["import heliostat", "from descent import descent", blocks("docs/jobs.md", "python")[1]]
+    program = ["import heliostat", "from descent import descent", blocks("docs/jobs.md", "python")[2]]
     program += ["print(study.best.config)", f"study = {with_a_scheduler.splitlines()[-1]}"]
     program += ["print({trial.status for trial in study.trials})"]
     output = run(sys.executable, "-c", "\n".join([with_a_scheduler.splitlines()[0], *program])).stdout

@@ -9,7 +9,7 @@ import pytest
 from heliostat import load_study
 from heliostat.cli.main import COMMANDS
 from support.commands import heliostat, results, run, started
-from support.manual import write_readme_job
+from support.manual import write_manuals_job
 from support.tracked import assert_mirrored, client_for
 from support.walking import assert_unbroken, expected_losses
 
@@ -38,7 +38,7 @@ def test_a_sweep_runs_under_tune_and_ends_in_a_table_json_and_mlflow(cluster, ho
 
 @pytest.mark.slow
 def test_the_readmes_job_runs_on_a_private_cluster_that_stays_on_loopback(project, control):
-    write_readme_job(project)
+    write_manuals_job(project)
     assert "1 trial: 1 finished" in run("./descent.py").stdout
     assert "1 reused" in run("./descent.py").stdout
 

@@ -6,6 +6,19 @@ import shlex
 from support.commands import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
+PLAIN_SCRIPT = {
+    "train.py": """
+        import argparse
+        parser = argparse.ArgumentParser()
+        for name, default in {"lr": 0.1, "epochs": 9, "seed": 0}.items():
+            parser.add_argument(f"--{name}", type=type(default), default=default)
+        args = parser.parse_args()
+        for epoch in range(1, args.epochs + 1):
+            print(f"epoch {epoch}: val loss {args.lr + args.seed / 100 + 1 / epoch:.6f}")
+    """,
+    "train.sh": "#!/bin/sh\necho val_loss=$1\n",
+    "sweep.yaml": "{program: train.py, method: grid, metric: {name: val_loss}, parameters: {lr: {values: [0.2, 0.1]}}}",
+}
 
 
 def blocks(page, language):
@@ -18,8 +31,8 @@ def commands(page):
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
-def write_readme_job(folder):
+def write_manuals_job(folder):
     script = folder / "descent.py"
-    script.write_text(blocks("README.md", "python")[0])
+    script.write_text(blocks("docs/jobs.md", "python")[0])
     script.chmod(0o755)
     return script

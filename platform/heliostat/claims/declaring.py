@@ -19,6 +19,8 @@ class Arm:
 
 @dataclass(frozen=True)
 class Claim:
+    """What the decorator `claim` makes of a check."""
+
     check: Callable[..., Finding]
     statement: str
     source: Literal["paper", "ours"]

@@ -116,14 +116,17 @@ class Finding:
 
     @classmethod
     def below(cls, measured: Measure, bound: float, note: str = "") -> "Finding":
+        """Judge whether all of the measure is less than `bound`."""
         return cls._judged(measured, Bound(-math.inf, bound, includes_ends=False), note)
 
     @classmethod
     def above(cls, measured: Measure, bound: float, note: str = "") -> "Finding":
+        """Judge whether all of the measure is greater than `bound`."""
         return cls._judged(measured, Bound(bound, math.inf, includes_ends=False), note)
 
     @classmethod
     def within(cls, measured: Measure, lowest: float, highest: float, note: str = "") -> "Finding":
+        """Judge whether all of the measure lies between the two, which count as inside."""
         return cls._judged(measured, Bound(lowest, highest, includes_ends=True), note)
 
     @classmethod

@@ -28,6 +28,8 @@ BUILT_IN = {"builtin:breast_cancer": "load_breast_cancer", "builtin:digits": "lo
 
 @dataclass(frozen=True)
 class Examples:
+    """An array of features with a row for each example, and their labels if there are any."""
+
     features: np.ndarray  # rows first; finite
     labels: np.ndarray | None  # one number or string for each row
     columns: list[str] | None = None  # a table's name for each feature

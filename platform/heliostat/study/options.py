@@ -20,6 +20,8 @@ RUNNING_OPTIONS = set(
 
 
 class Options(BaseModel):
+    """How to run a study: the keywords of `Job.run` and `sweep`, and the flags of `heliostat run`."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     preset: str | None = None

@@ -37,6 +37,8 @@ class Paused(BaseException):
 
 @dataclass(frozen=True)
 class SavedCheckpoint:
+    """The step to continue after, and the folder that the job saved there."""
+
     step: int
     path: Path
 
