@@ -32,7 +32,7 @@ class Choice:
 
 
 def choose(config: AdaptiveGDConfig, data: Dataset, outcome: Outcome, seed: int, device: str = "cpu") -> Choice | None:
-    """The method with the fewest validation errors and then the widest margin, or None if there is no choice."""
+    """The method with the fewest validation errors, or None if there is no choice. Ties go to ridge, then by margin."""
     held = int(config.held_out_share * len(data.signs))
     if not config.chooses or held < _LEAST_HELD_OUT:
         return None
@@ -52,7 +52,8 @@ def choose(config: AdaptiveGDConfig, data: Dataset, outcome: Outcome, seed: int,
         return float(_margins(train, candidates[name]).min() / (np.linalg.norm(candidates[name]) or 1.0))
 
     validation_errors = errors(validation)
-    method = min(candidates, key=lambda name: (validation_errors[name], -margin(name)))
+    # Few validation rows make ties common, and a penalised fit then tests better than a wider margin does.
+    method = min(candidates, key=lambda name: (validation_errors[name], name != "ridge", -margin(name)))
     return Choice(method, penalty, validation_errors, errors(test))
 
 

@@ -31,9 +31,10 @@ def test_ridge_is_scikit_learns():
 def test_a_descent_that_has_not_yet_separated_gives_way_to_a_better_model():
     choice, model, table = chosen()
     assert choice.validation_errors[choice.method] == 0 < choice.validation_errors["adaptive"]
-    assert model.card.method == choice.method == "solver"
+    assert choice.validation_errors["solver"] == 0
+    assert model.card.method == choice.method == "ridge"
     assert (model.predict(CONE.inputs) == CONE.signs).all()
-    assert [row["method"] for row in table if row["delivered"]] == ["exact solver"]
+    assert [row["method"] for row in table if row["delivered"]] == [f"ridge, λ = {choice.penalty:g}"]
 
 
 def test_the_test_rows_have_no_say_in_the_choice():
