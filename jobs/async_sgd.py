@@ -82,7 +82,7 @@ def async_sgd(config: Config, trial: heliostat.Trial) -> None:
     outcome = experiment.run()
     trial.summarize(report.ranking(config, outcome))
     report.write_files(config, outcome, trial.artifacts)
-    Trained.of(config, experiment.problem, data, outcome.point).save(trial.artifacts / "model")
+    Trained.of(config, experiment.problem, data, outcome.delivery.point).save(trial.artifacts / "model")
 
 
 def read_trace(source: str, rounds: int) -> "Trace":

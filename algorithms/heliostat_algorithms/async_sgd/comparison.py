@@ -35,6 +35,7 @@ class Standing:
     used_share: float
     curve: Curve
     share_of_bound: float | None  # the mean
+    tuning_error: float = math.inf  # the mean over the tuning's seeds
 
     @property
     def median(self) -> float:
@@ -45,7 +46,7 @@ class Comparison:
     """Tunes and scores baselines. Seeds differ in their samples and, without an `observed` trace, in job times."""
 
     def __init__(self, factory: MethodFactory, observed: Trace | None) -> None:
-        self._factory, self._problem = factory, factory.problem
+        self._factory, self._problem, self._observed = factory, factory.problem, observed
         config, tuning = factory.config, factory.config.tuning
         first = (factory.seed + 1) << 32  # clear of every trial's own seed
         scenarios = [Scenario(config, first + index, observed) for index in range(tuning.seeds + tuning.repeats)]
@@ -53,7 +54,7 @@ class Comparison:
 
     def standing(self, name: str) -> Standing:
         config = self._factory.config.as_baseline(name)
-        setting = self._tune(config)
+        tuning_error, setting = self._tune(config)
         config = config.model_copy(update=setting)
         curves, used, shares = [], [], []
         for scenario in self._for_report:
@@ -72,10 +73,22 @@ class Comparison:
             used_share=float(np.median(used)),
             curve=_median_curve(curves),
             share_of_bound=float(np.mean(bounded)) if bounded else None,
+            tuning_error=tuning_error,
         )
 
-    def _tune(self, config: AsyncSGDConfig) -> dict[str, Any]:
-        """Choose the setting with the lowest mean error, so that one which diverges on a seed loses."""
+    def train(self, standing: Standing) -> np.ndarray:
+        """The weights that a tuned baseline reaches on the trial's own delays and samples."""
+        config = self._factory.config
+        tuned = config.as_baseline(standing.name).model_copy(update=standing.setting)
+        replay = self._replay(tuned, Scenario(config, self._factory.seed, self._observed))
+        replay.advance(len(replay.trace))
+        return replay.method.output()
+
+    def _tune(self, config: AsyncSGDConfig) -> tuple[float, dict[str, Any]]:
+        """The lowest mean error and its setting. A setting that diverges on one seed loses."""
+        if not config.sizes_to_tune:
+            replays = (self._replay(config, scenario) for scenario in self._for_tuning)
+            return float(np.mean([self._final_errors(replay) for replay in replays])), {}
         lrs, at_once = config.tuning.lrs, max(1, _WEIGHTS_AT_ONCE // len(self._problem.start))
         tried: list[tuple[float, dict[str, Any]]] = []
         for size in config.sizes_to_tune:
@@ -84,7 +97,7 @@ class Comparison:
                 errors = [self._final_errors(self._replay(sized, scenario, group)) for scenario in self._for_tuning]
                 means = (sum(each) / len(each) for each in zip(*errors, strict=True))
                 tried += [(mean, {"lr": lr, **size}) for mean, lr in zip(means, group, strict=True)]
-        return min(tried, key=lambda each: each[0])[1] if tried else {}
+        return min(tried, key=lambda each: each[0])
 
     def _replay(self, config: AsyncSGDConfig, scenario: Scenario, lrs: list[float] | None = None) -> Replay:
         method = replace(self._factory, config=config, seed=scenario.seed).build(scenario, lrs)
@@ -92,18 +105,19 @@ class Comparison:
 
     def _final_errors(self, replay: Replay) -> list[float]:
         replay.advance(len(replay.trace))
-        return [self._error(point) for point in replay.method.output()]
+        return [self.error(point) for point in np.atleast_2d(replay.method.output())]
 
     def _curve(self, replay: Replay) -> Curve:
         last, errors = len(replay.trace), []
         rounds = np.geomspace(max(1, last / 100), last, _CURVE_POINTS).round().astype(int)
         for round in rounds.tolist():
             replay.advance(round)
-            errors.append(self._error(replay.method.output()))
+            errors.append(self.error(replay.method.output()))
         ends = replay.trace.ends
         return Curve(rounds.tolist(), [] if ends is None else ends[rounds - 1].tolist(), errors)
 
-    def _error(self, point: np.ndarray) -> float:
+    def error(self, point: np.ndarray) -> float:
+        """The problem's error, or infinity if it overflowed."""
         with np.errstate(over="ignore", invalid="ignore"):
             error = self._problem.error(point)
         return error if math.isfinite(error) else math.inf

@@ -10,7 +10,7 @@ from heliostat_base.errors import UsageError
 MethodName = Literal[
     "minibatch", "quantile", "sweep", "plain", "delay_adaptive", "threshold", "synchronous", "delay_free"
 ]
-BUILT_IN_OPTIMIZERS = ("sgd", "accelerated")
+BUILT_IN_OPTIMIZERS = ("sgd", "averaged", "accelerated")
 _SIZE_FIELDS = {"minibatch": "accumulation", "threshold": "max_staleness", "delay_adaptive": "delay_scale"}
 MAX_ROUNDS = 2_000_000
 
@@ -89,11 +89,13 @@ class TuningConfig(Settings):
 
 class AsyncSGDConfig(Settings):
     method: MethodName = Field("minibatch", description="The rule for using gradients that arrive late.")
-    optimizer: str = Field("sgd", description="The inner optimiser: sgd, accelerated, or torch's, as torch.optim:Adam.")
+    optimizer: str = Field(
+        "sgd", description="The inner optimiser: sgd, averaged, accelerated, or torch's, as torch.optim:Adam."
+    )
     optimizer_args: dict[str, Any] = Field({}, description="Keyword arguments of that torch optimiser, less lr.")
     lr: PositiveFloat | None = Field(None, description="The step; by default the theory's, or a torch optimiser's own.")
     output: Literal["last", "average", "random"] = Field(
-        "last", description="Which iterate is the answer. The accelerated optimiser has its own average."
+        "last", description="Which iterate is the answer. The averaged and accelerated optimisers have their own."
     )
     steps: int = Field(
         2000,
@@ -153,6 +155,7 @@ class AsyncSGDConfig(Settings):
     baselines: list[str] = Field(
         [
             "plain",
+            "plain+averaged",
             "delay_adaptive",
             "threshold",
             "minibatch",
@@ -166,6 +169,9 @@ class AsyncSGDConfig(Settings):
         description="METHOD or METHOD+OPTIMIZER, each tuned and compared on the same delays after the run.",
     )
     tuning: TuningConfig = TuningConfig()
+    deliver: Literal["best", "method"] = Field(
+        "best", description="The weights to save: the best tuned baseline's if they end lower, or always method's."
+    )
     log_every: PositiveInt | None = Field(None, description="Rounds between evaluations; by default steps / 40.")
     checkpoint_every: PositiveInt | None = Field(None, description="Rounds between checkpoints; by default steps / 10.")
 
@@ -189,8 +195,9 @@ class AsyncSGDConfig(Settings):
     def most_gradients(self) -> int:
         """The most gradients that training, its replay and the comparison compute. A replay may need fewer."""
         tuning = self.tuning
-        sizes = sum(len(self.as_baseline(name).sizes_to_tune) for name in self.baselines)
-        return self.steps * (2 + sizes * len(tuning.lrs) * tuning.seeds + len(self.baselines) * tuning.repeats)
+        settings = sum(len(self.as_baseline(name).sizes_to_tune) * len(tuning.lrs) or 1 for name in self.baselines)
+        delivery = self.deliver == "best" and bool(self.baselines)
+        return self.steps * (2 + delivery + settings * tuning.seeds + len(self.baselines) * tuning.repeats)
 
     def as_baseline(self, name: str) -> Self:
         """These settings with another method and optimiser, whose step is yet to be chosen."""

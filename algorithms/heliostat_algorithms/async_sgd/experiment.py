@@ -26,6 +26,15 @@ QUANTILES = {"median": 0.5, "q90": 0.9, "q99": 0.99, "max": 1.0}
 
 
 @dataclass(frozen=True)
+class Delivery:
+    """The weights to save. `baseline` names whose they are, and is None for the trial's own method."""
+
+    baseline: str | None
+    point: np.ndarray
+    error: float
+
+
+@dataclass(frozen=True)
 class Outcome:
     point: np.ndarray
     trace: Trace
@@ -36,6 +45,7 @@ class Outcome:
     lost_jobs: list[list[int]]  # round, worker and job number
     standings: list[Standing]
     left_out: list[str]  # baselines that need job times which the trace lacks
+    delivery: Delivery
 
 
 class Experiment:
@@ -74,7 +84,10 @@ class Experiment:
         observed = self.driver.trace if self.is_live else self._given
         untimed = observed is not None and observed.starts is None
         left_out = [name for name in self._config.baselines if untimed and split_baseline(name)[0] == "synchronous"]
-        self._compare([name for name in self._config.baselines if name not in left_out], observed)
+        comparison = Comparison(self._factory, observed)
+        self._compare([name for name in self._config.baselines if name not in left_out], comparison)
+        delivery = self._choose(comparison)
+        self._recorder.log(self._config.steps, {"delivered/error": delivery.error})
         driver = self.driver
         return Outcome(
             point=driver.method.output(),
@@ -86,6 +99,7 @@ class Experiment:
             lost_jobs=[] if isinstance(driver, Replay) else driver.lost,
             standings=self._standings,
             left_out=left_out,
+            delivery=delivery,
         )
 
     def _make_driver(self) -> "Live | Replay":
@@ -148,8 +162,8 @@ class Experiment:
         live, replayed = (np.stack([each.output(), each.point]) for each in (self.driver.method, replay.method))
         return int((~np.isclose(live, replayed, rtol=0, atol=0, equal_nan=True)).any(axis=0).sum())
 
-    def _compare(self, names: list[str], observed: Trace | None) -> None:
-        comparison, steps = Comparison(self._factory, observed), self._config.steps
+    def _compare(self, names: list[str], comparison: Comparison) -> None:
+        steps = self._config.steps
         for name in names[len(self._standings) :]:
             standing = comparison.standing(name)
             self._standings.append(standing)
@@ -166,6 +180,19 @@ class Experiment:
             for repeat, error in enumerate(standing.errors):
                 self._recorder.log(repeat, {f"{prefix}/error_by_repeat": error})
             self._checkpoint(steps + len(self._standings))
+
+    def _choose(self, comparison: Comparison) -> Delivery:
+        """Train the baseline that tuned best, and keep the trial's own weights unless that one ends lower."""
+        point = self.driver.method.output()
+        own = Delivery(None, point, comparison.error(point))
+        # No cluster can run without delays, so that floor is never recommended.
+        candidates = [each for each in self._standings if split_baseline(each.name)[0] != "delay_free"]
+        if self._config.deliver == "method" or not candidates:
+            return own
+        best = min(candidates, key=lambda standing: standing.tuning_error)
+        point = comparison.train(best)
+        tuned = Delivery(best.name, point, comparison.error(point))
+        return tuned if tuned.error < own.error else own
 
     def _checkpoint(self, step: int) -> None:
         progress = {"curve": asdict(self._curve), "standings": list(map(asdict, self._standings))}

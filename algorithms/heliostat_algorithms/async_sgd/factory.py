@@ -80,7 +80,7 @@ class MethodFactory:
             return None
         if self.schedule == "accelerated" and self.problem.convex:
             return self.problem.error(method.output()) / self.constants.accelerated_bound(method.answer_updates)
-        if self.schedule == "non_convex" and config.output == "random":
+        if self.schedule == "non_convex" and config.optimizer == "sgd" and config.output == "random":
             gradient = self.problem.full_gradient(method.output())
             return float(gradient @ gradient) / self.constants.non_convex_bound(method.answer_updates)
         return None
@@ -110,4 +110,5 @@ class MethodFactory:
             return TorchOptimizer(start, lr, config.output, self.seed, factory=factory, shapes=self.problem.shapes)
         accelerated = config.optimizer == "accelerated"
         lr = self.constants.largest_step(accelerated) if lr is None else lr
-        return Accelerated(start, lr) if accelerated else SGD(start, lr, config.output, self.seed)
+        output = "recent" if config.optimizer == "averaged" else config.output
+        return Accelerated(start, lr) if accelerated else SGD(start, lr, output, self.seed)

@@ -30,7 +30,7 @@ class Optimizer(Stateful, ABC):
 
 
 class Descent(Optimizer):
-    """An optimiser that queries its iterate. It answers with the last one, their mean, or a uniformly drawn one."""
+    """An optimiser that queries its iterate. It answers with the last one, a mean, or a uniformly drawn one."""
 
     saved = ("point", "answer", "updates")
 
@@ -52,6 +52,8 @@ class Descent(Optimizer):
             self.answer = self.point
         elif self._rule == "average":  # of w_1 … w_K, as in the convex bound
             self.answer = self.answer + (self.point - self.answer) / self.updates
+        elif self._rule == "recent":  # w_k has weight k (k + 1) (k + 2), so the start is soon forgotten
+            self.answer = self.answer + (self.point - self.answer) * (4 / (self.updates + 3))
         elif self._draws.at(0, self.updates).random() < 1 / self.updates:  # of w_0 … w_(K-1), as in the non-convex one
             self.answer = queried
 

@@ -27,8 +27,10 @@ def ranking(config: AsyncSGDConfig, outcome: Outcome) -> list[Row]:
     """Return the table's rows: the trial's own method, and then the baselines, best first."""
     own = {"method": run_label(config), "error": outcome.curve.errors[-1], "used": f"{outcome.accepted.mean():.0%}"}
     rows = [own, *map(_row, sorted(outcome.standings, key=lambda standing: standing.median))]
+    delivered = outcome.delivery.baseline or own["method"]
+    rows = [row | {"delivered": "yes"} if row["method"] == delivered else row for row in rows]
     rows += [{"method": name, "setting": "not run: the trace has no job times"} for name in outcome.left_out]
-    order = "method", "error", "worst", "diverged", "used", "setting"
+    order = "method", "error", "worst", "diverged", "used", "setting", "delivered"
     columns = [name for name in order if any(name in row for row in rows)]
     return [{name: row.get(name, "") for name in columns} for row in rows]
 

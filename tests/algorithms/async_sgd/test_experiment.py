@@ -123,6 +123,39 @@ def test_the_comparison_chooses_on_some_seeds_and_reports_on_others():
     assert standing.diverged == 0
 
 
+def test_averaged_sgd_weighs_each_iterate_by_about_the_cube_of_its_number():
+    config = configure(method="delay_free", optimizer="averaged", lr=0.5, steps=30, quadratic={"noise": 0})
+    experiment, k = Experiment(config), np.arange(1, 31)
+    iterates = (1 - 0.5 * experiment.problem.curvatures) ** k[:, None]
+    np.testing.assert_allclose(experiment.run().point, np.average(iterates, axis=0, weights=k * (k + 1) * (k + 2)))
+
+
+def test_the_baseline_that_tuned_best_is_trained_on_the_trial_s_own_seed_and_delivered():
+    config = configure(lr=1e-3, baselines=["delay_free", "sweep", "threshold", "synchronous"])
+    outcome = Experiment(config, seed=5).run()
+    _, sweep, threshold, synchronous = outcome.standings
+    on_tuning_seeds = [Experiment(configure(method="sweep"), seed=(6 << 32) + seed).run() for seed in (0, 1)]
+    assert sweep.tuning_error == pytest.approx(np.mean([each.curve.errors[-1] for each in on_tuning_seeds]))
+    assert threshold.tuning_error < min(sweep.tuning_error, synchronous.tuning_error)
+    alone = Experiment(configure(method="threshold", **threshold.setting), seed=5).run()
+    np.testing.assert_array_equal(outcome.delivery.point, alone.point)
+    assert [row["method"] for row in report.ranking(config, outcome) if row["delivered"]] == ["threshold"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"lr": 1e-3, "baselines": ["plain"], "deliver": "method"},
+        {"lr": 1e-3, "baselines": ["delay_free"]},
+        {"baselines": ["plain"], "tuning": TUNING | {"lrs": [1e9]}},
+    ],
+)
+def test_the_trial_s_own_weights_are_delivered_if_asked_for_or_if_no_real_method_ends_lower(settings):
+    outcome = Experiment(configure(**settings)).run()
+    assert outcome.delivery.baseline is None
+    np.testing.assert_array_equal(outcome.delivery.point, outcome.point)
+
+
 def test_divergence_and_a_narrow_grid_are_reported(tmp_path):
     config = configure(method="plain", lr=1e9, baselines=["plain", "synchronous"], tuning=TUNING | {"lrs": [1e9]})
     outcome = Experiment(config, trace=periodic_trace(200, 5)).run()
