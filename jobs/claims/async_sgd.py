@@ -33,6 +33,9 @@ DIGITS = simulated(
 )
 LIVE = Arm(values={"cluster.workers": 4, "cluster.kill_rounds": [500], "baselines": []}, gpus=0)
 
+on_cancer = partial(
+    claim, setting="Logistic regression on the breast-cancer data, 64 Pareto workers, 2,000 rounds, 8 seeds"
+)
 on_periodic = partial(claim, setting="Quadratic, σ = 0.001; 3 in 4 delays are τ; 10 seeds")
 on_pareto = partial(claim, setting="Quadratic, σ = 0.01, 64 Pareto workers, 10 seeds")
 
@@ -54,10 +57,9 @@ def beats_plain(study: StudyResult, baseline: str, share: float = 1) -> Finding:
     return Finding.below(ratio(study, baseline, "plain"), share, medians(study, baseline, "plain"))
 
 
-@claim(
+@on_cancer(
     "The delivered weights have a lower error than plain SGD's, averaged or not, with its step tuned over as many "
     "settings (ratio)",
-    setting="Logistic regression on the breast-cancer data, 64 Pareto workers, 2,000 rounds, 8 seeds",
     arms={"default": DEFAULT, "plain": PLAIN},
 )
 def rival(default: StudyResult, plain: StudyResult) -> Finding:
@@ -166,6 +168,11 @@ def wins_with_a_thousand_workers(study: StudyResult) -> Finding:
 )
 def wins_under_noise(study: StudyResult) -> Finding:
     return beats_plain(study, "minibatch_accelerated")
+
+
+@on_cancer("Tuned mini-batching without acceleration beats tuned plain SGD (ratio of errors)", arms={"study": DEFAULT})
+def wins_on_logistic_regression(study: StudyResult) -> Finding:
+    return Finding.below(ratio_interval(study.values("minibatch/error"), study.values("plain/error")), 1)
 
 
 @claim(

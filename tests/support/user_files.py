@@ -57,7 +57,7 @@ def adaptive_gd(server):
     table("embeddings.parquet", vector=list(features), spam=labels)
     table("new.parquet", vector=list(features))
     np.savez("rows.npz", x=features, y=labels)
-    return Page({"steps": 40, "shards?": 2, "shard_cpus?": 0}, {"model": 1}, {"rows": features})
+    return Page({"steps": 40, "shards?": 2, "shard_cpus?": 0}, {"model": 0}, {"rows": features})
 
 
 def async_sgd(server):
@@ -69,7 +69,7 @@ def async_sgd(server):
     Path("nets.py").write_text("import torch\n\ndef small():\n    return torch.nn.Linear(20, 2)\n")
     tuning = {"lrs": [0.125, 0.5], "sizes": [1, 4], "seeds": 1, "repeats": 2}
     sizes = {"steps": 60, "tuning": tuning, "cluster.workers": 2, "cluster.kill_rounds?": [30]}
-    return Page(sizes, {"model": 5})
+    return Page(sizes, {"model": 0})
 
 
 def chip_placement(server):
