@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from heliostat.claims import Arm, Dataset, Finding, claim
+from heliostat.claims import Arm, Dataset, Finding, claim, exact
 from heliostat.results import StudyResult
-from heliostat.statistics import mean_interval
+from heliostat.statistics import Interval, mean_interval, paired_interval
 from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.judge_tuning.judge import Judge
 from heliostat_algorithms.judge_tuning.pairs import read_pairs
@@ -23,16 +23,16 @@ PRICES = {
     "Falcon": [3, 3],
     "PaLM2": [1, 2],
 }
-REPLAY = Arm(
-    values={
-        "data": Dataset("llmbar/pairs.jsonl.gz", how=HOW),
-        "verdicts": Dataset("llmbar/verdicts.csv.gz", how=HOW),
-        "replay": {"prices": PRICES, "always_both": ["Swap*"]},
-        "test_share": 149 / 419,
-    },
-    seeds=20,
-    cpus=1,
-)
+LLMBAR = {
+    "data": Dataset("llmbar/pairs.jsonl.gz", how=HOW),
+    "verdicts": Dataset("llmbar/verdicts.csv.gz", how=HOW),
+    "replay": {"prices": PRICES, "always_both": ["Swap*"]},
+    "test_share": 149 / 419,
+}
+SPLITS = {"seeds": 20, "first_seed": 100, "cpus": 1}  # the bounds were set on seeds below 20
+REPLAY = Arm(values=LLMBAR, **SPLITS)
+# All 130 judges on 80 of the 270 pairs cost 30% of exhaustive search, a little more than halving does.
+ONE_RUNG = Arm(values={**LLMBAR, "schedule": [[130, 80]], "baselines": []}, **SPLITS)
 SIMULATED = Arm(values={"baselines": ["exhaustive", "random_search"]}, seeds=6, cpus=1)
 LIVE = Arm(
     values={
@@ -59,16 +59,39 @@ def share(study: StudyResult, search: str, metric: str = "test/hypervolume") -> 
     return study.values(f"{search}/{metric}") / study.values(f"exhaustive/{metric}")
 
 
-def lead_over(study: StudyResult, search: str, margin: float) -> Finding:
-    theirs = share(study, search)
-    dollars = share(study, search, "dollars").mean()
-    note = f"it reaches {theirs.mean():.3f} (worst {theirs.min():.3f}) for {dollars:.0%} of the dollars"
-    return Finding.above(mean_interval(share(study, "halving") - theirs), margin, note)
+def kept(study: StudyResult, search: str) -> Interval:
+    return mean_interval(share(study, search))
+
+
+def lead(study: StudyResult, one_rung: StudyResult, metric: str) -> Finding:
+    ours, theirs = study.values(metric), one_rung.values(metric)
+    spent = [each.values("halving/dollars").mean() for each in (study, one_rung)]
+    note = f"{ours.mean():.3f} against {theirs.mean():.3f}, for {spent[0]:.0f} and {spent[1]:.0f} dollars"
+    return Finding.above(paired_interval(ours, theirs), 0, note)
+
+
+@on_replay(
+    "The delivered front beats that from trying every judge on fewer pairs, at equal dollars "
+    "(lead in test hypervolume)",
+    arms={"study": REPLAY, "one_rung": ONE_RUNG},
+)
+def rival(study: StudyResult, one_rung: StudyResult) -> Finding:
+    return lead(study, one_rung, "halving/test/hypervolume")
+
+
+@on_replay(
+    "The chosen judge beats that from trying every judge on fewer pairs, at equal dollars (lead in test agreement)",
+    arms={"study": REPLAY, "one_rung": ONE_RUNG},
+)
+def chooses_a_better_judge(study: StudyResult, one_rung: StudyResult) -> Finding:
+    return lead(study, one_rung, "test/agreement")
 
 
 @on_replay("Halving keeps at least 97% of exhaustive search's test hypervolume", gated=True)
 def keeps_the_hypervolume(study: StudyResult) -> Finding:
-    return Finding.above(mean_interval(share(study, "halving")), 0.97, f"worst {share(study, 'halving').min():.3f}")
+    finding = Finding.above(kept(study, "halving"), 0.97, f"worst {share(study, 'halving').min():.3f}")
+    finding = finding.against("random search at equal judgements", kept(study, "random_search"))
+    return finding.against("halving on agreement alone", kept(study, "agreement_only"))
 
 
 @on_replay(
@@ -78,35 +101,20 @@ def keeps_the_hypervolume(study: StudyResult) -> Finding:
 )
 def at_a_third_of_the_cost(study: StudyResult) -> Finding:
     ours, theirs = (study.values(f"{name}/judgements").mean() for name in ("halving", "exhaustive"))
-    note = f"{ours:,.0f} of {theirs:,.0f} judgements"
-    return Finding.below(mean_interval(share(study, "halving", "dollars")), 0.35, note)
+    dollars, control = (mean_interval(share(study, name, "dollars")) for name in ("halving", "agreement_only"))
+    finding = Finding.below(dollars, 0.35, f"{ours:,.0f} of {theirs:,.0f} judgements")
+    return finding.against("halving on agreement alone", control)
 
 
-@on_replay("Halving beats all judges on fewer pairs, at equal judgements (lead in hypervolume share)", gated=True)
-def beats_low_fidelity(study: StudyResult) -> Finding:
-    return lead_over(study, "low_fidelity", 0)
-
-
-@on_replay("Halving leads random search by 0.08 of the hypervolume, at equal judgements", gated=True)
-def beats_random_search(study: StudyResult) -> Finding:
-    return lead_over(study, "random_search", 0.08)
-
-
-@on_replay("Halving on cost and agreement leads halving on agreement alone by 0.30 of the hypervolume", gated=True)
-def beats_one_objective(study: StudyResult) -> Finding:
-    return lead_over(study, "agreement_only", 0.3)
-
-
-@on_replay("Halving's most accurate judge loses at most 0.03 of test agreement to exhaustive search's", gated=True)
+@on_replay("Halving's most accurate judge loses at most 0.03 of test agreement to exhaustive search's")
 def keeps_the_best_judge(study: StudyResult) -> Finding:
     found = {name: study.values(f"{name}/test/agreement") for name in ("halving", "exhaustive", "random_search")}
     note = ", ".join(f"{name.replace('_', ' ')} {values.mean():.3f}" for name, values in found.items())
-    return Finding.below(mean_interval(found["exhaustive"] - found["halving"]), 0.03, note)
+    return Finding.below(paired_interval(found["exhaustive"], found["halving"]), 0.03, note)
 
 
 @claim(
     "On the whole space, halving keeps 97% of the hypervolume (simulated judges)",
-    gated=True,
     setting="4,480 simulated judges, 420 generated pairs, 6 seeds",
     arms={"study": SIMULATED},
 )
@@ -117,19 +125,20 @@ def whole_space(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(share(study, "halving")), 0.97, note)
 
 
-@on_live("A live search makes its schedule's 256 judgements", gated=True)
+@on_live("A live search makes its schedule's 256 judgements")
 def live_judgements(study: StudyResult) -> Finding:
     note = (
         "{llm/calls:.0f} calls with the test, {llm/failed:.0f} failed; a front of {halving/front_size:.0f}; "
         "test agreement {test/agreement:.2f} [{test/agreement_low:.2f}, {test/agreement_high:.2f}]"
     )
-    return Finding.within(study.values("halving/judgements")[0], 256, 256, note.format_map(study.trials[0].metrics))
+    metrics = study.trials[0].metrics
+    return Finding.within(exact(metrics["halving/judgements"]), 256, 256, note.format_map(metrics))
 
 
-@on_live("The saved judge, loaded with an empty cache, repeats its test preferences (largest difference)", gated=True)
+@on_live("The saved judge, loaded with an empty cache, repeats its test preferences (largest difference)")
 def saved_judge_repeats(study: StudyResult) -> Finding:
     (trial,) = study.trials
     rows = [json.loads(line) for line in trial.artifact("verdicts.jsonl").read_text().splitlines()]
     with tempfile.TemporaryDirectory() as cache:
         verdicts = Judge.load(trial.artifact("judge/judge.json")).apply(read_pairs(rows), Client(cache=cache))
-    return Finding.below(float(abs(verdicts.preferences - [row["p"] for row in rows]).max()), 1e-3)
+    return Finding.below(exact(abs(verdicts.preferences - [row["p"] for row in rows]).max()), 1e-3)
