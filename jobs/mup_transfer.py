@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""μP transfer: find a wide network's learning rate by sweeping a narrow one for part of its run.
+"""μP transfer: find a wide network's learning rate by sweeping a narrow one.
 
 By default it checks the parameterization, sweeps, and writes the settings for `target_width`.
 """

@@ -238,7 +238,7 @@ def mup_transfer(server):
     )
     exec(code, names := {})
     sizes = {"steps": 10, "evaluations": 5, "width?": 64, "lag.steps?": 4, "check.seeds": 2}
-    return Page(sizes, {"PARENT_RUN_ID": 4}, {"make_model": names["make"]})
+    return Page(sizes, {"PARENT_RUN_ID": 5}, {"make_model": names["make"]})
 
 
 def ppo_scaling(server):

@@ -63,7 +63,7 @@ class MupConfig(Settings):
 
     target_width: int = Field(512, ge=1, description="The width to find settings for.")
     early_share: float = Field(
-        0.2, gt=0, le=1, description="Share of the steps after which tuning first chooses. Higher is safer and dearer."
+        1.0, gt=0, le=1, description="Share of the steps at which tuning first chooses. 0.2 is cheaper, and less safe."
     )
     check: CheckConfig = CheckConfig()
     lag: LagConfig = LagConfig()

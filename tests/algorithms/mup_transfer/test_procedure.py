@@ -43,7 +43,9 @@ def test_the_sweep_widens_at_an_edge_and_looks_later_while_its_leader_moves(earl
 
 
 def test_the_cost_counts_every_look():
-    config = MupConfig(steps=100, stop_share=0.8, target_width=64, check={"multiples": [1, 2], "seeds": 1})
+    config = MupConfig(
+        steps=100, early_share=0.2, stop_share=0.8, target_width=64, check={"multiples": [1, 2], "seeds": 1}
+    )
     narrow, wide = 32 * (32 + 32 + 10), 64 * (32 + 64 + 10)
     cost = tuning.savings(transfer.trial_cost(MLP, config), trials=5)
     spent = 5 * (20 + 40 + 80) * narrow + 4 * (narrow + wide)
