@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 
 import heliostat
 from heliostat_algorithms.common.gpu_shares import share_for
-from heliostat_algorithms.ucdm.config import PairConfig, UCDMConfig
+from heliostat_algorithms.ucdm.config import PairConfig, UCDMConfig, check_for_an_encoder
 from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from heliostat_algorithms.ucdm.pairs import Pairs
     from heliostat_algorithms.ucdm.protocol import Task
 
-DIGITS, OBJECTIVE, USUAL_SIZE = "builtin:digits", "validation/pair_accuracy", 32
+DIGITS, OBJECTIVE = "builtin:digits", "validation/pair_accuracy"
+USUAL_SIZE, SIZE_WITH_AN_ENCODER = 32, 112
 
 
 class Config(heliostat.Config, UCDMConfig):
@@ -27,6 +28,9 @@ class Config(heliostat.Config, UCDMConfig):
     test_data: heliostat.Data | None = Field(None, description="Labelled images to score on: a folder for each class.")
     generator: heliostat.Model | None = Field(
         None, description="A diffusers pipeline, or run:RUN_ID/generator. Default: train a stand-in on labelled data."
+    )
+    encoder: heliostat.Model | None = Field(
+        None, description="A frozen pretrained backbone to learn on, such as facebook/dinov2-small. Use one for photos."
     )
     pairs: heliostat.Data | None = Field(None, description="Ready-made pairs, such as run:RUN_ID/pairs.npz.")
     saved: heliostat.Model | None = Field(None, description="A saved classifier, such as run:RUN_ID/model, to apply.")
@@ -50,7 +54,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
         **{"data": "cifar10", "generator": "stable-diffusion-v1-5/stable-diffusion-v1-5", "size": 32},
-        **{"backbone": "wide_resnet", "steps": 312_500, "rounds": 10, "lr": 5e-3},  # 400 epochs
+        **{"method": "ucdm", "backbone": "wide_resnet", "steps": 312_500, "rounds": 10, "lr": 5e-3},  # 400 epochs
         **{"augment": {"flip": True, "shift": 4}, "pairing.batch_size": 16},
     },
 }
@@ -61,6 +65,8 @@ def check(config: Config) -> None:
         raise ValueError("Unlabelled images need a generator or pairs. For labelled ones, pass hide_labels=true.")
     if config.runs_protocol and config.test_data:
         raise ValueError("test_data needs classes. The protocol takes its test images from data.")
+    if config.encoder:
+        check_for_an_encoder(config)
 
 
 def estimate(config: Config, workers: int) -> dict[str, Any]:
@@ -73,7 +79,7 @@ def estimate(config: Config, workers: int) -> dict[str, Any]:
 
 def gpus(config: Config) -> float:
     is_mlp = config.backbone == "mlp" if config.backbone else config.data == DIGITS and not config.size
-    return share_for(is_small=is_mlp and not config.generator)
+    return share_for(is_small=is_mlp and not (config.generator or config.encoder))
 
 
 @heliostat.job(
@@ -89,6 +95,7 @@ def ucdm(config: Config, trial: heliostat.Trial) -> None:
     from pyarrow import parquet
 
     from heliostat_algorithms.common.stages import Stages
+    from heliostat_algorithms.ucdm.encoder import Encoder
     from heliostat_algorithms.ucdm.experiment import Experiment
     from heliostat_algorithms.ucdm.figures import draw_contact_sheet
 
@@ -96,14 +103,15 @@ def ucdm(config: Config, trial: heliostat.Trial) -> None:
         apply_saved(config.saved, config, trial)
         return
     task = task_of(config, trial.seed)
+    encoder = Encoder(config.encoder, config.encoder_size, trial.device) if config.encoder else None
     stages = Stages(trial, trial.seed)
     pairs = pairs_of(config, task, stages, trial)
     draw_contact_sheet(task.folder, pairs, task.classes, trial.artifacts / "contact_sheet.png")
-    outcome = Experiment(config, task, pairs, stages, trial.device).run()
+    outcome = Experiment(config, task, pairs, stages, trial.device, encoder).run()
     pairs.save(trial.artifacts / "pairs.npz", task.folder.names or [], task.classes)
     outcome.classifier.save(trial.artifacts / "model")
     parquet.write_table(outcome.labels, trial.artifacts / "labels.parquet")
-    trial.summarize([{"method": name, **figures} for name, figures in outcome.figures.items()])
+    trial.summarize(outcome.table())
 
 
 def read(source: str, size: int | None, *, labelled: bool) -> "Images":
@@ -125,7 +133,8 @@ def read(source: str, size: int | None, *, labelled: bool) -> "Images":
 def task_of(config: Config, seed: int) -> "Task":
     from heliostat_algorithms.ucdm.protocol import Task
 
-    images = read(config.data, config.size, labelled=config.runs_protocol)
+    size = config.size or (SIZE_WITH_AN_ENCODER if config.encoder and config.data != DIGITS else None)
+    images = read(config.data, size, labelled=config.runs_protocol)
     if config.runs_protocol:
         return Task.of_labelled(images, config, seed, trains_generator=not (config.generator or config.pairs))
     test = read(config.test_data, images.pixels.shape[-1], labelled=True) if config.test_data else None

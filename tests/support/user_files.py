@@ -15,6 +15,7 @@ from PIL import Image
 from pyarrow import csv, parquet
 
 from support.debugged import write_json_lines
+from support.encoders import save_encoder
 from support.manual import blocks
 from support.outside_data import CHAT_MODEL, needs_model
 from support.pipelines import save_pipeline
@@ -301,5 +302,6 @@ def ucdm(server):
     for folder in "photos", "labelled", "new":
         pictures(folder, ["cat", "dog", "fish"], 2)
     save_pipeline(Path("path/to/stable-diffusion"))
+    save_encoder(Path("path/to/dinov2-small"))
     sizes = {"steps": 4, "rounds": 2, "stand_in": {"steps": 2, "width": 8}, "pairing.levels": 2, "baselines": []}
-    return Page(sizes | {"size?": 8, "protocol.mismatch?": "0.2,0.6"}, {"pairs.npz": 1, "model": 2})
+    return Page(sizes | {"size?": 8, "protocol.mismatch?": "0.2,0.6"}, {"pairs.npz": 0, "model": 3})

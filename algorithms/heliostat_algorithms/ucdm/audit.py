@@ -23,6 +23,7 @@ def audit(generator: StandIn, images: Images, config: PairConfig, seed: int) -> 
     rng = np.random.default_rng(seed)
     guidance = generator.usual_guidance if config.guidance is None else config.guidance
     hits: dict[str, list[bool]] = {"added": [], "own_survives": [], "other_survives": [], "null_survives": []}
+    hits["added_unguided"] = []
     for own in sorted(set(labels[rows[:_SEEDS]])):
         chosen = rows[:_SEEDS][labels[rows[:_SEEDS]] == own]
         x = generator.encode(images.batch(chosen))
@@ -31,6 +32,7 @@ def audit(generator: StandIn, images: Images, config: PairConfig, seed: int) -> 
         results = [add_class(generator, x, other, config.levels, guidance, fresh)]
         for name in own, other, None:
             results.append(erase_class(generator, x, name, config.levels, config.erasing_eta, fresh))
-        for found, result, expected in zip(hits.values(), results, (other, own, own, own), strict=True):
+        results.append(add_class(generator, x, other, config.levels, 0, fresh))
+        for found, result, expected in zip(hits.values(), results, (other, own, own, own, other), strict=True):
             found.extend(judge.predict(generator.decode(result, x.shape[1:]).clamp(0, 1).flatten(1).cpu()) == expected)
     return {name: float(np.mean(found)) for name, found in hits.items()}

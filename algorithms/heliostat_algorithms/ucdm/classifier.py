@@ -1,5 +1,6 @@
 """A trained open-set classifier, on disk and in use."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,8 +12,10 @@ from torch.nn import functional
 
 from heliostat_algorithms.common.images import Images, as_floats
 from heliostat_algorithms.common.saving import ModelCard, load_weights
-from heliostat_algorithms.ucdm.config import OTHER, Backbone
-from heliostat_algorithms.ucdm.network import OpenSetNetwork
+from heliostat_algorithms.ucdm.config import OTHER, Backbone, Method
+from heliostat_algorithms.ucdm.encoder import Encoder
+from heliostat_algorithms.ucdm.neighbours import KernelClassifier
+from heliostat_algorithms.ucdm.network import Judge, OpenSetNetwork
 
 
 class Card(ModelCard):
@@ -22,27 +25,43 @@ class Card(ModelCard):
     backbone: Backbone
     shape: tuple[int, int, int]
     pair_accuracy: float = 0
+    method: Method = "ucdm"
+    centres: int = 0  # of the kernel classifier
+    encoder_size: int | None = None  # if there is an encoder, which is saved in the folder `encoder`
 
 
 @dataclass(frozen=True)
 class Classifier:
     card: Card
-    network: OpenSetNetwork
+    network: Judge
+    encoder: Encoder | None = None
 
     def save(self, folder: Path) -> None:
         self.card.write_to(folder, classifier=self.network)
+        if self.encoder:
+            self.encoder.save(folder / "encoder")
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "cpu") -> Self:
         card = Card.read_from(folder)
-        network = OpenSetNetwork(card.backbone, card.shape, len(card.classes))
+        encoder = Encoder(Path(folder, "encoder"), card.encoder_size, device) if card.encoder_size else None
+        shape = encoder.shape if encoder else card.shape
+        network: Judge
+        if card.method == "kernel":
+            network = KernelClassifier(card.centres, math.prod(shape), len(card.classes))
+        else:
+            network = OpenSetNetwork(card.backbone, shape, len(card.classes))
         load_weights(network, Path(folder, "classifier.safetensors"))
-        return cls(card, network.to(device))
+        return cls(card, network.to(device), encoder)
 
     def predict(self, pixels: np.ndarray) -> pa.Table:
         """Give each image, of bytes or in [0, 1], a name or "other", its probability, and the likeliest known name."""
-        images = torch.from_numpy(in_shape(Images.of(pixels, None, False, None, "The array").pixels, self.card.shape))
-        logits = self.network.judge(images)
+        images = in_shape(Images.of(pixels, None, False, None, "The array").pixels, self.card.shape)
+        return self.predict_encoded(self.encoder(images) if self.encoder else images)
+
+    def predict_encoded(self, inputs: np.ndarray) -> pa.Table:
+        """As `predict`, for images that have the card's shape and have been through any encoder."""
+        logits = self.network.judge(torch.from_numpy(inputs))
         names = np.array([*self.card.classes, OTHER])
         view = logits.views()[0].numpy()
         columns = names[view.argmax(1)], view.max(1), view[:, -1], names[logits.closed.argmax(1).numpy()]

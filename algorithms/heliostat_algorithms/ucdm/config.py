@@ -1,13 +1,17 @@
 """How pairs are generated, how the classifier learns from them, and the mismatch protocol."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from heliostat_algorithms.common.settings import AugmentConfig, Settings
+from heliostat_base.errors import UsageError
 
 OTHER = "other"
-Baseline = Literal["seed_negatives", "threshold", "no_labelling", "always_other", "few_labels", "generator_labels"]
+Method = Literal["kernel", "ucdm"]
+Baseline = Literal[
+    "seed_negatives", "threshold", "no_labelling", "always_other", "few_labels", "nearest_neighbour", "generator_labels"
+]
 Backbone = Literal["mlp", "wide_resnet"]
 
 
@@ -61,12 +65,18 @@ class UCDMConfig(Settings):
     )
     hide_labels: bool = Field(False, description="Run the protocol on labelled data even though `classes` is given.")
     size: int | None = Field(
-        None, ge=1, description="Resize images to this side. Default: 32 for pictures of your own."
+        None, ge=1, description="Resize images to this side. Default: 32 for your own, or 112 with an encoder."
     )
     pairing: PairConfig = PairConfig()
     stand_in: StandInConfig = StandInConfig()
     protocol: ProtocolConfig = ProtocolConfig()
 
+    method: Method | Literal["best"] = Field(
+        "best", description="The classifier to deliver. best is kernel, unless ucdm clearly leads on held-out pairs."
+    )
+    encoder_size: int = Field(
+        224, ge=16, description="Side at which a pretrained encoder sees the images. Smaller is faster, if it allows."
+    )
     backbone: Backbone | None = Field(
         None, description="The classifier's network. Default: an MLP up to 16 pixels, and WideResNet-28-2 beyond."
     )
@@ -97,7 +107,7 @@ class UCDMConfig(Settings):
         0.05, gt=0, lt=1, description="Share of the images whose pairs only validate. No label is needed."
     )
     baselines: list[Baseline] = Field(
-        ["seed_negatives", "threshold", "no_labelling", "always_other", "few_labels", "generator_labels"],
+        list(get_args(Baseline)),
         description="Baselines to compare with. Each runs if there are test images, and the labels that it needs.",
     )
 
@@ -105,9 +115,18 @@ class UCDMConfig(Settings):
     def runs_protocol(self) -> bool:
         return self.hide_labels or not self.classes
 
+    @property
+    def candidates(self) -> list[Method]:
+        return list(get_args(Method)) if self.method == "best" else [self.method]
+
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
         names = [name.casefold() for name in self.classes]
         if len({*names, OTHER}) <= len(names):
             raise ValueError(f"classes must differ from each other, and from {OTHER!r}")
         return self
+
+
+def check_for_an_encoder(config: UCDMConfig) -> None:
+    if config.backbone == "wide_resnet" or config.augment != AugmentConfig():
+        raise UsageError("An encoder sees each image once and gives no pixels, so leave out augment and backbone.")

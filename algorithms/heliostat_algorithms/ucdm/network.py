@@ -69,7 +69,20 @@ def _wide_resnet(channels: int) -> list[nn.Module]:
     return [nn.Conv2d(channels, 16, 3, 1, 1, bias=False), *blocks, *ending]
 
 
-class OpenSetNetwork(nn.Module):
+class Judge(nn.Module):
+    """A module that gives `Logits`."""
+
+    @torch.no_grad()
+    def judge(self, pixels: Tensor) -> Logits:
+        """The logits of images on the CPU, of bytes or floats, in evaluation mode and without gradients."""
+        was_training, device = self.training, next(iter(self.state_dict().values())).device
+        self.eval()
+        parts = [self(as_floats(part.to(device))) for part in pixels.split(_IMAGES_AT_ONCE)]
+        self.train(was_training)
+        return Logits(*(torch.cat(each).cpu() for each in zip(*parts, strict=True)))
+
+
+class OpenSetNetwork(Judge):
     def __init__(self, backbone: Backbone, shape: Sequence[int], classes: int) -> None:
         super().__init__()
         if backbone == "mlp":
@@ -81,12 +94,3 @@ class OpenSetNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Logits:
         return Logits(*self.heads(self.backbone(2 * images - 1)).chunk(3, 1))
-
-    @torch.no_grad()
-    def judge(self, pixels: Tensor) -> Logits:
-        """The logits of images on the CPU, of bytes or floats, in evaluation mode and without gradients."""
-        was_training, device = self.training, self.heads.weight.device
-        self.eval()
-        parts = [self(as_floats(part.to(device))) for part in pixels.split(_IMAGES_AT_ONCE)]
-        self.train(was_training)
-        return Logits(*(torch.cat(each).cpu() for each in zip(*parts, strict=True)))
