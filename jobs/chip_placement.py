@@ -45,6 +45,7 @@ class Config(heliostat.Config, PlacementConfig):
 
 
 QUICK = {"sampling.steps": 4, "samples": 2, "refining_moves": 200, "annealing_moves": 200, "spreading_steps": 20}
+QUICK |= {"soft_annealing_moves": 2000}
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": QUICK | {"steps": 4, "batch_size": 2, "generator": {"circuits": 4, "held_out": 2, "candidates": 12}},
     "default": {},

@@ -40,6 +40,7 @@ def test_a_saved_model_places_a_design_whose_file_reads_back_legal(design):
                 "samples": 2,
                 "refining_moves": 2000,
                 "annealing_moves": 2000,
+                "soft_annealing_moves": 2000,
             },
         )
         .trials

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from heliostat_algorithms.common.settings import Settings
 
 Size = Literal["small", "medium", "large"]
-Baseline = Literal["random", "unguided", "no_model", "descent", "greedy", "annealing"]
+Baseline = Literal["random", "unguided", "no_model", "descent", "greedy", "annealing", "soft_annealing"]
 MOST_OBJECTS = 3000
 
 
@@ -123,12 +123,17 @@ class PlacementConfig(Settings):
     refining_moves: int = Field(
         200_000, ge=0, description="Moves of cool annealing that shorten the best sample's wires. 0 skips it."
     )
-    baselines: list[Baseline] = Field(["random", "descent", "greedy", "annealing"], description="Other placers to run.")
+    baselines: list[Baseline] = Field(
+        ["random", "descent", "greedy", "annealing", "soft_annealing"], description="Other placers to run."
+    )
     deliver: Literal["shortest", "diffusion"] = Field(
         "shortest", description="Whose placement is the result: the shortest legal one of all placers, or diffusion's."
     )
     annealing_moves: int = Field(
         300_000, ge=1, description="Moves of the annealing baseline. More shorten its wires, and take longer."
+    )
+    soft_annealing_moves: int = Field(
+        5_000_000, ge=1, description="Moves of soft_annealing, which are far cheaper. More shorten its wires."
     )
     equal_time: bool = Field(
         False,

@@ -15,6 +15,7 @@ from heliostat_algorithms.chip_placement.legaliser import annealed, check_room, 
 from heliostat_algorithms.chip_placement.potentials import spread
 from heliostat_algorithms.chip_placement.reduction import Reduction
 from heliostat_algorithms.chip_placement.sampling import sample
+from heliostat_algorithms.chip_placement.soft_annealing import softly_annealed
 from heliostat_algorithms.common.mapping import each_of
 
 _SAMPLES_AT_ONCE, _TIMED_MOVES = 4, 4000
@@ -44,6 +45,9 @@ class Placer:
             "descent": lambda circuit, rng: baselines.by_descent(circuit, sampling, rng),
             "greedy": lambda circuit, _: baselines.greedily(circuit),
             "annealing": lambda circuit, rng: annealed(baselines.at_random(circuit, rng), moves, rng),
+            "soft_annealing": lambda circuit, rng: softly_annealed(
+                baselines.at_random(circuit, rng), self.config.soft_annealing_moves, rng
+            ),
         }[method]
         return list(map(one, circuits, rngs))
 
@@ -79,8 +83,8 @@ class Placer:
                 began = time.perf_counter()
                 self.propose(method, [problem.circuit], [np.random.default_rng(0)], _TIMED_MOVES)
                 moves = round(_TIMED_MOVES * seconds / (time.perf_counter() - began))
-        count = 1 if method in ("greedy", "annealing") else config.samples
-        began = time.perf_counter()
+        count = 1 if method in ("greedy", "annealing", "soft_annealing") else config.samples
+        began, cpu_began = time.perf_counter(), time.process_time()
         if seconds and method == "descent":
             samples = list[Sample]()
             while time.perf_counter() < began + seconds:
@@ -98,12 +102,19 @@ class Placer:
             "sampled_hpwl": np.mean(lengths),
             "legal_share": len(legal) / len(samples),
             "seconds": spent,
+            "cpu_seconds": time.process_time() - cpu_began,
         }
         if not legal:
-            return None, figures | {"legal_hpwl": math.nan, "hpwl": math.nan, "refining_seconds": 0}
+            return None, figures | {
+                "legal_hpwl": math.nan,
+                "hpwl": math.nan,
+                "refining_seconds": 0,
+                "refining_cpu_seconds": 0,
+            }
         best = min(legal, key=Circuit.hpwl)
         refined = refine(best, config.refining_moves, np.random.default_rng(self.seed))
         figures["refining_seconds"] = time.perf_counter() - began - spent
+        figures["refining_cpu_seconds"] = time.process_time() - cpu_began - figures["cpu_seconds"]
         return refined, figures | {"legal_hpwl": best.hpwl(), "hpwl": refined.hpwl()}
 
     def _parts(

@@ -7,3 +7,4 @@ samples: 1
 spreading_steps: 20
 refining_moves: 100
 annealing_moves: 100
+soft_annealing_moves: 100
