@@ -31,10 +31,12 @@ SMOKE = {
     "classifier.steps": 8,
     "deletion": {"rounds": 2, "clouds": 8},
     "lime": {"clusters": 4, "queries": 8},
+    "refining_queries": 40,
     "perturbation.steps": 2,
     "explain": 1,
 }
 PAPER = {
+    "method": "infocons",
     "data": "modelnet40_ply_hdf5_2048",
     "model": "dgcnn",
     "model_args": {"width": 256},

@@ -1,6 +1,6 @@
 """The settings of an explainer, of the classifier that it explains, and of the tests that it is put to."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
@@ -8,6 +8,7 @@ from heliostat_algorithms.common.settings import Settings, checked_name, refuse_
 
 BUILT_IN_MODELS = ("pointnet", "dgcnn", "pointnet2")
 BaselineName = Literal["random", "patch", "radius", "untrained", "cp", "cp_plus", "pcsam", "lime"]
+Method = Literal["infocons", "refined", "radius", "cp", "cp_plus", "pcsam", "lime"]
 NoiseSource = Literal["cloud", "batch"]
 MIN_POINTS = 16
 
@@ -65,6 +66,12 @@ class AugmentationConfig(Settings):
 
 
 class InfoConsConfig(Settings):
+    method: Method | Literal["best"] = Field(
+        "best", description="The scores to deliver. best takes the most faithful on the validation clouds."
+    )
+    refining_queries: int = Field(
+        500, ge=30, description="refined: passes of the classifier for each cloud. More are more faithful, and slower."
+    )
     model: str = Field("pointnet", description="The classifier: pointnet, dgcnn, pointnet2, or module:attribute.")
     model_args: dict[str, Any] = Field({}, description="Keyword arguments of the model; built-in ones take width.")
     view: ViewConfig = ViewConfig()
@@ -102,6 +109,13 @@ class InfoConsConfig(Settings):
     lime: LimeConfig = LimeConfig()
     perturbation: PerturbationConfig = PerturbationConfig()
     augmentation: AugmentationConfig = AugmentationConfig()
+
+    @property
+    def candidates(self) -> list[Method]:
+        """The scores that a trial may deliver. Controls that ignore the cloud or the training are not among them."""
+        if self.method != "best":
+            return [self.method]
+        return [name for name in get_args(Method) if name in ("infocons", "refined", *self.baselines)]
 
     @property
     def noise_source(self) -> NoiseSource:

@@ -1,4 +1,4 @@
-"""How far a scorer can be trusted: deletion, coherence, a planted truth, and perturbation of the top points."""
+"""How far a scorer can be trusted: deletion, insertion, coherence, a planted truth, and perturbation."""
 
 import time
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from torch.nn import functional
 from heliostat_algorithms.infocons.classifier import Classifier
 from heliostat_algorithms.infocons.config import InfoConsConfig, PerturbationConfig
 from heliostat_algorithms.infocons.geometry import gather, nearest, ranked
+from heliostat_algorithms.infocons.refining import CURVE_STEPS, areas
 from heliostat_algorithms.infocons.scorers import Scorer
 
 TRUE_PART, DECOY_PART = 1, 2
-CURVE_STEPS = 5
 
 
 def removal_order(scorer: Scorer, clouds: Tensor, classes: Tensor, count: int, rounds: int) -> Tensor:
@@ -87,12 +87,22 @@ class Evaluation:
         probabilities = self.classifier.logits(left, self.config.batch_size).softmax(1)
         return probabilities.gather(1, self.labels[:, None]).mean().item()
 
+    def faithfulness(self, scorer: Scorer) -> dict[str, float]:
+        return self._areas(ranked(self.scores(scorer)))
+
+    def _areas(self, order: Tensor) -> dict[str, float]:
+        share = self.config.deletion.share
+        parts = [areas(self.classifier, *batch, share) for batch in self._batches(self.predictions, order)]
+        inserted, deleted = (torch.cat(each).mean().item() for each in zip(*parts, strict=True))
+        return {"faithfulness": inserted - deleted, "insertion_area": inserted, "deletion_area": deleted}
+
     def measure(self, scorer: Scorer, *, iterate: bool = True) -> dict[str, float]:
         config, clouds, began = self.config, self.clouds, time.perf_counter()
         scores = self.scores(scorer)
         seconds = (time.perf_counter() - began) / len(clouds)
         order = ranked(scores)
         found = {"seconds": seconds, "coherence": float(np.mean([coherence(*each) for each in self._batches(order)]))}
+        found |= self._areas(order)
         for step in range(1, CURVE_STEPS + 1):
             name = "deletion" if step == CURVE_STEPS else f"deletion_part_{step}"
             found[name] = self.accuracy(gather(clouds, order[:, self.deleted * step // CURVE_STEPS :]))

@@ -1,4 +1,4 @@
-"""A whole trial: train or load the classifier, train its explainer, and test that beside the baselines."""
+"""A whole trial: train or load the classifier, train its explainer, choose the scores to deliver, and test all."""
 
 import copy
 import math
@@ -27,6 +27,7 @@ from heliostat_algorithms.infocons.networks import build_classifier
 from heliostat_base.errors import UsageError
 
 Figures = dict[str, float]
+_SCORED_ONCE = "lime", "refined", "patch"  # the first two are too slow to rescore, and a patch would move
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Outcome:
     fit: Figures  # the explainer's loss terms
     scorers: dict[str, Figures]
     tuned: dict[str, tuple[Classifier, float]]  # the copies that augmentation trained, with their accuracies
+    candidates: dict[str, float]  # the validation faithfulness of each
 
     @property
     def lost_the_class(self) -> bool:
@@ -115,11 +117,21 @@ class Experiment:
         kept = stages.measure("validation", lambda: {"kept_probability": validation.kept_probability(scorer)})
         accuracy = stages.measure("test", test.undisturbed)["accuracy"]
 
-        found = {"infocons": stages.measure("infocons", partial(test.measure, scorer))}
-        for name in config.baselines:
-            baseline = scorers.make_baseline(name, config, self.classifier, untrained)
-            found[name] = stages.measure(name, partial(test.measure, baseline, iterate=name not in ("lime", "patch")))
+        found, candidates = {}, {}
+        choosing = self._evaluation(np.random.default_rng(0).permutation(self._validation)[: config.deletion.clouds])
+        for name in dict.fromkeys(["infocons", *config.candidates, *config.baselines]):
+            each = scorers.make_scorer(name, config, self.classifier, untrained if name == "untrained" else bottleneck)
+            found[name] = stages.measure(name, partial(test.measure, each, iterate=name not in _SCORED_ONCE))
+            if name in config.candidates:
+                figures = stages.measure(f"validation/{name}", partial(choosing.faithfulness, each))
+                candidates[name] = figures["faithfulness"]
+        method = max(config.candidates, key=candidates.__getitem__)
+        stages.measure("delivered", lambda: found[method])
         card = Card(
+            method=method,
+            lime=config.lime,
+            refining_queries=config.refining_queries,
+            deleted_share=config.deletion.share,
             model=config.model,
             model_args=config.model_args,
             view=config.view,
@@ -131,7 +143,7 @@ class Experiment:
         wrong_first = self._test[(test.predictions == test.labels).cpu().numpy().argsort(kind="stable")]
         tuned = self._augment(scorer) if config.augmentation.steps else {}
         explainer = Explainer(card, self.classifier, bottleneck)
-        return Outcome(explainer, [self._clouds[row] for row in wrong_first], accuracy, fit, found, tuned)
+        return Outcome(explainer, [self._clouds[row] for row in wrong_first], accuracy, fit, found, tuned, candidates)
 
     def _evaluation(self, rows: np.ndarray, classifier: Classifier | None = None) -> Evaluation:
         parts = None if self._parts is None else self._parts[rows]

@@ -9,15 +9,23 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
-from torch import nn
+from torch import Tensor, nn
 
 from heliostat_algorithms.common.saving import ModelCard, load_weights
 from heliostat_algorithms.infocons.bottleneck import Bottleneck
 from heliostat_algorithms.infocons.classifier import Classifier
 from heliostat_algorithms.infocons.clouds import Cloud
-from heliostat_algorithms.infocons.config import BUILT_IN_MODELS, InfoConsConfig, ViewConfig
+from heliostat_algorithms.infocons.config import (
+    BUILT_IN_MODELS,
+    DeletionConfig,
+    InfoConsConfig,
+    LimeConfig,
+    Method,
+    ViewConfig,
+)
 from heliostat_algorithms.infocons.geometry import interpolate
 from heliostat_algorithms.infocons.networks import build_classifier
+from heliostat_algorithms.infocons.scorers import make_scorer
 from heliostat_base.errors import UsageError
 
 _POINTS_AT_ONCE = 8192
@@ -32,7 +40,11 @@ class Card(ModelCard):
     classes: list[str]
     channels: int
     rank: int
-    kept_probability: float  # on the validation clouds
+    kept_probability: float  # InfoCons's, on the validation clouds
+    method: Method = "infocons"  # whose scores `explain` gives. The rest are its settings
+    lime: LimeConfig = LimeConfig()
+    refining_queries: int = 500
+    deleted_share: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -98,7 +110,7 @@ class Explainer:
         shown = cloud.shown(view)
         seen = torch.tensor(placed[shown], device=device)[None]
         probability, predicted = self.classifier(seen)[0].softmax(0).max(0)
-        own = self.bottleneck.score(self.classifier, seen)
+        own = self._scores(seen, predicted[None])
         pieces = group(placed[shown], own[0].cpu().numpy(), levels)
 
         scores, members = np.full(len(placed), np.nan, np.float32), np.full(len(placed), -1, np.int32)
@@ -111,5 +123,14 @@ class Explainer:
         for number in range(pieces.max() + 1):
             left = seen[:, pieces != number]
             drop = float(probability - self.classifier(left)[0].softmax(0)[predicted]) if left.shape[1] > 1 else None
-            concepts.append(Concept(int((members == number).sum()), float(own[0, pieces == number].mean()), drop))
+            score = float(own[0, pieces == number].double().mean())  # as `group` ranked them
+            concepts.append(Concept(int((members == number).sum()), score, drop))
         return Explanation(cloud, self.card.classes[predicted], float(probability), scores, members, concepts)
+
+    def _scores(self, clouds: Tensor, classes: Tensor) -> Tensor:
+        card = self.card
+        deletion = DeletionConfig(share=card.deleted_share)
+        config = InfoConsConfig(lime=card.lime, refining_queries=card.refining_queries, deletion=deletion)
+        with torch.random.fork_rng([]):  # so that a cloud always gets the same explanation
+            torch.default_generator.manual_seed(0)
+            return make_scorer(card.method, config, self.classifier, self.bottleneck)(clouds, classes)

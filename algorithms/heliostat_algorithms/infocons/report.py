@@ -14,26 +14,40 @@ from pyarrow import parquet
 
 from heliostat_algorithms.common.figures import new_figure, save_figure
 from heliostat_algorithms.infocons.config import InfoConsConfig
-from heliostat_algorithms.infocons.evaluation import CURVE_STEPS
 from heliostat_algorithms.infocons.experiment import Outcome
 from heliostat_algorithms.infocons.explainer import Explanation
+from heliostat_algorithms.infocons.refining import CURVE_STEPS
 
 _COLOURS, _PICTURED, _MOST_DOTS = colormaps["viridis"], 6, 2000
-_COLUMNS = "deletion", "iterated_deletion", "perturbation", "coherence", "auroc", "above_decoy", "seconds"
+_COLUMNS = (
+    "faithfulness",
+    "deletion",
+    "iterated_deletion",
+    "perturbation",
+    "coherence",
+    "auroc",
+    "above_decoy",
+    "seconds",
+)
 _PLY_TYPES = {"<f8": "double", "<f4": "float", "<i4": "int", "|u1": "uchar"}
 
 
 def table(outcome: Outcome) -> list[dict[str, Any]]:
-    """Return a row for each scorer. `deletion` and `perturbation` are the accuracy left, so lower is better."""
+    """Return a row for each scorer. `deletion` and `perturbation` are the accuracy left, so lower is better.
+
+    `validation` is a candidate's faithfulness on the validation clouds, which decides the one `delivered`.
+    """
     columns = [name for name in _COLUMNS if name in outcome.scorers["infocons"]]
     rows: list[dict[str, Any]] = [{"scores": "nothing deleted", "deletion": outcome.accuracy}]
-    rows += [{"scores": name, **found} for name, found in outcome.scorers.items()]
+    for name, found in outcome.scorers.items():
+        delivered = "yes" if name == outcome.explainer.card.method else ""
+        rows.append({"scores": name, **found, "validation": outcome.candidates.get(name, ""), "delivered": delivered})
     rows += [{"scores": f"nothing deleted; tuned {kind}", "deletion": each[1]} for kind, each in outcome.tuned.items()]
     if outcome.lost_the_class:
         rows[1]["scores"] = "infocons (LOST THE CLASS: try a later layer, a lower beta or stop_gradient=false)"
     elif outcome.is_flat:
         rows[1]["scores"] = "infocons (FLAT: the mask closed everywhere, so the scores mean nothing; try noise=batch)"
-    return [{name: row.get(name, "") for name in ("scores", *columns)} for row in rows]
+    return [{name: row.get(name, "") for name in ("scores", *columns, "validation", "delivered")} for row in rows]
 
 
 def _shades(scores: np.ndarray) -> np.ndarray:
@@ -95,7 +109,9 @@ def draw_deletion(config: InfoConsConfig, outcome: Outcome, path: Path) -> None:
     shares = np.linspace(0, config.deletion.share, CURVE_STEPS + 1)
     for name, found in outcome.scorers.items():
         curve = [outcome.accuracy, *(found[f"deletion_part_{n}"] for n in range(1, CURVE_STEPS)), found["deletion"]]
-        look: dict[str, Any] = {"color": "black", "linewidth": 2.5} if name == "infocons" else {"linewidth": 1.2}
+        look: dict[str, Any] = (
+            {"color": "black", "linewidth": 2.5} if name == outcome.explainer.card.method else {"linewidth": 1.2}
+        )
         axes.plot(shares, curve, label=name, **look)
     axes.set_title("Deletion test: lower is better")
     axes.set(xlabel="share of points deleted", ylabel="accuracy", ylim=(0, 1.02))

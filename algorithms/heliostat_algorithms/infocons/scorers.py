@@ -1,4 +1,4 @@
-"""The baselines. A scorer maps clouds, and the class to explain in each, to a score for every point."""
+"""The scorers. A scorer maps clouds, and the class to explain in each, to a score for every point."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +11,7 @@ from heliostat_algorithms.infocons.bottleneck import Bottleneck
 from heliostat_algorithms.infocons.classifier import Classifier
 from heliostat_algorithms.infocons.config import InfoConsConfig, LimeConfig
 from heliostat_algorithms.infocons.geometry import farthest_points, gather, nearest
+from heliostat_algorithms.infocons.refining import refine
 
 Scorer = Callable[[Tensor, Tensor], Tensor]
 _LIME_KERNEL_WIDTH = 0.25
@@ -20,12 +21,20 @@ def of_bottleneck(bottleneck: Bottleneck, classifier: Classifier) -> Scorer:
     return lambda clouds, _: bottleneck.score(classifier, clouds)
 
 
-def make_baseline(name: str, config: InfoConsConfig, classifier: Classifier, untrained: Bottleneck) -> Scorer:
+def make_scorer(name: str, config: InfoConsConfig, classifier: Classifier, bottleneck: Bottleneck) -> Scorer:
+    """The scorer of this name. For `untrained`, pass a bottleneck that is."""
+
+    def refined(clouds: Tensor, classes: Tensor) -> Tensor:
+        starts = [scorers[start](clouds, classes) for start in ("infocons", "cp_plus", "radius")]
+        return refine(classifier, clouds, classes, starts, config.deletion.share, config.refining_queries)
+
     scorers: dict[str, Scorer] = {
+        "infocons": of_bottleneck(bottleneck, classifier),
+        "refined": refined,
         "random": lambda clouds, _: torch.rand(clouds.shape[:2]).to(clouds),
         "patch": _patch,
         "radius": lambda clouds, _: (clouds - clouds.mean(1, keepdim=True)).norm(dim=-1),
-        "untrained": of_bottleneck(untrained, classifier),
+        "untrained": of_bottleneck(bottleneck, classifier),
         "cp": lambda clouds, _: classifier.score(clouds, channels_won),
         "cp_plus": lambda clouds, _: classifier.score(clouds, lambda z: z.abs().mean(-1)),
         "pcsam": partial(pcsam, classifier),

@@ -1,5 +1,8 @@
 """The bottleneck, the baselines and the concepts, against closed forms and symmetries."""
 
+from dataclasses import replace
+from typing import get_args
+
 import numpy as np
 import pytest
 import torch
@@ -11,12 +14,13 @@ from heliostat_algorithms.infocons.augmentation import Pairs
 from heliostat_algorithms.infocons.bottleneck import Bottleneck, divergence, mix, moments, terms
 from heliostat_algorithms.infocons.classifier import Classifier
 from heliostat_algorithms.infocons.clouds import Cloud
-from heliostat_algorithms.infocons.config import InfoConsConfig, LimeConfig, PerturbationConfig, ViewConfig
+from heliostat_algorithms.infocons.config import InfoConsConfig, LimeConfig, Method, PerturbationConfig, ViewConfig
 from heliostat_algorithms.infocons.evaluation import coherence, perturb, removal_order
 from heliostat_algorithms.infocons.experiment import Experiment
 from heliostat_algorithms.infocons.explainer import Explainer, group
 from heliostat_algorithms.infocons.geometry import gather, interpolate, ranked
 from heliostat_algorithms.infocons.networks import build_classifier
+from heliostat_algorithms.infocons.refining import areas, refine
 from heliostat_base.errors import UsageError
 from support.journals import FolderJournal
 
@@ -25,6 +29,7 @@ CLASSES = torch.tensor([0, 1, 2])
 MODELS = ["pointnet", "dgcnn", "pointnet2"]
 PLANTED = shapes.planted(240)
 QUICK = {"steps": 4, "view": {"points": 32}, "baselines": [], "deletion": {"clouds": 6}, "perturbation": {"steps": 0}}
+QUICK["method"] = "infocons"
 OWN = {"model": f"{__name__}:Convolutional", "view": {"points": 32, "layer": "body.1", "channels_first": True}}
 
 
@@ -116,12 +121,54 @@ def test_pcsam_is_the_loss_s_slope_towards_the_median():
     assert scores[point].item() == pytest.approx((after - before) / 1e-6 * outward.norm().item(), rel=1e-3)
 
 
-def test_lime_finds_the_one_point_that_decides():
-    class Highest(nn.Sequential):
-        def forward(self, points):
-            top = super().forward(points)[..., 2].amax(1)
-            return torch.stack([top - 6, 0 * top], 1)
+class Highest(nn.Sequential):
+    def forward(self, points):
+        top = super().forward(points)[..., 2].amax(1)
+        return torch.stack([top - 6, 0 * top], 1)
 
+
+def test_the_areas_by_hand():
+    cloud, classifier = torch.zeros(1, 40, 3), Highest(nn.Identity())
+    cloud[0, 9, 2] = 6  # the tenth in the order, so among the top 12, 16 and 20, but not the top 4 or 8
+    inserted, deleted = areas(classifier, cloud, CLASSES[:1], torch.arange(40)[None], 0.5)
+    without = 1 / (1 + np.exp(6))
+    assert [inserted.item(), deleted.item()] == pytest.approx([0.3 + 0.4 * without, 0.2 + 0.6 * without])
+
+
+def test_refining_takes_the_better_start_and_improves_on_a_poor_one():
+    torch.manual_seed(0)
+    clouds, classifier = CLOUDS.clone(), Highest(nn.Identity())
+    clouds[:, 17, 2] = 12
+    right, wrong, classes = clouds[..., 2], -clouds[..., 2], 0 * CLASSES
+    assert refine(classifier, clouds, classes, [wrong, right], 0.5, 20).argmax(1).tolist() == [17] * 3
+    assert refine(classifier, clouds, classes, [wrong], 0.5, 10).argmin(1).tolist() == [17] * 3
+    middling = torch.arange(40.0).expand(3, -1)  # the deciding point is just outside the top half
+    assert (refine(classifier, clouds, classes, [middling], 0.5, 3000).topk(20).indices == 17).any(1).all()
+
+
+def test_the_default_delivers_the_most_faithful_on_validation_whatever_the_test_clouds_are(tmp_path):
+    settings = {"method": "best", "baselines": ["random", "radius"], "refining_queries": 60, "model_args": {"width": 8}}
+    config = InfoConsConfig(**QUICK | settings | {"classifier": {"steps": 30}})
+    training = [replace(each, is_test=False) for each in PLANTED[:30]]
+    outcome, other = (
+        Experiment(config, training + [replace(each, is_test=True) for each in test]).run()
+        for test in (PLANTED[30:36], PLANTED[36:42])
+    )
+    assert list(outcome.candidates) == ["infocons", "refined", "radius"]
+    assert outcome.candidates == other.candidates
+    assert outcome.explainer.card.method == max(outcome.candidates, key=outcome.candidates.get) == "refined"
+    assert [row["scores"] for row in report.table(outcome) if row["delivered"]] == ["refined"]
+    outcome.explainer.save(tmp_path)
+    loaded = Explainer.load(tmp_path)
+    np.testing.assert_array_equal(loaded.explain(PLANTED[0]).scores, outcome.explainer.explain(PLANTED[0]).scores)
+    explained = {}
+    for method in get_args(Method):
+        card = loaded.card.model_copy(update={"method": method, "lime": LimeConfig(clusters=4, queries=8)})
+        explained[method] = tuple(replace(loaded, card=card).explain(PLANTED[0]).scores)
+    assert len(set(explained.values())) == len(explained)
+
+
+def test_lime_finds_the_one_point_that_decides():
     cloud = CLOUDS[:1].clone()
     cloud[0, 17, 2] = 12
     classifier = Classifier(Highest(nn.Identity()), ViewConfig(layer="0"))
