@@ -159,7 +159,7 @@ def learns_wires(study: StudyResult) -> Finding:
     return ratio(study, "unguided", "random", 0.7)
 
 
-@on_generated("Unguided samples mostly avoid overlap (legality)", gated=True)
+@on_generated("Unguided samples mostly avoid overlap (legality)")
 def learns_overlap(study: StudyResult) -> Finding:
     unguided, random = (generated(study, method, "sampled_legality") for method in ("unguided", "random"))
     return Finding.above(unguided, 0.85).against("random placement", random)
