@@ -91,8 +91,8 @@ class Evaluation:
         return self._areas(ranked(self.scores(scorer)))
 
     def _areas(self, order: Tensor) -> dict[str, float]:
-        share = self.config.deletion.share
-        parts = [areas(self.classifier, *batch, share) for batch in self._batches(self.predictions, order)]
+        share, batches = self.config.deletion.share, self._batches(self.predictions, order)
+        parts = [areas(self.classifier, clouds, classes, points, share) for clouds, classes, points in batches]
         inserted, deleted = (torch.cat(each).mean().item() for each in zip(*parts, strict=True))
         return {"faithfulness": inserted - deleted, "insertion_area": inserted, "deletion_area": deleted}
 
