@@ -58,7 +58,7 @@ def adaptive_gd(server):
     table("embeddings.parquet", vector=list(features), spam=labels)
     table("new.parquet", vector=list(features))
     np.savez("rows.npz", x=features, y=labels)
-    return Page({"steps": 40, "shards?": 2, "shard_cpus?": 0}, {"model": 1}, {"rows": features})
+    return Page({"steps": 40, "shards?": 2, "shard_cpus?": 0}, {"model": 0}, {"rows": features})
 
 
 def async_sgd(server):
@@ -70,7 +70,7 @@ def async_sgd(server):
     Path("nets.py").write_text("import torch\n\ndef small():\n    return torch.nn.Linear(20, 2)\n")
     tuning = {"lrs": [0.125, 0.5], "sizes": [1, 4], "seeds": 1, "repeats": 2}
     sizes = {"steps": 60, "tuning": tuning, "cluster.workers": 2, "cluster.kill_rounds?": [30]}
-    return Page(sizes, {"model": 5})
+    return Page(sizes, {"model": 0})
 
 
 def chip_placement(server):
@@ -239,7 +239,7 @@ def mup_transfer(server):
     )
     exec(code, names := {})
     sizes = {"steps": 10, "evaluations": 5, "width?": 64, "lag.steps?": 4, "check.seeds": 2}
-    return Page(sizes, {"PARENT_RUN_ID": 4}, {"make_model": names["make"]})
+    return Page(sizes, {"PARENT_RUN_ID": 5}, {"make_model": names["make"]})
 
 
 def ppo_scaling(server):
