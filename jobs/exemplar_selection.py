@@ -52,6 +52,7 @@ PAPER = {
     "test_data": "hf://datasets/openai/gsm8k/main/test-*",
     "model": "mistralai/Mistral-7B-Instruct-v0.1",
     "strategy": "case",
+    "deliver": "prompt",
     "calls": 2200,
     "top": 10,
     "arms": 100,

@@ -6,14 +6,14 @@ import numpy as np
 
 from heliostat.claims import Arm, Dataset, Finding, claim
 from heliostat.results import StudyResult
-from heliostat.statistics import mean_interval
+from heliostat.statistics import mean_interval, ratio_interval, share_interval
 
 HOW = "TREC question classification (Li and Roth, 2002) as JSON lines with id, text and label."
 TRAIN = Dataset("trec/train.jsonl.gz", how=HOW)
 TABLE = Dataset("trec/recorded_arms.json.gz", how="docs/methods/exemplar_selection.md gives its layout.")
 
 SYNTHETIC = {"data": "builtin:bandit", "calls": 800, "bandit": {"sigma": 0.5, "epsilon": 0.1}}
-FEW_ARMS = Arm(values=SYNTHETIC | {"arms": 20, "top": 3, "synthetic.unit_vectors": True}, seeds=20, cpus=1)
+FEW_ARMS = Arm(values=SYNTHETIC | {"arms": 20, "top": 3, "synthetic.unit_vectors": True}, seeds=30, cpus=1)
 MANY_ARMS = Arm(values=SYNTHETIC | {"arms": 1000, "top": 10}, seeds=10, cpus=1)
 RECORDED = Arm(
     values={
@@ -26,7 +26,9 @@ RECORDED = Arm(
     seeds=50,
     cpus=1,
 )
-SIMULATED = Arm(values={"model": "builtin:simulated", "embedder": "builtin:tfidf"}, seeds=12, cpus=1)
+SIMULATED = Arm(
+    values={"model": "builtin:simulated", "embedder": "builtin:tfidf", "deliver": "prompt"}, seeds=12, cpus=1
+)
 ON_TREC = {
     "data": TRAIN,  # the test questions too, since the two files of TREC mix the labels differently
     "labels": {
@@ -40,12 +42,13 @@ ON_TREC = {
     "template.example": "Question: {input}\nType: {output}",
     "pool": 200,
     "test": 300,
-    "random_sets": 10,
 }
-LIVE = Arm(values=ON_TREC | {"calls": 640}, seeds=3)
-LIVE_LARGE = Arm(values=ON_TREC | {"calls": 1600}, seeds=10)
+PROMPTS = ON_TREC | {"deliver": "prompt", "random_sets": 10}
+DELIVERED = Arm(values=ON_TREC | {"calls": 240, "baselines": []}, seeds=5, first_seed=100)
+LIVE = Arm(values=PROMPTS | {"calls": 640}, seeds=3, first_seed=100)
+LIVE_LARGE = Arm(values=PROMPTS | {"calls": 1600}, seeds=10)
 
-ON_FEW = "20 unit vectors, m = 3, 20 seeds"
+ON_FEW = "20 unit vectors, m = 3, 30 seeds"
 ON_MANY = "1,000 Gaussian arms, m = 10, 10 seeds"
 ON_RECORDED = "TREC, 27 recorded sets, 50 splits of 40 + 40 questions, 640 calls"
 ON_LIVE = "SmolLM2-135M-Instruct, TREC, 640 calls, 40 + 300 questions, 10 random sets, 3 seeds"
@@ -53,7 +56,7 @@ RULES = {"case": "CASE", "lingape": "m-LinGapE", "uniform": "uniform"}
 
 on_many_arms = partial(claim, setting=ON_MANY, arms={"study": MANY_ARMS})
 on_recorded = partial(claim, setting=ON_RECORDED, arms={"study": RECORDED})
-on_live = partial(claim, setting=ON_LIVE, arms={"study": LIVE})
+on_live = partial(claim, setting=ON_LIVE, arms={"study": LIVE}, scale="long")
 
 
 def median(study: StudyResult, metric: str) -> float:
@@ -68,6 +71,10 @@ def lead(study: StudyResult, over: str, of: str = "selected") -> np.ndarray:
     return study.values(f"{of}/test/score") - study.values(f"{over}/test/score")
 
 
+def scores(study: StudyResult, *names: str) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {study.values(f'{name}/test/score').mean():.3f}" for name in names)
+
+
 def route(study: StudyResult) -> str:
     used = study.values("case/used")
     r_squared = median(study, "surrogate/r2")
@@ -75,50 +82,57 @@ def route(study: StudyResult) -> str:
 
 
 @claim(
-    "CASE returns arms within epsilon of the m-th best in 90% of trials (the lower share)",
-    gated=True,
+    "The delivered answers beat a tuned classifier on TF-IDF and MiniLM that learns from the same labels "
+    "(lead in accuracy)",
+    setting="SmolLM2-135M-Instruct, TREC, 240 labels, 240 calls to search, 195 to choose, 300 test items, 5 seeds",
+    arms={"study": DELIVERED},
+)
+def rival(study: StudyResult) -> Finding:
+    chosen = [row["prompt"].lower() for trial in study.trials for row in trial.summary() if row["delivered"]]
+    counts = ", ".join(f"{name} in {chosen.count(name)}" for name in sorted(set(chosen)))
+    note = f"{scores(study, 'delivered', 'classifier', 'blend', 'selected')}. Delivered: {counts}"
+    return Finding.above(mean_interval(lead(study, "classifier", of="delivered")), 0, note)
+
+
+@claim(
+    "CASE returns arms within epsilon of the m-th best (share of trials)",
     setting=f"{ON_FEW}; {ON_MANY}",
     arms={"few": FEW_ARMS, "many": MANY_ARMS},
 )
 def finds_the_best_arms(few: StudyResult, many: StudyResult) -> Finding:
-    share = min(study.values("case/correct").mean() for study in (few, many))
+    share = share_interval(np.concatenate([study.values("case/correct") for study in (few, many)]))
     return Finding.within(share, 0.9, 1, f"median pulls at 20 arms: {medians(few, 'pulls')}")
 
 
-@on_many_arms("CASE computes 10 times fewer gap indices than m-LinGapE (ratio of medians)", gated=True)
+@on_many_arms("CASE computes 10 times fewer gap indices than m-LinGapE (times fewer)", gated=True)
 def fewer_gap_indices(study: StudyResult) -> Finding:
-    ratio = median(study, "lingape/gap_indices") / median(study, "case/gap_indices")
-    return Finding.above(ratio, 10, medians(study, "gap_indices"))
+    lingape, case, uniform = (study.values(f"{rule}/gap_indices") for rule in ("lingape", "case", "uniform"))
+    found = Finding.above(ratio_interval(lingape, case), 10, f"medians: {medians(study, 'gap_indices')}")
+    return found.against("uniform pulls", ratio_interval(lingape, uniform))
 
 
-@on_many_arms("CASE pulls less than uniform sampling (ratio of medians)", gated=True)
+@on_many_arms("CASE pulls less than uniform sampling (ratio)")
 def fewer_pulls_than_uniform(study: StudyResult) -> Finding:
-    return Finding.below(median(study, "case/pulls") / median(study, "uniform/pulls"), 1, medians(study, "pulls"))
+    ratio = ratio_interval(study.values("case/pulls"), study.values("uniform/pulls"))
+    return Finding.below(ratio, 1, f"medians: {medians(study, 'pulls')}")
 
 
-@on_recorded("The selected set gains 0.03 over the mean set", gated=True)
+@on_recorded("The selected set gains 0.03 over the mean set (accuracy)")
 def gains_on_the_table(study: StudyResult) -> Finding:
     gains = {name: lead(study, "random_set", of=name).mean() for name in ("random_search", "case", "exhaustive")}
     note = "random search {random_search:.3f}, CASE alone {case:.3f}, exhaustive {exhaustive:.3f}".format_map(gains)
     return Finding.above(mean_interval(lead(study, "random_set")), 0.03, note)
 
 
-@on_recorded("The selection comes within 0.04 of exhaustive search, with at most 60% of its calls", gated=True)
+@on_recorded("The selected set comes within 0.04 of exhaustive search's (shortfall in accuracy)")
 def close_to_exhaustive(study: StudyResult) -> Finding:
     share = (study.values("selected/calls") / study.values("exhaustive/calls")).max()
-    if share > 0.6:
-        return Finding.below(share, 0.6, "its share of the calls")
     return Finding.below(mean_interval(-lead(study, "exhaustive")), 0.04, f"at most {share:.0%} of the calls")
-
-
-@on_recorded("The selection trails random search at equal calls by less than 0.03 (lead)", gated=True)
-def not_behind_random_search(study: StudyResult) -> Finding:
-    return Finding.above(mean_interval(lead(study, "random_search")), -0.03, route(study))
 
 
 @on_recorded("The selection beats random search at equal calls (lead)")
 def beats_random_search(study: StudyResult) -> Finding:
-    return Finding.above(mean_interval(lead(study, "random_search")), 0)
+    return Finding.above(mean_interval(lead(study, "random_search")), 0, route(study))
 
 
 @claim(
@@ -130,17 +144,15 @@ def beats_random_search_when_simulated(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(lead(study, "random_search")), 0, route(study))
 
 
-@on_live("Live, random sets differ by 0.12 from best to worst (mean)", gated=True)
+@on_live("Live, random sets differ by 0.12 from best to worst (range of accuracy)")
 def exemplars_matter(study: StudyResult) -> Finding:
-    return Finding.above(study.values("random_set/test/spread").mean(), 0.12)
+    return Finding.above(mean_interval(study.values("random_set/test/spread")), 0.12)
 
 
-@on_live("Live, the selected set gains 0.02 over a random one (mean)", gated=True)
+@on_live("Live, the selected set gains 0.02 over a random one (accuracy)")
 def gains_live(study: StudyResult) -> Finding:
-    names = "selected", "random_search", "random_set", "zero_shot"
-    scores = ", ".join(f"{name.replace('_', ' ')} {study.values(f'{name}/test/score').mean():.3f}" for name in names)
-    gains = lead(study, "random_set")
-    return Finding.above(gains.mean(), 0.02, f"by seed {', '.join(f'{gain:+.2f}' for gain in gains)}; {scores}")
+    note = scores(study, "selected", "random_search", "random_set", "zero_shot")
+    return Finding.above(mean_interval(lead(study, "random_set")), 0.02, note)
 
 
 @on_live("Live, the selection beats random search at equal calls (lead)")

@@ -34,7 +34,7 @@ def server():
 def values(server, tmp_path):
     sizes = {"shots": 3, "top": 2, "calls": 160, "validation": 12, "test": 12, "bandit.pulls": 20}
     data = write_json_lines(tmp_path / "examples.jsonl", ROWS)
-    return {"data": data, "endpoint": server.settings(), "embedder": "builtin:tfidf", **sizes}
+    return {"data": data, "endpoint": server.settings(), "embedder": "builtin:tfidf", "deliver": "prompt", **sizes}
 
 
 def test_the_best_prompt_is_found_despite_a_crash_and_then_applied(server, values, tmp_path, monkeypatch):
@@ -64,6 +64,31 @@ def test_the_best_prompt_is_found_despite_a_crash_and_then_applied(server, value
     )
     assert [row["prediction"] for row in json_lines(applied.artifact("predictions.jsonl"))] == ["tree", "metal"]
     assert applied.metrics["selected/test/score"] == 0
+
+
+def test_a_classifier_is_delivered_where_the_model_is_of_no_use_and_then_makes_no_call(values, tmp_path):
+    with serving(lambda prompt, body: "animal") as server:
+        changes = {"deliver": "best", "endpoint": server.settings(), "calls": 48, "baselines": []}
+        trial = debugged("exemplar_selection", tmp_path / "home", values | changes)
+        assert trial.status == "finished", trial.traceback
+        assert [row["prompt"] for row in trial.summary() if row["delivered"]] == ["A plain classifier"]
+        assert trial.metrics["selected/test/score"] < trial.metrics["delivered/test/score"] == 1
+        calls = len(server.requests)
+        assert (server.repeats, calls) == (0, trial.metrics["selected/calls"] + 12 + 36 - 3)
+        saved = FewShotPrompt.load(trial.artifact("prompt/prompt.json"))
+        assert (saved.apply(["an oak", "iron bars"]), len(server.requests)) == (["tree", "metal"], calls)
+
+
+def test_a_saved_blend_answers_as_it_was_tested(values, tmp_path):
+    """The label is in the number, which the model reads and the classifier has never seen."""
+    rows = [{"text": f"item {chr(0x4E00 + n)}", "label": "ab"[n % 2]} for n in range(60)]
+    with serving(lambda prompt, body: "ab"[ord(re.findall(r"item (.)", prompt)[-1]) % 2]) as server:
+        changes = {"deliver": "blend", "endpoint": server.settings(), "calls": 48, "baselines": []}
+        changes["data"] = write_json_lines(tmp_path / "numbers.jsonl", rows)
+        trial = debugged("exemplar_selection", tmp_path / "home", values | changes)
+        assert trial.metrics["classifier/test/score"] < trial.metrics["delivered/test/score"] == 1, trial.traceback
+        saved = FewShotPrompt.load(trial.artifact("prompt/prompt.json"), KEY)
+        assert saved.apply([f"item {chr(0x4F00 + n)}" for n in range(4)]) == list("abab")
 
 
 def test_a_saved_choice_for_each_query_repeats_the_prompts_that_were_tested(server, values, tmp_path):

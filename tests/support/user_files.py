@@ -136,7 +136,7 @@ def exemplar_selection(server):
     for part in (tiny := Base(name="builtin:tiny")).load(), tiny.tokenizer():
         part.save_pretrained("path/to/model")
     sizes = {"calls": 40, "validation": 4, "test": 4, "arms": 8, "top": 2, "shots": 2, "random_sets": 2}
-    return Page(sizes | {"embedder": "builtin:tfidf", "bandit.pulls": 10}, {"prompt": 1})
+    return Page(sizes | {"embedder": "builtin:tfidf", "bandit.pulls": 10}, {"prompt": 0})
 
 
 def gflownet(server):

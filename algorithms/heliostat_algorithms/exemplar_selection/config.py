@@ -93,6 +93,12 @@ class SelectionConfig(Settings):
     validation: int = Field(40, ge=2, description="Items that the search scores a set on. More are surer and dearer.")
     test: int = Field(150, ge=2, description="Held-out items to test on. More narrow the intervals.")
     pool: int = Field(1000, ge=1, le=100_000, description="The most examples to draw exemplars from.")
+    deliver: Literal["best", "prompt", "classifier", "blend"] = Field(
+        "best", description="What answers a label task: the prompt, a plain classifier, their blend, or the best."
+    )
+    choosing: int = Field(
+        200, ge=1, description="Examples of the pool, at a call each, that weigh the blend and choose what to deliver."
+    )
     strategy: Strategy = Field(
         "auto", description="The search. auto runs CASE if its features predict scores, and else halving."
     )

@@ -72,6 +72,8 @@ def recorded_problem(record: Record, examples: Sequence[Example], config: Select
         raise UsageError(
             f"A recorded table cannot answer for {min(unavailable)}. Take it out of baselines or per_query."
         )
+    if config.deliver in ("classifier", "blend"):
+        raise UsageError(f"A recorded table has no pool to learn from, so deliver={config.deliver} cannot apply.")
     if config.scoring.calibrate or config.reward == "logprob" or config.labels:
         raise UsageError(
             "A recorded table holds only predictions, so labels, calibrate and reward=logprob cannot apply."

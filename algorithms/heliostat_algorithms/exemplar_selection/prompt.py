@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from heliostat_algorithms.common.llm.calls import Estimate, Prices
+from heliostat_algorithms.common.llm.calls import Estimate, Prices, Reply
 from heliostat_algorithms.common.llm.client import Client
 from heliostat_algorithms.common.llm.config import ModelSpec, portable
 from heliostat_algorithms.common.llm.saving import Saved
 from heliostat_algorithms.common.records import write_json_lines
+from heliostat_algorithms.exemplar_selection.classifier import TextClassifier, opinions_of
 from heliostat_algorithms.exemplar_selection.config import PerQuery, SelectionConfig
 from heliostat_algorithms.exemplar_selection.embeddings import TFIDF, Embeddings, choose_sets
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars
@@ -19,7 +20,10 @@ from heliostat_base.errors import UsageError
 
 
 class FewShotPrompt(Saved):
-    """A saved prompt. `sets` are best first. `corpus` is what TF-IDF was fitted to, if that chooses a query's set."""
+    """A saved prompt. `sets` are best first. `corpus` is what TF-IDF was fitted to, if that is the embedder in use.
+
+    With a `classifier`, `apply` answers by that, and asks the model only if it is a blend.
+    """
 
     FILE = "prompt.json"
     task: Task
@@ -28,10 +32,12 @@ class FewShotPrompt(Saved):
     per_query: PerQuery = "static"
     embedder: str = TFIDF
     corpus: list[str] = []  # noqa: RUF012
+    classifier: TextClassifier | None = None
 
     @classmethod
     def of(cls, config: SelectionConfig, problem: Problem, selected: Selected, model: ModelSpec, embedder: str) -> Self:
-        needs_corpus = config.per_query != "static" and embedder == TFIDF
+        classifier = selected.delivery.classifier
+        needs_corpus = (config.per_query != "static" or classifier) and embedder == TFIDF
         return cls(
             name=problem.name,
             model=model,
@@ -42,6 +48,7 @@ class FewShotPrompt(Saved):
             per_query=config.per_query,
             embedder=portable(embedder),
             corpus=[each.input for each in problem.split.pool] if needs_corpus else [],
+            classifier=classifier,
         )
 
     def save(self, folder: Path) -> None:
@@ -53,11 +60,24 @@ class FewShotPrompt(Saved):
         return [self.task.prompt(exemplars, text) for exemplars, text in zip(self._sets(inputs), inputs, strict=True)]
 
     def apply(self, inputs: Sequence[str], client: Client | None = None) -> list[str | None]:
-        """The saved model's answer to each input, or None where the call failed."""
-        client = client or Client()
+        """The delivered answer to each input. A prompt alone gives None where the call failed."""
+        replies = self._replies(inputs, client or Client()) if self._asks_the_model else []
+        if not (self.classifier and inputs):
+            return [self.task.prediction(each, self.offsets) for each in replies]
+        known = [each.input for each in self.classifier.examples]
+        scores = self.classifier.scores(
+            [*map(Example, inputs)], Embeddings(self.embedder, self.corpus, [*known, *inputs])
+        )
+        opinions = opinions_of(self.task, replies) if replies else None
+        return [self.task.labels[place] for place in self.classifier.choices(scores, opinions)]
+
+    @property
+    def _asks_the_model(self) -> bool:
+        return not self.classifier or self.classifier.model_weight > 0
+
+    def _replies(self, inputs: Sequence[str], client: Client) -> list[list[Reply]]:
         answer = asking(client, client.open({self.name: self.model})[self.name], self.task)
-        queries = list(zip(self._sets(inputs), map(Example, inputs), strict=True))
-        return [self.task.prediction(replies, self.offsets) for replies in answer(queries, True)]
+        return answer(list(zip(self._sets(inputs), map(Example, inputs), strict=True)), True)
 
     def answer(self, items: Sequence[Example], client: Client, path: Path) -> dict[str, float]:
         """Write each item's answer as JSON lines. Returns their counts, and the score of those that have a target."""
@@ -72,6 +92,8 @@ class FewShotPrompt(Saved):
         return results
 
     def estimate(self, items: Sequence[Example]) -> Estimate:
+        if not self._asks_the_model:
+            return Estimate()
         requests = (each for item in items for each in self.task.requests(self.sets[0], item.input, voting=True))
         return sum((Estimate.of(each, Prices.stated_by(self.model)) for each in requests), Estimate())
 

@@ -13,6 +13,7 @@ from heliostat_algorithms.common.llm.progress import Progress
 from heliostat_algorithms.exemplar_selection.arms import features_of, tokens_in
 from heliostat_algorithms.exemplar_selection.bandit import Array
 from heliostat_algorithms.exemplar_selection.config import Baseline, SelectionConfig
+from heliostat_algorithms.exemplar_selection.delivery import PROMPT_ALONE, Delivery, choose
 from heliostat_algorithms.exemplar_selection.embeddings import choose_sets
 from heliostat_algorithms.exemplar_selection.evaluation import Ledger, Policy, always, tested
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars, Split
@@ -24,6 +25,8 @@ from heliostat_base.statistics import mean_interval
 
 LABELS = {
     "selected": "Selected",
+    "classifier": "A plain classifier",
+    "blend": "Selected and classifier",
     "zero_shot": "Zero-shot",
     "random_set": "A random set",
     "random_search": "Random search",
@@ -61,6 +64,7 @@ class Selected:
     searched: Searched
     rows: dict[str, Row]
     spread: float | None  # between the best and the worst of the random sets, on test items
+    delivery: Delivery = PROMPT_ALONE
 
     @property
     def route(self) -> str:
@@ -74,7 +78,8 @@ class Selected:
         metrics |= {"surrogate/r2": self.searched.surrogate.r_squared, "case/used": bandit is not None}
         metrics |= {"case/pulls": bandit.pulls, "case/confident": bandit.stopped == "confident"} if bandit else {}
         metrics |= {} if self.spread is None else {"random_set/test/spread": self.spread}
-        for name, row in self.rows.items():
+        metrics |= {f"{name}/validation/score": score for name, score in self.delivery.validation.items()}
+        for name, row in (self.rows | {"delivered": self.rows[self.delivery.name]}).items():
             score, low, high = interval(row.scores)
             metrics |= {f"{name}/test/score": score, f"{name}/test/score_low": low, f"{name}/test/score_high": high}
             metrics |= {f"{name}/test/failed": int(np.isnan(row.scores).sum()), f"{name}/calls": row.calls}
@@ -88,7 +93,9 @@ class Selected:
             if name == "selected":
                 lead = f"{self.name}; {self.route}"
             scores = {"test": test, "failed": int(np.isnan(row.scores).sum()), "lead of the selected": lead}
-            table.append({"prompt": LABELS[name], "search calls": row.calls, **scores})
+            choice = {"on the pool": self.delivery.validation.get(name, "")}
+            choice["delivered"] = "yes" if name == self.delivery.name else ""
+            table.append({"prompt": LABELS[name], "search calls": row.calls, **scores, **choice})
         return table
 
 
@@ -133,10 +140,13 @@ def select(config: SelectionConfig, problem: Problem, seed: int = 0, progress: P
         return Row(tested(problem, always(arms[found[0]]))[0], other.calls)
 
     scores, offsets = tested(problem, among_the_top(config.per_query))
-    rows = {"selected": Row(scores, ledger.calls)} | {name: baseline(name) for name in dict.fromkeys(config.baselines)}
+    delivery = choose(config, problem, among_the_top(config.per_query), offsets)
+    rows = {"selected": Row(scores, ledger.calls)}
+    rows |= {name: Row(each, ledger.calls if name == "blend" else 0) for name, each in delivery.tests.items()}
+    rows |= {name: baseline(name) for name in dict.fromkeys(config.baselines)}
     spread = float(np.ptp([interval(each)[0] for each in random_scores])) if len(random_scores) > 1 else None
     validation = [ledger.score(arm, ledger.items) for arm in best]
-    return Selected(problem.name, sets, validation, offsets, searched, rows, spread)
+    return Selected(problem.name, sets, validation, offsets, searched, rows, spread, delivery)
 
 
 def estimate(config: SelectionConfig, split: Split, task: Task, prices: Prices) -> Estimate:
@@ -148,6 +158,8 @@ def estimate(config: SelectionConfig, split: Split, task: Task, prices: Prices) 
     votes = len(task.requests((), "", voting=True))
     calls = config.calls + sum(budgets.get(name, 0) for name in set(config.baselines))
     calls += prompts * (votes * len(split.test) + config.scoring.calibrate * items)
+    if task.labels and config.deliver != "prompt":
+        calls += votes * min(config.choosing, len(split.pool))
     generator, total = random.Random(0), Estimate()
     for item in split.validation:
         total += Estimate.of(task.requests(tuple(generator.sample(split.pool, config.shots)), item.input)[0], prices)

@@ -46,6 +46,8 @@ class Task(Settings):
         needs_logprobs = scoring.calibrate or config.reward == "logprob"
         if scorer != "label" and (needs_logprobs or config.groups == "labels"):
             raise UsageError(f"calibrate, reward=logprob and groups=labels need labels, and the scorer is {scorer}.")
+        if scorer != "label" and config.deliver in ("classifier", "blend"):
+            raise UsageError(f"deliver={config.deliver} needs labels, and the scorer is {scorer}.")
         task = cls(
             template=config.template,
             scoring=scoring.model_copy(update={"scorer": scorer}),
