@@ -6,7 +6,7 @@ Sweep the penalty, as in `penalty=1e-4,1e-3,1e-2,0.1`, for the front of length a
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
@@ -39,6 +39,9 @@ class Config(heliostat.Config, GFlowNetSettings):
         description="Objects to draw, and walks to judge an unlisted space by. More lower the noise.",
     )
     metropolis: bool = Field(True, description="Also run Metropolis-Hastings, with as many reward calls.")
+    deliver: Literal["best", "network"] = Field(
+        "best", description="Whose draws are samples.parquet. best takes a plain sampler's where those are more exact."
+    )
     runners: int = Field(0, ge=0, description="Remote env runners. With 0, the trial's own process samples.")
     evaluations: int = Field(5, ge=1, description="Evenly spaced evaluations, each with a checkpoint.")
     max_episode_steps: int = Field(1000, ge=1, description="A walk this long is cut, and gives no sample.")
@@ -48,7 +51,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "smoke": {"steps": 20, "updates_per_iteration": 5, "evaluations": 2, "samples": 100},
     "default": {},
     "paper": {
-        **{"env": "permutations", "env_args": {"items": 8}, "normalise_reward": False},
+        **{"env": "permutations", "env_args": {"items": 8}, "normalise_reward": False, "deliver": "network"},
         **{"hidden": 128, "lr": 1e-3, "batch_size": 512, "steps": 100_000, "evaluations": 10},
     },
 }
@@ -134,20 +137,25 @@ def finish(sampler: "Sampler", config: Config, trial: heliostat.Trial, updates: 
     import pyarrow as pa
     from pyarrow import parquet
 
+    from heliostat_algorithms.gflownet.delivery import deliver
     from heliostat_algorithms.gflownet.evaluation import Evaluation
     from heliostat_algorithms.gflownet.figures import draw_law
 
     evaluation = Evaluation(sampler.problem, config.samples, sampler.card.longest, trial.seed)
     figures, law = evaluation.measure(sampler.network)
     yardsticks = evaluation.yardsticks(updates if config.metropolis else 0)
-    trial.log(updates, yardsticks | {f"evaluation/{name}": value for name, value in figures.items() if not updates})
+    metrics = yardsticks | {f"evaluation/{name}": value for name, value in figures.items() if not updates}
     others = [{"sampler": name.partition("/")[0], name.partition("/")[2]: value} for name, value in yardsticks.items()]
-    trial.summarize([{"sampler": "ours", **figures}, *others])
     if math.isfinite(figures["error"]):
-        drawn = pa.Table.from_pylist(sampler.draw(config.samples, trial.seed))
-        parquet.write_table(drawn, trial.artifacts / "samples.parquet")
+        budget = updates if config.deliver == "best" else 0
+        delivery = deliver(sampler, evaluation, config.samples, budget, trial.seed, metropolis=config.metropolis)
+        metrics |= delivery.figures
+        others.append({"sampler": f"delivered: {delivery.name}", "error of the draws": metrics.get("test/error", "")})
+        parquet.write_table(pa.Table.from_pylist(delivery.rows), trial.artifacts / "samples.parquet")
         if law is not None:
             draw_law(evaluation, law, trial.artifacts / "law.png")
+    trial.log(updates, metrics)
+    trial.summarize([{"sampler": "ours", **figures}, *others])
 
 
 def read_graph(config: Config) -> dict[str, Any]:

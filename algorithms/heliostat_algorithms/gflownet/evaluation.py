@@ -50,6 +50,9 @@ class Evaluation:
             return law
         return np.bincount(self.problem.space.statistic(self.table.states), law, len(self.statistic_target))
 
+    def error_of(self, draws: np.ndarray) -> float:
+        return _l1(self._counts(draws) / len(draws), self.target)
+
     def yardsticks(self, chain_steps: int) -> dict[str, float]:
         """Score the uniform sampler, the shortest exact one, and Metropolis-Hastings with a batch of chains."""
         space, table, target = self.problem.space, self.table, self.target
@@ -61,7 +64,7 @@ class Evaluation:
             if len(table.states) <= _MOST_IN_A_PROGRAMME:
                 figures["shortest/length"] = table.shortest_length(table.first_law(self.problem.starts_anywhere))
         elif space.log_size is not None:
-            figures["uniform/error"] = _l1(self._counts(space.uniform(self._samples, rng)) / self._samples, target)
+            figures["uniform/error"] = self.error_of(space.uniform(self._samples, rng))
         if chain_steps:
             first = space.first_states(self.problem.settings.batch_size, space.log_size is not None, rng)
             kept = islice(chains(space, first, chain_steps, rng), chain_steps // 2, None)
@@ -109,13 +112,13 @@ def chains(space: Space, states: np.ndarray, steps: int, rng: np.random.Generato
 
     A move that no move undoes is never accepted, and neither is one to a state without a reward.
     """
-    log_rewards = _log_rewards(space, states)
+    log_rewards = log_rewards_at(space, states)
     for _ in range(steps):
         around = _neighbours(space, states)
         proposed = around[np.arange(len(states)), rng.integers(space.moves, size=len(states))]
         ways_there = (around == proposed[:, None]).all(2).sum(1)
         ways_back = (_neighbours(space, proposed) == states[:, None]).all(2).sum(1)
-        offered = _log_rewards(space, proposed)
+        offered = log_rewards_at(space, proposed)
         with np.errstate(divide="ignore", invalid="ignore"):
             log_odds = offered - log_rewards + np.log(ways_back / ways_there)
         accepted = (np.log(rng.random(len(states))) < log_odds) | np.isinf(log_rewards)
@@ -131,7 +134,8 @@ def _neighbours(space: Space, states: np.ndarray) -> np.ndarray:
     return around
 
 
-def _log_rewards(space: Space, states: np.ndarray) -> np.ndarray:
+def log_rewards_at(space: Space, states: np.ndarray) -> np.ndarray:
+    """Each state's log reward, which is −∞ where a walk may not stop."""
     may_stop = space.forward_mask(states)[:, -1]
     values = np.full(len(states), -np.inf)
     values[may_stop] = checked_log_reward(space, states[may_stop])
