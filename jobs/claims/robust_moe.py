@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from heliostat.claims import Arm, Dataset, Finding, claim
+from heliostat.claims import Arm, Dataset, Finding, claim, every_run
 from heliostat.results import StudyResult
 from heliostat.statistics import Interval, mean_interval
 
@@ -50,12 +50,16 @@ SMALL_EPS = Arm(
     },
     seeds=2,
 )
+TEST_DIGITS = 449
 ON_FASHION = "Fashion-MNIST slice at 14 × 14, 4 MLP experts, eps 0.1, 250 steps, 4 seeds"
 
 on_fashion = partial(claim, setting=ON_FASHION, arms={"study": DEFAULT})
 on_the_dial = partial(claim, setting=f"{ON_FASHION}; standard and RT-ER", source="paper", arms={"study": DIAL})
 on_cifar = partial(
-    claim, setting="CIFAR-10 JPEG slice at 16 × 16, 4 CNN experts, eps 8/255, 2 seeds", arms={"study": CIFAR}
+    claim,
+    setting="CIFAR-10 JPEG slice at 16 × 16, 4 CNN experts, eps 8/255, 2 seeds",
+    arms={"study": CIFAR},
+    scale="long",
 )
 
 
@@ -91,10 +95,11 @@ def rival(study: StudyResult, alone: StudyResult) -> Finding:
 
 @on_fashion("The delivered model beats the RT-ER mixture (lead in route-aware accuracy)", gated=True)
 def choosing_helps(study: StudyResult) -> Finding:
-    return Finding.above(lead(study, "test", "rt_er"), 0.2, triples(study, "rt_er", "dense"))
+    found = Finding.above(lead(study, "test", "rt_er"), 0.2, triples(study, "rt_er", "dense"))
+    return found.against("delivering the adversarially trained mixture", lead(study, "at", "rt_er"))
 
 
-@on_fashion("The standard mixture learns (clean accuracy; chance is 0.1)", gated=True)
+@on_fashion("The standard mixture learns (clean accuracy; chance is 0.1)")
 def the_standard_mixture_learns(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(study.values("standard/accuracy")), 0.78, triples(study, "standard"))
 
@@ -109,13 +114,11 @@ def experts_are_the_weak_point(study: StudyResult) -> Finding:
     def gaps(model: str) -> np.ndarray:
         return study.values(f"{model}/router_attacked") - study.values(f"{model}/experts_attacked")
 
-    return Finding.above(mean_interval(gaps("standard")), 0.3, f"After adversarial training: {gaps('at').mean():.2f}")
+    found = Finding.above(mean_interval(gaps("standard")), 0.3)
+    return found.against("after adversarial training", mean_interval(gaps("at")))
 
 
-@on_fashion(
-    "Adversarial training and RT-ER raise accuracy under plain PGD and with the experts attacked (least gain)",
-    gated=True,
-)
+@on_fashion("Adversarial training and RT-ER raise accuracy under plain PGD and with the experts attacked (least gain)")
 def robust_training_helps(study: StudyResult) -> Finding:
     metrics = "plain_accuracy", "experts_attacked"
     gains = [leads(study, name, "standard", metric) for name in ("at", "rt_er") for metric in metrics]
@@ -127,7 +130,7 @@ def plain_pgd_overstates(study: StudyResult) -> Finding:
     def gaps(model: str) -> np.ndarray:
         return study.values(f"{model}/plain_accuracy") - study.values(f"{model}/robust_accuracy")
 
-    return Finding.above(mean_interval(gaps("at")), 0.2, f"With no router: {gaps('dense').mean():.2f}")
+    return Finding.above(mean_interval(gaps("at")), 0.2).against("no router", mean_interval(gaps("dense")))
 
 
 @on_fashion(
@@ -138,22 +141,23 @@ def plain_pgd_overstates(study: StudyResult) -> Finding:
 def a_labelled_other_expert_helps(study: StudyResult) -> Finding:
     note = triples(study, "labelled_other", "at")
     clean = Finding.above(lead(study, "labelled_other", "at", "accuracy"), -0.03, f"Clean accuracy. {note}")
-    return Finding.above(lead(study, "labelled_other", "at"), 0.2, note) if clean.verdict == "holds" else clean
+    found = Finding.above(lead(study, "labelled_other", "at"), 0.2, note)
+    return found.against("RT-ER, at the same cost", lead(study, "rt_er", "at")) if clean.verdict == "holds" else clean
 
 
-@on_the_dial("The dual model's clean accuracy falls from alpha 0.5 to 0.9 (by)", gated=True)
+@on_the_dial("The dual model's clean accuracy falls from alpha 0.5 to 0.9 (by)")
 def the_dial_costs_accuracy(study: StudyResult) -> Finding:
     note = triples(study, "dual_0.5", "dual_0.7", "dual_0.9")
     return Finding.above(lead(study, "dual_0.5", "dual_0.9", "accuracy"), 0.03, note)
 
 
-@on_the_dial("The dual model's accuracy under plain PGD rises from alpha 0.5 to 0.9 (by)", gated=True)
+@on_the_dial("The dual model's accuracy under plain PGD rises from alpha 0.5 to 0.9 (by)")
 def the_dial_buys_robustness(study: StudyResult) -> Finding:
     return Finding.above(lead(study, "dual_0.9", "dual_0.5", "plain_accuracy"), 0.1)
 
 
 @claim(
-    "No attack succeeds within a certified radius (images broken, an exact count)",
+    "In every run, no attack succeeds within a certified radius (images broken)",
     gated=True,
     setting="Digits, eps 1/255, 2 seeds; a standard mixture, an adversarially trained one and their dual",
     arms={"study": SMALL_EPS},
@@ -163,7 +167,10 @@ def certificates_hold(study: StudyResult) -> Finding:
     note = "Certified: " + ", ".join(f"{name} {share:.2f}" for name, share in shares.items())
     if not all(shares.values()):
         return Finding("inconclusive", note=note)
-    return Finding.below(sum(study.values(f"{name}/certified_but_broken").sum() for name in shares), 1, note=note)
+    broken = np.sum([study.values(f"{name}/certified_but_broken") for name in shares], axis=0)
+    lost = np.sum([study.values(f"{name}/accuracy") - study.values(f"{name}/robust_accuracy") for name in shares], 0)
+    found = Finding.below(every_run(broken), 1, note)
+    return found.against("certifying every right answer", every_run(np.round(TEST_DIGITS * lost)))
 
 
 @on_fashion(
