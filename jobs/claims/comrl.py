@@ -17,6 +17,7 @@ SEEDS: dict[str, Any] = {"seeds": 5, "first_seed": 100}
 DEFAULT = Arm(values=QUICK | {"base": "classifier", "variant": "certain"}, **SEEDS)
 DENSE = Arm(values=QUICK | {"base": ",".join(BASES), "variant": "plain,certain"}, **SEEDS)
 POOLED = Arm(values=AS_PUBLISHED | {"uncertainty": "pooled", "steps": 1000}, **SEEDS)  # the encoder alone
+UNTRAINED = Arm(values=AS_PUBLISHED | {"steps": 1}, **SEEDS)
 SPARSE = Arm(values=QUICK | {"env_args": {"sparse": True}, "variant": "plain,certain"}, **SEEDS)
 
 ROBOT = "Point robot, scripted logs, 5 seeds"
@@ -63,9 +64,11 @@ def rival(study: StudyResult) -> Finding:
 
 @on_default("The default agent finds the goal within its first episode (return)", gated=True)
 def adapts_within_an_episode(study: StudyResult) -> Finding:
-    paper, blind, expert = (study.values(f"test/{name}").mean() for name in ("zero_shot", "blind", "expert"))
-    note = f"CERTAIN's own first episode {paper:.2f}; best task-blind {blind:.2f}; expert {expert:.2f}"
-    return Finding.above(mean_interval(study.values("test/first_episode")), -12, note)
+    first, paper, blind, expert = (
+        mean_interval(study.values(f"test/{name}")) for name in ("first_episode", "zero_shot", "blind", "expert")
+    )
+    found = Finding.above(first, -12, f"The expert has {expert.mean:.2f}")
+    return found.against("CERTAIN's own first episode", paper).against("the best task-blind actions", blind)
 
 
 @on_default("The default agent's second episode beats CERTAIN's one-shot return (gain)")
@@ -82,7 +85,9 @@ def sparse_first_episode_gain(study: StudyResult) -> Finding:
 def given_context_works(study: StudyResult) -> Finding:
     returns = np.concatenate([over_bases(of, study, "test/given_context") for of in (plain, certain)])
     note = f"Plain: {by_base(returns[:3])}. CERTAIN: {by_base(returns[3:])}"
-    return Finding.above(mean_interval(returns[returns.mean(1).argmin()]), -8, note)
+    without = np.concatenate([over_bases(of, study, "test/zero_shot") for of in (plain, certain)])
+    found = Finding.above(mean_interval(returns[returns.mean(1).argmin()]), -8, note)
+    return found.against("the best of them with no context", mean_interval(without[without.mean(1).argmax()]))
 
 
 @on_dense(
@@ -103,9 +108,15 @@ def gain_on_the_mean(study: StudyResult) -> Finding:
     return Finding.above(paired_interval(softmax, mean), 0.1, f"{softmax.mean():.2f} against {mean.mean():.2f}")
 
 
-@on_default("The variance finds ambiguous transitions (AUROC; chance is 0.5)", source="paper", gated=True)
-def finds_ambiguity(study: StudyResult) -> Finding:
-    return Finding.above(mean_interval(of_the_variance(study, "ambiguity_auroc")), 0.9)
+@on_default(
+    "The variance finds ambiguous transitions (AUROC; chance is 0.5)",
+    source="paper",
+    gated=True,
+    arms={"study": DEFAULT, "untrained": UNTRAINED},
+)
+def finds_ambiguity(study: StudyResult, untrained: StudyResult) -> Finding:
+    ours, control = (mean_interval(of_the_variance(each, "ambiguity_auroc")) for each in (study, untrained))
+    return Finding.above(ours, 0.9).against("after one update", control)
 
 
 @on_pooled("With the lab's pooled loss, the variance finds ambiguous transitions (AUROC)", source="paper")
@@ -224,21 +235,27 @@ OF_THE_LAB: dict[str, Any] = LONG | {"source": "paper", "published": "By up to 3
 OF_OURS: dict[str, Any] = LONG | {"arms": tuned_arms("ours")}
 
 
-@claim("The lab's form raises the classifier's one-shot return", **OF_THE_LAB)
+@claim("CERTAIN in the lab's form raises the one-shot return of the classifier base (gain)", **OF_THE_LAB)
 def labs_classifier(**studies: StudyResult) -> Finding:
     return long_gain("classifier", studies)
 
 
-@claim("The lab's form raises reconstruction's one-shot return", **OF_THE_LAB)
+@claim("CERTAIN in the lab's form raises the one-shot return of the reconstruction base (gain)", **OF_THE_LAB)
 def labs_reconstruction(**studies: StudyResult) -> Finding:
     return long_gain("reconstruction", studies)
 
 
-@claim("The per-transition loss with inverse-variance weights raises the classifier's one-shot return", **OF_OURS)
+@claim(
+    "CERTAIN with a per-transition loss and inverse-variance weights raises the classifier's one-shot return (gain)",
+    **OF_OURS,
+)
 def our_classifier(**studies: StudyResult) -> Finding:
     return long_gain("classifier", studies)
 
 
-@claim("The per-transition loss with inverse-variance weights raises reconstruction's return", **OF_OURS)
+@claim(
+    "CERTAIN with a per-transition loss and inverse-variance weights raises reconstruction's one-shot return (gain)",
+    **OF_OURS,
+)
 def our_reconstruction(**studies: StudyResult) -> Finding:
     return long_gain("reconstruction", studies)

@@ -108,7 +108,7 @@ def comrl(server):
     episode = dict(zip(["obs", "actions", "rewards", "new_obs"], [each[:5] for each in logs.values()], strict=True))
     return Page(
         sizes | {"generation": generation, "beta?": 1, "filter_steps": 2},
-        {"model": 2},
+        {"model": 3},
         episode | {"observation": np.zeros(1)},
     )
 
