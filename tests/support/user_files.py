@@ -108,7 +108,7 @@ def comrl(server):
     episode = dict(zip(["obs", "actions", "rewards", "new_obs"], [each[:5] for each in logs.values()], strict=True))
     return Page(
         sizes | {"generation": generation, "beta?": 1, "filter_steps": 2},
-        {"model": 2},
+        {"model": 3},
         episode | {"observation": np.zeros(1)},
     )
 
@@ -136,7 +136,7 @@ def exemplar_selection(server):
     for part in (tiny := Base(name="builtin:tiny")).load(), tiny.tokenizer():
         part.save_pretrained("path/to/model")
     sizes = {"calls": 40, "validation": 4, "test": 4, "arms": 8, "top": 2, "shots": 2, "random_sets": 2}
-    return Page(sizes | {"embedder": "builtin:tfidf", "bandit.pulls": 10}, {"prompt": 1})
+    return Page(sizes | {"embedder": "builtin:tfidf", "bandit.pulls": 10}, {"prompt": 0})
 
 
 def gflownet(server):
