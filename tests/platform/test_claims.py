@@ -113,7 +113,11 @@ def test_a_bound_that_its_control_meets_shows_nothing(control, verdict):
     assert finding.control.startswith(f"random search: {control}")
 
 
-def test_no_check_can_declare_that_it_holds():
+def test_no_claim_holds_on_a_bare_mean_or_by_its_own_word():
+    with pytest.raises(TypeError, match="bare number"):
+        Finding.above(1.861, 1)
+    with pytest.raises(TypeError, match="bare number"):
+        Finding.above(exact(2), 1).against("switched off", 0.5)
     with pytest.raises(TypeError, match="only by"):
         Finding("holds", Interval(1.861, -0.37, 4.09, 3))
 

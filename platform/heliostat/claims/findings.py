@@ -54,11 +54,6 @@ def centre(measured: Measure) -> float:
             return (low + high) / 2
         case Exact(value):
             return value
-    return float(measured)
-
-
-def _has_spread(measured: Measure) -> bool:
-    return isinstance(measured, Interval | EveryRun) and measured.n > 1
 
 
 @dataclass(frozen=True)
@@ -92,7 +87,10 @@ class Bound:
                 return "inconclusive" if overlaps else "fails"
             case Interval(mean):
                 return "inconclusive" if math.isfinite(mean) else "fails"
-        return "holds" if self.admits(measured) else "fails"
+        raise TypeError(
+            f"A claim cannot be judged on the bare number {measured}. Pass an interval such as mean_interval(values), "
+            "every_run(values) for a guarantee, or exact(value) if no seed changes it."
+        )
 
 
 @dataclass(frozen=True)
@@ -140,7 +138,8 @@ class Finding:
         """
         if self.bound is None:
             return self
-        passes = self.bound.judge(measured if _has_spread(measured) else Exact(centre(measured))) == "holds"
+        is_one_run = isinstance(measured, Interval | EveryRun) and measured.n == 1  # which could never pass
+        passes = self.bound.judge(Exact(centre(measured)) if is_one_run else measured) == "holds"
         text = f"{control}: {measured}" + (", which passes too" if passes else "")
         verdict = "inconclusive" if passes and self.verdict == "holds" else self.verdict
         return replace(self, verdict=verdict, control="; ".join(filter(None, (self.control, text))))

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from heliostat.claims.findings import Measure
 from heliostat.claims.running import Outcome
 from heliostat.report.tables import to_markdown
 from heliostat.storage.records import StudySpec
@@ -14,10 +13,7 @@ from heliostat_base.errors import UsageError
 
 
 def measured_text(outcome: Outcome) -> str:
-    measured = outcome.finding.measured
-    if measured is None:
-        return ""
-    return str(measured) if isinstance(measured, Measure) else f"{measured:.4g}"
+    return "" if outcome.finding.measured is None else str(outcome.finding.measured)
 
 
 def markers(scale: str) -> re.Pattern[str]:
