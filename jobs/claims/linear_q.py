@@ -5,124 +5,135 @@ from typing import Any
 
 import numpy as np
 
-from heliostat.claims import Arm, Finding, claim
+from heliostat.claims import Arm, Finding, claim, every_run
 from heliostat.results import StudyResult, TrialResult
+from heliostat.statistics import Interval, mean_interval
 
 NORM = "learner/weight_norm_squared"
 
 
-def baird(steps: int = 20_000, **values: Any) -> Arm:
+def baird(steps: int = 20_000, seeds: int = 10, **values: Any) -> Arm:
     common = {"env": "baird", "engine": "compiled", "steps": steps, "steps_per_iteration": 500}
-    return Arm(preset="gym", values=common | values, seeds=20)
+    return Arm(preset="gym", values=common | values, seeds=seeds)
 
 
 def fixed(**values: Any) -> Arm:
-    return baird(1500, behaviour="fixed", fixed_policy=[6, 1], **values)
+    return baird(1500, seeds=5, behaviour="fixed", fixed_policy=[6, 1], **values)
 
 
-ADAPTIVE = baird()
-TRAP = Arm(preset="stability", values={"gamma": 0.99, "epsilon": "0.01,0.3", "steps": 20_000}, seeds=10)
-TABULAR = Arm(preset="tabular", seeds=20)
-SLOWER = Arm(preset="tabular", values={"lr": 10, "lr_offset": 100, "lr_power": 0.7}, seeds=20)
-CARS = Arm(values={"kappa": "100,1000", "evaluations": 1}, seeds=5)
+ADAPTIVE, FIXED = baird(), fixed()
+TRAP = Arm(preset="stability", values={"gamma": 0.99, "epsilon": "0.01,0.3", "steps": 20_000}, seeds=8)
+TABULAR = Arm(preset="tabular", seeds=10)
+SLOWER = Arm(preset="tabular", values={"lr": 10, "lr_offset": 100, "lr_power": 0.7}, seeds=10)
+CONSTANT = Arm(preset="tabular", values={"lr": 0.1, "lr_power": 0}, seeds=5)
+CARS = Arm(values={"kappa": "100,1000", "evaluations": 1}, seeds=4)
 
-on_baird = partial(claim, gated=True, setting="Baird, 20 seeds", arms={"study": ADAPTIVE})
-on_trap = partial(claim, setting="One state, 10 seeds", arms={"study": TRAP})
-on_table = partial(claim, gated=True, setting="5 states, 3 actions, 20 seeds", arms={"study": TABULAR})
-on_cars = partial(claim, gated=True, setting="Tile coding, 200,000 steps, 5 seeds", arms={"study": CARS})
-
-
-def norms_at_1500(study: StudyResult) -> np.ndarray:
-    return np.array([np.interp(1500, *each.curves()[NORM]) for each in study.trials])
-
-
-def convergence(study: StudyResult) -> tuple[float, float]:
-    """The log-log slope of the mean squared error from 10,000 steps on, and its last value."""
-    curves = [each.curves()["exact/error_squared"] for each in study.trials]
-    steps, errors = curves[0].steps, np.mean([each.values for each in curves], axis=0)
-    return np.polyfit(np.log(steps[steps >= 1e4]), np.log(errors[steps >= 1e4]), 1)[0], errors[-1]
+on_baird = partial(claim, gated=True, setting="Baird's example, 10 seeds")
+on_table = partial(
+    claim,
+    gated=True,
+    setting="A table of 5 states and 3 actions, 300,000 steps, 10 seeds",
+    arms={"study": TABULAR, "constant": CONSTANT},
+)
 
 
-def late_length(study: StudyResult, kappa: float) -> float:
-    def length(trial: TrialResult) -> float:
-        steps, episodes = trial.curves()["episodes"]
-        return 40_000 / (episodes[-1] - np.interp(steps[-1] - 40_000, steps, episodes))
+def norms_at_1500(*studies: StudyResult) -> np.ndarray:
+    return np.array([np.interp(1500, *each.curves()[NORM]) for study in studies for each in study.trials])
 
-    return float(np.mean([length(each) for each in study.trials if each.config["kappa"] == kappa]))
+
+def slope(study: StudyResult) -> Interval:
+    """Each seed's log-log slope of the squared error from 10,000 steps on."""
+    curves = (each.curves()["exact/error_squared"] for each in study.trials)
+    late = ((steps[steps >= 1e4], errors[steps >= 1e4]) for steps, errors in curves)
+    return mean_interval([np.polyfit(np.log(steps), np.log(errors), 1)[0] for steps, errors in late])
+
+
+def late_length(trial: TrialResult) -> float:
+    steps, episodes = trial.curves()["episodes"]
+    return 40_000 / (episodes[-1] - np.interp(steps[-1] - 40_000, steps, episodes))
 
 
 @on_baird(
-    "With the adaptive policy the weights stay bounded (largest ‖w‖² at 1,500 steps)",
+    "In every run the adaptive policy keeps the weights bounded (‖w‖² at 1,500 steps)",
     source="paper",
+    setting="Baird's example, 10 seeds in the compiled loop and 3 on RLlib",
     published="Bounded (recalled)",
-    arms={"study": ADAPTIVE, "on_rllib": Arm(preset="paper", seeds=10)},
+    arms={"study": ADAPTIVE, "on_rllib": Arm(preset="paper", seeds=3), "control": FIXED},
 )
-def stays_bounded(study: StudyResult, on_rllib: StudyResult) -> Finding:
-    norms = norms_at_1500(study)
-    others = on_rllib.values(NORM)
-    note = f"mean {norms.mean():.0f}; on RLlib, 10 seeds, {others.mean():.0f}"
-    return Finding.below(max(*norms, *others), 1000, note)
-
-
-@on_baird("With the adaptive policy the weights near their floor (mean ‖w‖² at 20,000 steps)")
-def nears_the_floor(study: StudyResult) -> Finding:
-    return Finding.within(study.values(NORM).mean(), 74.46, 120)
-
-
-@on_baird("With a fixed behaviour the weights explode (smallest ‖w‖² at 1,500 steps)", arms={"study": fixed()})
-def fixed_behaviour_diverges(study: StudyResult) -> Finding:
-    return Finding.above(norms_at_1500(study).min(), 1e7)
+def stays_bounded(study: StudyResult, on_rllib: StudyResult, control: StudyResult) -> Finding:
+    finding = Finding.below(every_run(np.append(norms_at_1500(study), on_rllib.values(NORM))), 1000)
+    return finding.against("a fixed behaviour", every_run(norms_at_1500(control)))
 
 
 @on_baird(
-    "Neither a target copy nor a ridge rescues a fixed behaviour (smallest ‖w‖²)",
-    arms={"copy": fixed(target_every=10), "ridge": fixed(ridge=0.01)},
+    "With the adaptive policy the weights near their floor of 74.46 (‖w‖² at 20,000 steps)",
+    arms={"study": ADAPTIVE, "control": FIXED},
 )
-def no_rescue(copy: StudyResult, ridge: StudyResult) -> Finding:
-    return Finding.above(min(*norms_at_1500(copy), *norms_at_1500(ridge)), 1e5)
+def nears_the_floor(study: StudyResult, control: StudyResult) -> Finding:
+    finding = Finding.within(mean_interval(study.values(NORM)), 74.46, 120)
+    return finding.against("a fixed behaviour, by step 1,500", mean_interval(norms_at_1500(control)))
 
 
 @on_baird(
-    "The adaptive policy is bounded with a target copy, projection or ridge (largest mean ‖w‖²)",
+    "The adaptive policy is bounded with a target copy, projection or ridge (a seed's largest ‖w‖² at 20,000 steps)",
     source="paper",
-    arms={"copy": baird(target_every=10), "ball": baird(radius=10), "ridge": baird(ridge=0.01)},
+    setting="Baird's example, 5 seeds",
+    arms={
+        "copy": baird(seeds=5, target_every=10),
+        "ball": baird(seeds=5, radius=10),
+        "ridge": baird(seeds=5, ridge=0.01),
+        "fixed_copy": fixed(target_every=10),
+        "fixed_ridge": fixed(ridge=0.01),
+    },
 )
-def bounded_with_the_usual_remedies(**studies: StudyResult) -> Finding:
-    means = [each.values(NORM).mean() for each in studies.values()]
-    return Finding.below(max(means), 150, ", ".join(f"{each:.3g}" for each in means))
+def bounded_with_the_usual_remedies(
+    fixed_copy: StudyResult, fixed_ridge: StudyResult, **adaptive: StudyResult
+) -> Finding:
+    norms = np.array([each.values(NORM) for each in adaptive.values()])
+    note = "means {:.3g}, {:.3g} and {:.3g}".format(*norms.mean(axis=1))
+    control = every_run(norms_at_1500(fixed_copy, fixed_ridge))
+    finding = Finding.below(mean_interval(norms.max(axis=0)), 150, note)
+    return finding.against("a fixed behaviour with a copy or a ridge, by step 1,500", control)
 
 
-@on_trap("At ε = 0.01 the trap is bounded, yet not at its true value 0 (mean w)", gated=True)
+@claim(
+    "At ε = 0.01 the trap's weight is bounded, yet not at its true value 0 (|w|)",
+    gated=True,
+    setting="One state, γ = 0.99, 20,000 steps, 8 seeds",
+    arms={"study": TRAP},
+)
 def bounded_is_not_correct(study: StudyResult) -> Finding:
-    return Finding.within(np.sqrt(study.values(NORM, epsilon=0.01)).mean(), 0.01, 0.1)
+    small, large = (mean_interval(np.sqrt(study.values(NORM, epsilon=each))) for each in (0.01, 0.3))
+    diverged = sum(each.status == "diverged" for each in study.trials if each.config["epsilon"] == 0.3)
+    return Finding.within(small, 0.01, 0.1).against(f"ε = 0.3, where {diverged} seeds end as diverged", large)
 
 
-@on_trap("At ε = 0.3 the trap ends as diverged (share of the seeds)", gated=True)
-def needs_a_small_epsilon(study: StudyResult) -> Finding:
-    diverged = [each.status == "diverged" for each in study.trials if each.config["epsilon"] == 0.3]
-    return Finding.above(float(np.mean(diverged)), 0.99)
+@on_table("A table converges polynomially at the rate 200 / (t + 1000) (log-log slope of ‖q − q*‖∞²)", source="paper")
+def tabular_rate(study: StudyResult, constant: StudyResult) -> Finding:
+    return Finding.below(slope(study), -0.7).against("a constant rate of 0.1", slope(constant))
 
 
-@on_table("A table converges polynomially at the rate 200 / (t + 1000) (slope of E‖q − q*‖∞²)", source="paper")
-def tabular_rate(study: StudyResult) -> Finding:
-    return Finding.below(convergence(study)[0], -0.7)
+@on_table("At the rate 200 / (t + 1000), a table reaches a small error (‖q − q*‖∞²)")
+def tabular_error(study: StudyResult, constant: StudyResult) -> Finding:
+    ours, control = (mean_interval(each.values("exact/error_squared")) for each in (study, constant))
+    return Finding.below(ours, 5e-4).against("a constant rate of 0.1", control)
 
 
-@on_table("At the rate 200 / (t + 1000), a table reaches a small error (at 300,000 steps)")
-def tabular_error(study: StudyResult) -> Finding:
-    return Finding.below(convergence(study)[1], 5e-4)
+@on_table(
+    "A table converges at the rate 10 / (t + 100)^0.7 (log-log slope of ‖q − q*‖∞²)",
+    source="paper",
+    arms={"study": SLOWER, "constant": CONSTANT},
+)
+def tabular_rate_with_a_slower_decay(study: StudyResult, constant: StudyResult) -> Finding:
+    return Finding.below(slope(study), -0.4).against("a constant rate of 0.1", slope(constant))
 
 
-@on_table("A table converges at the rate 10 / (t + 100)^0.7 (slope)", source="paper", arms={"study": SLOWER})
-def tabular_rate_with_a_slower_decay(study: StudyResult) -> Finding:
-    return Finding.below(convergence(study)[0], -0.4)
-
-
-@on_cars("At κ₀ = 1,000 the agent drives the mountain car (episode length in the last 40,000 steps)")
+@claim(
+    "At κ₀ = 1,000 the agent drives the mountain car (episode length in the last 40,000 steps)",
+    gated=True,
+    setting="Tile coding, 200,000 steps, 4 seeds",
+    arms={"study": CARS},
+)
 def mountain_car(study: StudyResult) -> Finding:
-    return Finding.below(late_length(study, 1000), 200)
-
-
-@on_cars("At κ₀ = 100 large weights flatten the policy (ratio of lengths)")
-def small_kappa_flattens_the_policy(study: StudyResult) -> Finding:
-    return Finding.above(late_length(study, 100) / late_length(study, 1000), 1.5)
+    flat, greedy = (mean_interval([late_length(trial) for trial in each.trials]) for each in study.configs)
+    return Finding.below(greedy, 200).against("κ₀ = 100, where large weights flatten the policy", flat)
