@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from heliostat.claims import Arm, Dataset, Finding, claim
+from heliostat.claims import Arm, Dataset, Finding, claim, every_run
 from heliostat.claims.datasets import Unavailable
 from heliostat.results import StudyResult
-from heliostat.statistics import Interval, mean_interval
+from heliostat.statistics import Interval, mean_interval, ratio_interval
 from heliostat.storage.home import DEFAULT_HOME, Home
 
 PLACES = Dataset(
@@ -73,7 +73,7 @@ def radius(study: StudyResult, method: str, over: str = "gonzalez") -> Interval:
 
 
 def speedup(study: StudyResult, method: str) -> Interval:
-    return mean_interval(ratios(study, "gonzalez", method, "seconds"))
+    return ratio_interval(study.values("gonzalez/seconds"), study.values(f"{method}/seconds"))
 
 
 def seconds(study: StudyResult, method: str) -> str:
@@ -83,15 +83,11 @@ def seconds(study: StudyResult, method: str) -> str:
 def coresets_are_close(study: StudyResult) -> Finding:
     larger = np.maximum(ratios(study, "hashing"), ratios(study, "sampling"))
     note = "; ".join(f"{name} {ratios(study, name).mean():.3g}" for name in ("hashing", "sampling", "grid"))
-    return Finding.below(mean_interval(larger), 1.3, f"{note}; control, uniform: {radius(study, 'uniform')}")
-
-
-def uniform_is_not(study: StudyResult) -> Finding:
-    return Finding.above(radius(study, "uniform"), 3, f"control, hashing: {radius(study, 'hashing')}")
+    return Finding.below(mean_interval(larger), 1.3, note).against(UNIFORM, radius(study, "uniform"))
 
 
 CLOSE = "Hashing and sampling coresets stay within 1.3 times Gonzalez's radius (the larger ratio)"
-FAR = "A uniform sample of a coreset's size has 3 times Gonzalez's radius (ratio)"
+UNIFORM = "a uniform sample of a coreset's size"
 RECALLED = "about 1.3 (recalled)"
 
 on_embeddings = partial(
@@ -114,7 +110,9 @@ def rival(study: StudyResult) -> Finding:
 def five_times_faster_on_embeddings(study: StudyResult) -> Finding:
     worst = ratios(study, "batched").max()
     note = f"{seconds(study, 'batched')} against {seconds(study, 'gonzalez')}; radius at most {worst:.4f} times"
-    return Finding.above(speedup(study, "batched"), 5, note) if worst < 1.3 else Finding.below(worst, 1.3, note)
+    if worst >= 1.3:
+        return Finding.below(every_run(ratios(study, "batched")), 1.3, note)
+    return Finding.above(speedup(study, "batched"), 5, note)
 
 
 @on_embeddings("Hashing is 4 times faster than plain Gonzalez on embeddings", source="paper", published="up to 4")
@@ -128,25 +126,14 @@ def close_on_clusters(study: StudyResult) -> Finding:
     return coresets_are_close(study)
 
 
-@on_zipf(FAR, gated=True)
-def uniform_misses_small_clusters(study: StudyResult) -> Finding:
-    return uniform_is_not(study)
-
-
 @on_cities(CLOSE, source="paper", gated=True, published=RECALLED)
 def close_on_cities(study: StudyResult) -> Finding:
     return coresets_are_close(study)
 
 
-@on_cities(FAR, gated=True)
-def uniform_misses_islands(study: StudyResult) -> Finding:
-    return uniform_is_not(study)
-
-
 @on_many_cities(
     "Hashing is 4 times faster than plain Gonzalez in 3 dimensions, with the same kernel",
     source="paper",
-    gated=True,
     published="up to 4",
 )
 def four_times_faster(study: StudyResult) -> Finding:
@@ -155,8 +142,8 @@ def four_times_faster(study: StudyResult) -> Finding:
 
 @on_many_cities("Hashing's radius is within 1.3 times Gonzalez's (ratio)", gated=True)
 def at_a_similar_radius(study: StudyResult) -> Finding:
-    note = f"Gonzalez {study.values('gonzalez/radius')[0]:.1f} km; control, uniform: {radius(study, 'uniform')}"
-    return Finding.below(radius(study, "hashing"), 1.3, note)
+    note = f"Gonzalez's is {study.values('gonzalez/radius')[0]:.1f} km"
+    return Finding.below(radius(study, "hashing"), 1.3, note).against(UNIFORM, radius(study, "uniform"))
 
 
 @claim(

@@ -213,7 +213,7 @@ def kcenter(server):
         table(name, id=range(200), vector=list(RNG(0).normal(size=(200, 4))))
     table("places.csv", latitude=RNG(0).uniform(-80, 80, 200), longitude=RNG(1).uniform(-180, 180, 200))
     sizes = {"k": 10, "generated": {"rows": 500, "clusters": 8}}
-    return Page(sizes, {"selection.parquet": 1}, beyond=("data=s3://bucket/embeddings/",))
+    return Page(sizes, {"selection.parquet": 0}, beyond=("data=s3://bucket/embeddings/",))
 
 
 def linear_q(server):

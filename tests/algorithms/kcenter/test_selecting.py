@@ -58,6 +58,14 @@ def test_batched_picks_are_the_plain_rules(values, kept_rows):
     assert (batched.radius, batched.lower_bound) == (plain.radius, plain.lower_bound)
 
 
+def test_batched_picks_are_the_plain_rules_among_many_equal_distances():
+    lattice = np.array(list(itertools.product(range(9), repeat=4)), float)
+    plain, batched = (pick(lattice, k=120, method=name) for name in ("gonzalez", "batched"))
+    farthest = [cost(lattice, batched.centres.points[:count]) for count in range(1, 121, 17)]
+    assert farthest == pytest.approx(batched.radii[::17])
+    assert batched.radius == plain.radius
+
+
 def test_auto_is_exact_unless_that_is_too_dear_or_a_coreset_is_asked_for(monkeypatch):
     narrow, wide = of_array(ZIPF), of_array(np.ones((10, 64)))
     assert [method_for(KCenterConfig(), points) for points in (narrow, wide)] == ["gonzalez", "batched"]
