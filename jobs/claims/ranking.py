@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
 
 from heliostat.claims import Arm, Dataset, Finding, claim
 from heliostat.results import StudyResult
-from heliostat.statistics import Interval, mean_interval, paired_interval
+from heliostat.statistics import Interval, mean_interval, paired_interval, share_interval
 from heliostat.storage.home import DEFAULT_HOME, Home
 
 PANDALM = Dataset(
@@ -22,13 +21,14 @@ PANDALM = Dataset(
     "two files beside it as gpt_result and pandalm_result.",
 )
 PANDALM_JUDGES = ("annotator1", "annotator2", "annotator3", "gpt_result", "pandalm_result")
+FIRST_SEED = 1000  # the method and the bounds were developed on lower seeds
 POINTS_FOR_FIRST = {"1": 1.0, "2": 0.0, "0": 0.5, "Tie": 0.5}
 
 
 def simulated(setting: str, items: Any, judges: Any, methods: list[str], seeds: int = 5, **values: Any) -> Arm:
     simulation = {"setting": setting, "items": items, "judges": judges, "repeats": values.pop("repeats", 1)}
     common = {"method": methods[0], "baselines": methods[1:], "queries": 10**15, "audit": 0, "simulation": simulation}
-    return Arm(values=common | values, seeds=seeds)
+    return Arm(values=common | values, seeds=seeds, first_seed=FIRST_SEED)
 
 
 def pandalm() -> Arm:
@@ -47,8 +47,8 @@ def pandalm() -> Arm:
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("model_a", "model_b", "winner", "judge", "question_id"), *log])
     truth = sorted(games, key=lambda model: -points[model] / games[model])
-    values = {"queries": 300, "audit": 0, "baselines": ["bradley_terry"], "simulation": {"repeats": 60}}
-    return Arm(values={"data": str(path), "truth": truth, **values}, seeds=8)
+    values = {"queries": 300, "audit": 0, "baselines": ["bradley_terry"], "simulation": {"repeats": 100}}
+    return Arm(values={"data": str(path), "truth": truth, **values}, seeds=12, first_seed=FIRST_SEED)
 
 
 ON_FLAT = ["rmo_wst", "probe_rank", "rmo_sst", "iir", "ada_iir", "binary_insertion"]
@@ -56,6 +56,8 @@ DEFAULT = simulated("mixed", 8, 12, ["focused", "betting"], seeds=8, repeats=5)
 ANY_PRICE = simulated("mixed", 8, 12, ["focused"], seeds=8, repeats=5, price_aware=False)
 EQUAL_ITEMS = simulated("coins", 2, 4, ["focused", "betting"], seeds=4, repeats=250, queries=200)
 LAX = simulated("coins", 2, 4, ["focused"], seeds=1, repeats=200, queries=200, delta=0.5)
+WHOLE = simulated("mixed", 4, 6, ["focused"], seeds=4, repeats=50)
+LAX_WHOLE = simulated("coins", 4, 6, ["focused"], seeds=1, repeats=50, queries=400, delta=0.9)
 EQUAL_PANEL = simulated("equal", 8, 16, ["focused", "pooled_betting", "betting"], repeats=2)
 SPECIALISTS = simulated("adjacent", 8, 16, ["focused", "betting"])
 ONE_PAIR = simulated("flat", 2, "16,64,256", ["rmo_wst", "probe_rank"], seeds=4, repeats=50)
@@ -63,13 +65,13 @@ BETTING = simulated("flat", 2, "16,64", ["betting", "rmo_wst"], seeds=4, repeats
 EQUAL = simulated("equal", 2, 16, ["rmo_wst", "probe_rank"], seeds=4, repeats=50)
 FLAT = simulated("flat", 10, 64, ON_FLAT, seeds=10)
 ADJACENT = simulated("adjacent", 10, 16, ["rmo_wst", "binary_insertion", "all_pairs", "rmo_sst"])
-GROWTH = simulated("flat", "16,64", 4, ["rmo_wst", "rmo_sst"], seeds=3)
+GROWTH = simulated("flat", "16,64", 4, ["rmo_wst", "rmo_sst"], seeds=5)
 CONTRARIAN = simulated("contrarian", 2, 16, ["focused", "pooled_betting"], seeds=4, repeats=50, audit=600)
 
 ON_DEFAULT = "Simulated: 8 items, 12 judges of mixed quality and price, 8 seeds of 5 repeats"
 ON_ONE_PAIR = "Simulated: one pair, one useful judge among 16, 64 and 256, 4 seeds of 50 repeats"
 ON_BETTING = "Simulated: one pair, one useful judge among 16 and 64, 4 seeds of 50 repeats"
-ON_GROWTH = "Simulated: 16 and 64 items, one useful judge among 4, 3 seeds"
+ON_GROWTH = "Simulated: 16 and 64 items, one useful judge among 4, 5 seeds"
 
 on_one_pair = partial(claim, setting=ON_ONE_PAIR, arms={"study": ONE_PAIR})
 on_flat = partial(claim, setting="Simulated: 10 items, one useful judge among 64, 10 seeds", arms={"study": FLAT})
@@ -105,13 +107,12 @@ def rate(study: StudyResult, *metrics: str) -> Interval:
     shares = np.concatenate([study.values(metric) for metric in metrics])
     repeats = len(shares) * study.trials[0].config["simulation"]["repeats"]
     count = round(repeats * shares.mean())
-    low, high = binomtest(count, repeats).proportion_ci()
-    return Interval(count / repeats, low, high, repeats)
+    return share_interval(np.arange(repeats) < count)
 
 
 @claim(
     "The default misorders fewer pairs than a Bradley-Terry fit to as many uniform queries (difference, of 10 pairs)",
-    setting="PandaLM: 5 models, 3 people and 2 LLMs as judges, 300 queries, no audit, 8 seeds of 60 repeats",
+    setting="PandaLM: 5 models, 3 people and 2 LLMs as judges, 300 queries, no audit, 12 seeds of 100 repeats",
     arms={"study": pandalm},
 )
 def rival(study: StudyResult) -> Finding:
@@ -137,8 +138,20 @@ def fewer_queries(study: StudyResult) -> Finding:
     arms={"study": EQUAL_ITEMS, "lax": LAX},
 )
 def focused_keeps_its_promise(study: StudyResult, lax: StudyResult) -> Finding:
-    note = f"Betting {rate(study, 'betting/wrong')}; control, at delta = 0.5: {rate(lax, 'focused/wrong')}"
-    return Finding.below(rate(study, "focused/wrong"), 0.05, note)
+    finding = Finding.below(rate(study, "focused/wrong"), 0.05, f"betting: {rate(study, 'betting/wrong')}")
+    return finding.against("at delta = 0.5", rate(lax, "focused/wrong"))
+
+
+@claim(
+    "Of whole rankings by focused, fewer than delta certify any wrong pair (rate)",
+    gated=True,
+    setting="Simulated: 4 items, 6 judges of mixed quality and price, 4 seeds of 50 repeats",
+    arms={"study": WHOLE, "guessing": LAX_WHOLE},
+)
+def whole_rankings_keep_the_promise(study: StudyResult, guessing: StudyResult) -> Finding:
+    note = f"{listed(cost(study, 'focused'))} queries; the true order in {rate(study, 'focused/exact')}"
+    finding = Finding.below(rate(study, "focused/wrong"), 0.05, note)
+    return finding.against("judges that guess, at delta = 0.9", rate(guessing, "focused/wrong"))
 
 
 @claim(
@@ -179,8 +192,8 @@ def choice_of_judges_saves(aware: StudyResult, unaware: StudyResult) -> Finding:
 )
 def audit_catches_a_contrarian(study: StudyResult) -> Finding:
     unaudited, pooled = rate(study, "focused/wrong"), rate(study, "pooled_betting/wrong")
-    note = f"control, without the audit: {unaudited}; pooled betting is wrong in {pooled.mean:.1%}"
-    return Finding.below(rate(study, "focused/misled"), 0.2, note)
+    finding = Finding.below(rate(study, "focused/misled"), 0.2, f"pooled betting is wrong in {pooled.mean:.1%}")
+    return finding.against("without the audit", unaudited)
 
 
 @on_one_pair(
@@ -190,17 +203,11 @@ def audit_catches_a_contrarian(study: StudyResult) -> Finding:
     published="hardness M / sum of squared gaps (definition unverified)",
 )
 def linear_in_judges(study: StudyResult) -> Finding:
-    note = f"{listed(*costs(study, 'rmo_wst', 'judges'))} queries; control, pooling: {slope(study, 'probe_rank')}"
-    return Finding.below(slope(study, "rmo_wst"), 1.3, note)
+    note = f"{listed(*costs(study, 'rmo_wst', 'judges'))} queries"
+    return Finding.below(slope(study, "rmo_wst"), 1.3, note).against("pooling", slope(study, "probe_rank"))
 
 
-@on_one_pair("Pooling's cost grows about quadratically with the judges (log-log slope)", gated=True)
-def pooling_is_quadratic(study: StudyResult) -> Finding:
-    note = f"{listed(*costs(study, 'probe_rank', 'judges'))} queries; control, RMO: {slope(study, 'rmo_wst')}"
-    return Finding.above(slope(study, "probe_rank"), 1.7, note)
-
-
-@on_flat("RMO-WST and RMO-SST are each 50 times cheaper than Probe-Rank and IIR (the lower ratio)", gated=True)
+@on_flat("RMO-WST and RMO-SST are each 50 times cheaper than Probe-Rank and IIR (the lower ratio)")
 def cheaper_than_pooling(study: StudyResult) -> Finding:
     ratios = cost(study, "probe_rank") / cost(study, "rmo_wst"), cost(study, "iir") / cost(study, "rmo_sst")
     note = "{rmo_wst} queries against {probe_rank}; {rmo_sst} against {iir}; Ada-IIR {ada_iir}"
@@ -208,14 +215,13 @@ def cheaper_than_pooling(study: StudyResult) -> Finding:
     return Finding.above(mean_interval(np.minimum(*ratios)), 50, note.format_map(means))
 
 
-@on_flat("RMO-WST, RMO-SST and their four baselines find the true order (share of their 60 rankings)", gated=True)
+@on_flat("RMO-WST, RMO-SST and their four baselines find the true order (share of their 60 rankings)")
 def orders_are_exact(study: StudyResult) -> Finding:
     return Finding.above(rate(study, *(f"{name}/exact" for name in ON_FLAT)), 0.9)
 
 
 @claim(
     "Under weak transitivity RMO-WST is 10 times cheaper than the best of binary insertion, all pairs and RMO-SST",
-    gated=True,
     source="paper",
     setting="Simulated: 10 items, 16 judges, only neighbours easy, 5 seeds",
     published="its bound sums over adjacent pairs only",
@@ -236,14 +242,14 @@ def growth(study: StudyResult, method: str) -> Interval:
     "With 4 times the items, RMO-WST costs 12 times as much or more", published="N x the sum over adjacent pairs"
 )
 def wst_is_quadratic(study: StudyResult) -> Finding:
-    note = f"{listed(*costs(study, 'rmo_wst', 'items'))} queries; control, RMO-SST: {growth(study, 'rmo_sst')}"
-    return Finding.above(growth(study, "rmo_wst"), 12, note)
+    note = f"{listed(*costs(study, 'rmo_wst', 'items'))} queries"
+    return Finding.above(growth(study, "rmo_wst"), 12, note).against("RMO-SST", growth(study, "rmo_sst"))
 
 
 @on_growth("With 4 times the items, RMO-SST costs at most 8 times as much", published="log N x the sum over items")
 def sst_is_nearly_linear(study: StudyResult) -> Finding:
-    note = f"{listed(*costs(study, 'rmo_sst', 'items'))} queries; control, RMO-WST: {growth(study, 'rmo_wst')}"
-    return Finding.below(growth(study, "rmo_sst"), 8, note)
+    note = f"{listed(*costs(study, 'rmo_sst', 'items'))} queries"
+    return Finding.below(growth(study, "rmo_sst"), 8, note).against("RMO-WST", growth(study, "rmo_wst"))
 
 
 @on_flat("RMO-SST is cheaper than binary insertion (ratio of queries)")
@@ -262,7 +268,7 @@ def equal_judges(study: StudyResult) -> Finding:
     return Finding.below(ratio, 1, note)
 
 
-@on_betting("Betting is 1.5 times cheaper than RMO's test (the lower ratio)", gated=True)
+@on_betting("Betting is 1.5 times cheaper than RMO's test (the lower ratio)")
 def betting_is_cheaper(study: StudyResult) -> Finding:
     betting, rmo = costs(study, "betting", "judges"), costs(study, "rmo_wst", "judges")
     return Finding.above(

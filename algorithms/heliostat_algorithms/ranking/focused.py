@@ -26,6 +26,8 @@ _FIRST_SPREAD, _LAST_SPREAD, _STUBBORN = 0.04, 0.3, 1000
 _MOST_STAKE = 0.9
 _CLARITY_PRIOR = 4
 _RIDGE = 0.1
+# A query also uses time, budget and an example, so this share of the mean price is added to each judge's.
+_OVERHEAD = 0.5
 
 
 class Focused:
@@ -33,7 +35,8 @@ class Focused:
 
     def __init__(self, arena: Arena, graph: Graph, config: RankingConfig) -> None:
         self._arena, self._graph, self._config = arena, graph, config
-        self._value = value_for_money(arena.judges.prices, config.price_aware)
+        prices = arena.judges.prices
+        self._value = value_for_money(prices + _OVERHEAD * prices.mean(), config.price_aware)
         self._rows: dict[Pair, int] = {}  # of the pairs asked so far, in the arrays below
         judges = len(self._value)
         self._asked, self._decisive, self._sums = np.zeros((3, 0, judges))  # a sum has +1 for the first item

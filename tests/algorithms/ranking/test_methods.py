@@ -132,6 +132,12 @@ def test_prices_steer_the_choice_between_equal_judges(method):
     assert dear_share(True) < 0.1 < 0.25 < dear_share(False)
 
 
+def test_focused_does_not_take_a_faint_judge_for_a_bargain_because_it_is_free():
+    judges = judges_of(range(6), [0.04, 0.3], prices=np.array([0.0, 1.0]))
+    assert ranked(judges, "focused").status == "certified"
+    assert judges.calls[0] < judges.calls[1]
+
+
 def test_ada_iir_drops_the_useless_judges():
     plain, adaptive = (ranked(judges_of(range(3), [0.4, 0, 0, 0]), name, queries=10**9) for name in ("iir", "ada_iir"))
     assert adaptive.order == [0, 1, 2] and adaptive.arena.queries < 0.7 * plain.arena.queries
