@@ -131,6 +131,7 @@ def tabular_rate_with_a_slower_decay(study: StudyResult, constant: StudyResult) 
 @claim(
     "At κ₀ = 1,000 the agent drives the mountain car (episode length in the last 40,000 steps)",
     gated=True,
+    scale="long",
     setting="Tile coding, 200,000 steps, 4 seeds",
     arms={"study": CARS},
 )
