@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from skipgpt_profile import profile_decoding, profile_table
 from skipgpt_timing import Candidate, markdown, time_decoding, time_prefill
 
 from heliostat_algorithms.skipgpt.base_model import Base
@@ -59,7 +60,10 @@ def main() -> int:
     parser.add_argument("--prompt", type=int, default=512, help="tokens in a prefill, over all rows of the batch")
     parser.add_argument("--rounds", type=int, default=15, help="of prefill")
     parser.add_argument("--threads", type=int, default=1, help="with one, CPU time is measured")
+    parser.add_argument("--profile", action="store_true", help="also divide a decoding step's time among operators")
     arguments = parser.parse_args()
+    if arguments.profile and arguments.threads > 1:
+        parser.error("--profile reads one thread's CPU time, so it needs --threads 1")
 
     base = Base(name=arguments.model)
     candidates = {str(folder): read(folder) for folder in arguments.saved} or make(base)
@@ -67,12 +71,16 @@ def main() -> int:
     beside = (candidates, dense.served, dense.gated.costs)
     text = make_windows(reference_text(), base.tokenizer(), arguments.prompt, TextConfig()).test
     torch.set_num_threads(arguments.threads)
-    cases = {}
+    cases, profiles = {}, {}
     for batch in arguments.batches:
         prompts = list(text[: 2 * batch, : arguments.prompt // batch].split(batch))
         cases[f"Prefill, batch {batch}"] = time_prefill(*beside, prompts, arguments.rounds)
         decoded = text[:batch, : 32 + min(DECODED_TOKENS // batch, 128)]
         cases[f"Decoding, batch {batch}"] = time_decoding(*beside, decoded, prompt_length=32)
+        if arguments.profile:
+            models = {name: each.served for name, each in ({"dense": dense} | candidates).items()}
+            found = profile_decoding(models, decoded[:, :64], prompt_length=32)
+            profiles |= {f"{name}, batch {batch}": profile for name, profile in found.items()}
     met = all(
         speed.realised >= target
         for case, target in TARGETS.items()
@@ -80,6 +88,8 @@ def main() -> int:
         if candidates[name].gated.policy != DENSE
     )
     print(markdown(cases))
+    if profiles:
+        print(f"\n{profile_table(profiles)}")
     print(f"\n{arguments.threads} threads, fp32. Targets {'met' if met else 'MISSED'}.")
     return 0 if met else 1
 

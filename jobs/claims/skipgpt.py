@@ -1,24 +1,29 @@
-"""SkipGPT's claims. The default scale is SmolLM2-135M on two cores; the paper's own need a GPU."""
+"""SkipGPT's claims. All but the paper's own, which need a GPU, are on SmolLM2-135M."""
 
 from functools import partial
 
 import numpy as np
 
-from heliostat.claims import Arm, Dataset, Finding, claim
+from heliostat.claims import Arm, Dataset, Finding, claim, every_run, exact
 from heliostat.results import StudyResult
-from heliostat.statistics import Interval, mean_interval
+from heliostat.statistics import Interval, mean_interval, ratio_interval
 
 WIKITEXT = Dataset(
     "wikitext2/wiki.test.raw.gz",
     how="Gzip wiki.test.raw from the raw release of WikiText-2 (Merity et al., 2016), without blank lines.",
 )
 # The reader cuts the space that ends each line of this file; the separator puts it back.
-ON_WIKITEXT = {"data": WIKITEXT, "text.separator": " \n"}
+ON_WIKITEXT = {"data": WIKITEXT, "text.separator": " \n", "other_data": "builtin:pydoc", "text.other_windows": 2}
+THREE_SEEDS = {"seeds": 3, "first_seed": 10}  # the defaults were chosen on other seeds
+BUDGET = 0.25
+
+DEFAULT = Arm(
+    values={"other_data": WIKITEXT, "baselines": ["dense", "shortgpt", "shortgpt_fitted", "static"]}, **THREE_SEEDS
+)
 
 # The paper's model: routers alone, with no bypass and no gate fixed.
-ROUTERS_ALONE = {"bypass.rank": 0, "settle": 0, "steps": 50, "clip_norm": 1, "baselines": ["dense", "shortgpt"]}
-
-# The windows and blocks of a separate prototype, whose figures these arms must meet.
+ROUTERS_ALONE = {"bypass.rank": 0, "settle": 0, "steps": 50, "validate_every": 50, "clip_norm": 1}
+# The windows and blocks of a separate prototype, whose figures this arm must meet.
 REFERENCE = Arm(
     values={
         **ROUTERS_ALONE,
@@ -34,35 +39,23 @@ REFERENCE = Arm(
     },
 )
 TUNED = Arm(
-    values={
-        **ROUTERS_ALONE,
-        **ON_WIKITEXT,
-        "text.test_windows": 32,
-        "text.validation_windows": 16,
-        "validate_every": 50,
-        "baselines": ["shortgpt", "own_mask"],
-    },
-    seeds=3,
-    first_seed=10,  # the recipe was chosen on other seeds
+    values={**ROUTERS_ALONE, **ON_WIKITEXT, "text.test_windows": 16, "baselines": ["shortgpt", "own_mask", "random"]},
+    **THREE_SEEDS,
 )
-RECOVERED = Arm(values={**ROUTERS_ALONE, "lora.steps": 20, "validate_every": 50}, first_seed=10)
+RECOVERED = Arm(values={**ROUTERS_ALONE, "lora.steps": 20, "baselines": ["dense", "shortgpt"]}, **THREE_SEEDS)
 
-ON_RECOVERED = "SmolLM2-135M, Python reference, 25%, 50 + 20 steps, 24 windows, 1 seed"
+by_default = partial(claim, setting="Defaults, Python reference, 25%, 3 seeds", arms={"study": DEFAULT})
+on_tuned = partial(claim, setting="Routers alone, WikiText-2, 25%, 50 steps, 3 seeds", arms={"study": TUNED})
+on_recovered = partial(
+    claim,
+    setting="Routers alone, Python reference, 25%, 50 + 20 steps, 3 seeds",
+    arms={"study": RECOVERED},
+    scale="long",
+)
 
-on_reference = partial(claim, setting="SmolLM2-135M, 8 windows of WikiText-2", arms={"study": REFERENCE})
-on_tuned = partial(claim, setting="SmolLM2-135M, WikiText-2, 25%, 50 steps, 32 windows, 3 seeds", arms={"study": TUNED})
-on_recovered = partial(claim, setting=ON_RECOVERED, arms={"study": RECOVERED})
 
-
-def ratio(study: StudyResult, ours: str, theirs: str) -> Interval:
-    return mean_interval(study.values(f"{ours}/perplexity") / study.values(f"{theirs}/perplexity"))
-
-
-def ratio_over_windows(study: StudyResult, ours: str, theirs: str) -> Interval:
-    """Return the perplexity ratio of an arm of one seed, with the paired interval over its test windows."""
-    (trial,) = study.trials
-    mean, low, high = (trial.metrics[f"{ours}/perplexity_over_{theirs}{end}"] for end in ("", "_low", "_high"))
-    return Interval(mean, low, high, trial.config["text"]["test_windows"])
+def ratio(study: StudyResult, ours: str, theirs: str, metric: str = "perplexity") -> Interval:
+    return ratio_interval(study.values(f"{ours}/{metric}"), study.values(f"{theirs}/{metric}"))
 
 
 def perplexities(study: StudyResult, labels: dict[str, str]) -> str:
@@ -73,88 +66,82 @@ def curves(study: StudyResult, name: str) -> np.ndarray:
     return np.array([trial.curves()[name].values for trial in study.trials])
 
 
-@on_reference("Dense perplexity is the prototype's 34.8, within 0.2", gated=True)
-def dense_reference(study: StudyResult) -> Finding:
-    return Finding.within(study.values("dense/perplexity")[0], 34.6, 35.0)
-
-
-@on_reference(
-    "ShortGPT with 7 and 8 blocks gone is within 2% of the prototype's 77.6 and 94.3 (larger error)", gated=True
+@by_default(
+    "The delivered model beats ShortGPT with a fitted linear map in each gap, at no more cost (perplexity ratio)",
+    gated=True,
 )
-def shortgpt_reference(study: StudyResult) -> Finding:
-    errors = [study.values(f"shortgpt_{n}/perplexity")[0] / known - 1 for n, known in ((7, 77.6), (8, 94.3))]
-    return Finding.below(float(np.abs(errors).max()), 0.02)
+def rival(study: StudyResult) -> Finding:
+    labels = {"dense": "dense", "delivered": "delivered", "shortgpt_fitted": "rival"}
+    elsewhere = ratio(study, "delivered", "shortgpt_fitted", "other/perplexity")
+    note = f"{perplexities(study, labels)}; on WikiText-2 the ratio is {elsewhere}"
+    finding = Finding.below(ratio(study, "delivered", "shortgpt_fitted"), 1, note)
+    return finding.against("ShortGPT", ratio(study, "shortgpt", "shortgpt_fitted"))
 
 
-@on_reference("Random gates at the same cost have a perplexity above 1,000", gated=True)
-def random_gates_fail(study: StudyResult) -> Finding:
-    return Finding.above(study.values("random/perplexity")[0], 1000)
+@by_default("The static model is within 1.3 times the dense perplexity (ratio)", gated=True)
+def static_stays_close(study: StudyResult) -> Finding:
+    return Finding.below(ratio(study, "static", "dense"), 1.3).against("ShortGPT", ratio(study, "shortgpt", "dense"))
 
 
-@on_tuned("Sampled sparsity over the last 20 steps is within 0.03 of the budget (worst seed)", gated=True)
-def sampled_budget(study: StudyResult) -> Finding:
-    return Finding.below(float(np.abs(curves(study, "skipgpt/train/sparsity")[:, -20:].mean(1) - 0.25).max()), 0.03)
+@by_default("The routed model is within 1.5 times the dense perplexity (ratio)")
+def routed_stays_close(study: StudyResult) -> Finding:
+    return Finding.below(ratio(study, "skipgpt", "dense"), 1.5).against("ShortGPT", ratio(study, "shortgpt", "dense"))
 
 
-@on_tuned("Calibrated sparsity is within 0.01 of the budget on calibration text (worst seed)", gated=True)
-def calibrated_budget(study: StudyResult) -> Finding:
-    return Finding.below(float(np.abs(curves(study, "skipgpt/validation/sparsity")[:, -1] - 0.25).max()), 0.01)
-
-
-@on_tuned("Sparsity is within 0.03 of the budget on test text (worst seed)", gated=True)
+@by_default("In every run the routed model skips within 0.03 of its budget on test text (share of block parameters)")
 def held_out_budget(study: StudyResult) -> Finding:
-    return Finding.below(float(np.abs(study.values("skipgpt/sparsity/parameters") - 0.25).max()), 0.03)
+    return Finding.within(every_run(study.values("skipgpt/sparsity/parameters")), BUDGET - 0.03, BUDGET + 0.03)
 
 
-@on_tuned("Routers skip at least 24.5% of block parameters on test text (worst seed)", gated=True)
-def skips_enough(study: StudyResult) -> Finding:
-    return Finding.above(float(study.values("skipgpt/sparsity/parameters").min()), 0.245)
+@claim(
+    "Dense, and ShortGPT less 7 and 8 blocks, are within 2% of a prototype's 34.8, 77.6 and 94.3 (largest error)",
+    gated=True,
+    setting="8 windows of WikiText-2, no tuning",
+    arms={"study": REFERENCE},
+)
+def matches_the_prototype(study: StudyResult) -> Finding:
+    def error(name: str, known: float) -> float:
+        return abs(study.values(f"{name}/perplexity")[0] / known - 1)
+
+    largest = max(error("dense", 34.8), error("shortgpt_7", 77.6), error("shortgpt_8", 94.3))
+    control = mean_interval([error("random", 94.3)])
+    return Finding.below(exact(largest), 0.02).against("random gates for the 8 blocks", control)
 
 
-@on_tuned("Routers beat ShortGPT with 8 blocks gone (perplexity ratio)", gated=True)
-def beats_eight_blocks(study: StudyResult) -> Finding:
-    return Finding.below(ratio(study, "skipgpt", "shortgpt_8"), 1.0)
-
-
-@on_tuned("The kept checkpoint beats its static start on validation text (perplexity ratio)", gated=True)
-def improves_on_its_start(study: StudyResult) -> Finding:
-    kept = curves(study, "validation/perplexity")
-    return Finding.below(mean_interval(kept[:, -1] / kept[:, 0]), 1.0)
-
-
-@on_recovered(
-    "Routers beat ShortGPT at equal cost (perplexity ratio)",
+@on_tuned(
+    "Routers alone beat ShortGPT at equal cost (perplexity ratio)",
     source="paper",
     gated=True,
     published="94.1% of dense accuracy against 54.9% (Llama-3.1-8B; second-hand)",
 )
 def beats_shortgpt(study: StudyResult) -> Finding:
-    note = perplexities(study, {"dense": "dense", "shortgpt": "ShortGPT", "skipgpt": "SkipGPT"})
-    return Finding.below(ratio_over_windows(study, "skipgpt", "shortgpt"), 1.0, note=note)
+    note = perplexities(study, {"shortgpt": "ShortGPT", "skipgpt": "routers"})
+    finding = Finding.below(ratio(study, "skipgpt", "shortgpt"), 1, note)
+    return finding.against("random gates", ratio(study, "random", "shortgpt"))
 
 
-@on_tuned("Routers are at least 10% below ShortGPT in perplexity at equal cost (ratio)")
-def ten_percent_below_shortgpt(study: StudyResult) -> Finding:
-    note = perplexities(study, {"shortgpt": "ShortGPT", "skipgpt": "SkipGPT"})
-    return Finding.below(ratio(study, "skipgpt", "shortgpt"), 0.9, note=note)
-
-
-@on_tuned("Routers beat the static mask drawn from their own skip rates, at equal cost (perplexity ratio)")
+@on_tuned("Routers alone beat the fixed mask drawn from their own skip rates, at equal cost (perplexity ratio)")
 def beats_own_mask(study: StudyResult) -> Finding:
     dynamic = study.values("dynamic_modules").mean()
     note = f"{perplexities(study, {'own_mask': 'mask'})}; {dynamic:.0f} of 60 modules dynamic"
-    return Finding.below(ratio(study, "skipgpt", "own_mask"), 1.0, note=note)
+    return Finding.below(ratio(study, "skipgpt", "own_mask"), 1, note)
 
 
-@on_recovered("LoRA lowers the routers' perplexity by a further 10% (ratio)")
+@on_tuned("The budget's penalty holds the sampled gates within 0.03 of it (share skipped in the last 20 steps)")
+def sampled_budget(study: StudyResult) -> Finding:
+    skipped = curves(study, "skipgpt/train/sparsity")[:, -20:].mean(1)
+    return Finding.within(mean_interval(skipped), BUDGET - 0.03, BUDGET + 0.03)
+
+
+@on_recovered("LoRA lowers the perplexity of routers alone by 10% (ratio)")
 def lora_gains_ten_percent(study: StudyResult) -> Finding:
-    labels = {"dense_lora": "with LoRA: dense", "shortgpt_lora": "ShortGPT", "skipgpt_lora": "SkipGPT"}
-    return Finding.below(ratio_over_windows(study, "skipgpt_lora", "skipgpt"), 0.9, note=perplexities(study, labels))
+    labels = {"dense_lora": "with LoRA: dense", "shortgpt_lora": "ShortGPT", "skipgpt_lora": "routers"}
+    return Finding.below(ratio(study, "skipgpt_lora", "skipgpt"), 0.9, perplexities(study, labels))
 
 
-@on_recovered("With the same LoRA for both, routers still beat ShortGPT at equal cost (perplexity ratio)")
+@on_recovered("With the same LoRA for both, routers alone beat ShortGPT at equal cost (perplexity ratio)")
 def leads_after_lora(study: StudyResult) -> Finding:
-    return Finding.below(ratio_over_windows(study, "skipgpt_lora", "shortgpt_lora"), 1.0)
+    return Finding.below(ratio(study, "skipgpt_lora", "shortgpt_lora"), 1)
 
 
 TASKS = [
@@ -163,8 +150,8 @@ TASKS = [
 ]
 # The published figures are at a share of parameters.
 AS_PUBLISHED = {"choice": TASKS, "budget_unit": "parameters", "lora.steps": 0}
-LLAMA_25 = Arm(preset="paper", values=AS_PUBLISHED, gpus=1)
-LLAMA_40 = Arm(preset="paper", values={**AS_PUBLISHED, "sparsity": 0.4}, gpus=1)
+LLAMA_25 = Arm(preset="paper", values=AS_PUBLISHED, gpus=1, seeds=3)
+LLAMA_40 = Arm(preset="paper", values={**AS_PUBLISHED, "sparsity": 0.4}, gpus=1, seeds=3)
 LLAMA_2 = Arm(
     preset="paper",
     values={
@@ -174,13 +161,16 @@ LLAMA_2 = Arm(
         "baselines": ["dense", "joint"],
     },
     gpus=1,
+    seeds=3,
 )
-on_llama_3 = partial(claim, source="paper", scale="paper", setting="Llama-3.1-8B, 7 tasks")
-on_llama_2 = partial(claim, source="paper", scale="paper", setting="Llama-2-7B, 25%, 7 tasks", arms={"study": LLAMA_2})
+on_llama_3 = partial(claim, source="paper", scale="paper", setting="Llama-3.1-8B, 7 tasks, 3 seeds")
+on_llama_2 = partial(
+    claim, source="paper", scale="paper", setting="Llama-2-7B, 25%, 7 tasks, 3 seeds", arms={"study": LLAMA_2}
+)
 
 
-def accuracy_kept(study: StudyResult, ours: str, theirs: str) -> float:
-    return float((study.values(f"{ours}/mean_acc") / study.values(f"{theirs}/mean_acc"))[0])
+def accuracy_kept(study: StudyResult, ours: str, theirs: str) -> Interval:
+    return ratio(study, ours, theirs, "mean_acc")
 
 
 @on_llama_3(

@@ -49,8 +49,10 @@ def test_saved_routers_are_recovered_applied_and_served(home, tmp_path):
     (tmp_path / "labels.lst").write_text("0\n1\n0\n1\n")
     common = [f"data={text}", "start.warm=false", "--debug"]
 
-    (first,) = launch(*common, f"choice=[{questions}]", f"choice_labels={tmp_path / 'labels.lst'}")
+    (first,) = launch(*common, "validate_every=1", f"choice=[{questions}]", f"choice_labels={tmp_path / 'labels.lst'}")
     assert first.metrics["skipgpt/quiz_1/acc_low"] < first.metrics["skipgpt/quiz_1/acc_high"]
+    checkpoints = [file for file in home.rglob("checkpoints/*.json") if file.stem.isdigit()]
+    assert 1 <= len(checkpoints) <= 2, "of four checkpoints, only the best and the newest are kept"
     assert first.artifact("skip_map.png").read_bytes().startswith(b"\x89PNG")
 
     (second,) = launch(*common, f"saved=run:{first.run_id}/routed", "lora.steps=4")

@@ -52,7 +52,7 @@ def gathered_attention(
         if mask is not None:
             sequences = torch.arange(batch, device=mask.device)[:, None]
             mask = mask.expand(batch, -1, -1, -1)[sequences, 0, positions][:, None]
-        elif tokens > 1:
+        else:
             mask = (torch.arange(keys.shape[2], device=keys.device) <= positions[..., None])[:, None]
 
     places = sequence * slots + slot  # the outputs of the other slots are never read

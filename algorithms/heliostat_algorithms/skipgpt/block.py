@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+from transformers import DynamicCache
 from transformers.utils.output_capturing import install_output_capuring_hook
 
 from heliostat_algorithms.skipgpt.attention import GATHERING_KERNELS, gathered_attention, keys_and_values
@@ -147,10 +148,13 @@ class GatedBlock(nn.Module):
         """Leave out a module that no token runs, now or later."""
         if part == ATTENTION and (cache := context.get("cache")) is not None:
             # No query will read these, but the model takes the length of the past from its cache's layers.
-            attention = getattr(self, self.family.attention)
-            heads = getattr(attention.config, "num_key_value_heads", attention.config.num_attention_heads)
-            blank = hidden.new_zeros(len(hidden), heads, hidden.shape[1], attention.head_dim)
-            cache.update(blank, blank, attention.layer_idx)
+            heads = width = 1  # a cache that grows takes any shape, and copies all of it at every step
+            if type(cache) is not DynamicCache:
+                attention = getattr(self, self.family.attention)
+                heads = getattr(attention.config, "num_key_value_heads", attention.config.num_attention_heads)
+                width = attention.head_dim
+            blank = hidden.new_zeros(hidden.shape[0], heads, hidden.shape[1], width)
+            cache.update(blank, blank, self.index)
         return self._bypassed(part, hidden)
 
     def _bypassed(self, part: int, hidden: Tensor) -> Tensor:
@@ -171,7 +175,9 @@ class GatedBlock(nn.Module):
         # Without a query now and without a cache for later ones, keys are of no use.
         if part == ATTENTION and (kept or context.get("cache") is not None):
             attention = getattr(self, family.attention)
-            if kept and attention.config._attn_implementation not in GATHERING_KERNELS:
+            # In decoding the kernel runs for every sequence anyway, and packing queries costs more than it saves.
+            is_decoding = hidden.shape[1] == 1
+            if kept and (is_decoding or attention.config._attn_implementation not in GATHERING_KERNELS):
                 return self._masked(part, hidden, gate, context)
             normalised = getattr(self, family.before_attention)(hidden)
             keys, values = keys_and_values(attention, family, normalised, context)

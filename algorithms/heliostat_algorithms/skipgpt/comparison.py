@@ -20,9 +20,11 @@ from heliostat_algorithms.skipgpt.engine import EngineFactory, TorchEngine
 from heliostat_algorithms.skipgpt.evaluation import TextScore, score_choices, score_text
 from heliostat_algorithms.skipgpt.families import family_of
 from heliostat_algorithms.skipgpt.fitting import fit_bypasses
+from heliostat_algorithms.skipgpt.gaps import bridge_gaps
 from heliostat_algorithms.skipgpt.gates import DENSE, Argmax, FixedCapacity, Policy, Random, Static
 from heliostat_algorithms.skipgpt.lora import add_lora, remove_lora
 from heliostat_algorithms.skipgpt.model import SkipModel
+from heliostat_algorithms.skipgpt.progress import Kept
 from heliostat_algorithms.skipgpt.questions import Question
 from heliostat_algorithms.skipgpt.results import Row
 from heliostat_algorithms.skipgpt.samples import sample_windows
@@ -30,12 +32,13 @@ from heliostat_algorithms.skipgpt.saving import Card, Tuned, bypass_weights, rou
 from heliostat_algorithms.skipgpt.settling import settle
 from heliostat_algorithms.skipgpt.start import start_routers
 from heliostat_algorithms.skipgpt.text import Windows
-from heliostat_algorithms.skipgpt.training import Kept, Stage, Trainer
+from heliostat_algorithms.skipgpt.training import Stage, Trainer
 from heliostat_base.errors import UsageError
 
 _LABELS: dict[Baseline, str] = {
     "dense": "Dense",
     "shortgpt": "ShortGPT",
+    "shortgpt_fitted": "ShortGPT with fitted maps",
     "static": "Narrower MLPs",
     "module_drop": "Module drop",
     "perplexity_drop": "Perplexity drop",
@@ -121,6 +124,7 @@ class Comparison:
             cost = float(test.skip_rates @ routed_costs.shares(config.budget_unit))
             rows += self._at_cost("shortgpt_lora", "ShortGPT + LoRA", self._shortgpt, cost, self._mask_with_lora)
             rows.append(row)
+        self._trainer.progress.close()
 
         validation = self._validation_score(self._serve(tuned))
         candidates = {row.name: validation.perplexity.value}
@@ -230,6 +234,12 @@ class Comparison:
                 return []
             case "shortgpt":
                 return self._at_cost(name, label, self._shortgpt, cost, self._mask)
+            case "shortgpt_fitted":
+                # Whole blocks cannot meet the cost, and the benefit of the rounding goes to the baseline.
+                (mask, _), *_ = pruning.masks_around(self._shortgpt, self._shares, cost)
+                measured, windows = self._survey, self._fitting_windows(_static_tokens(config, self._sizes))
+                model = self._bare()
+                bridge_gaps(model, mask, measured, windows, batch_size)
             case "module_drop":
                 return self._at_cost(name, label, pruning.module_drop_order(self._survey), cost, self._mask)
             case "perplexity_drop":
@@ -366,7 +376,7 @@ class Comparison:
 
 
 def _static_tokens(config: SkipGPTConfig, sizes: Any) -> float:
-    if "static" not in config.baselines:
+    if not {"static", "shortgpt_fitted"} & set(config.baselines):
         return 0
     # GPT-2's config leaves its usual width unstated.
     neurons = getattr(sizes, family_of(sizes.model_type).mlp_width) or 4 * sizes.hidden_size

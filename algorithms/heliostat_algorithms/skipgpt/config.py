@@ -12,6 +12,7 @@ ROUTED_PREFIX = "skipgpt_"  # before an architecture, the model type of a routed
 Baseline = Literal[
     "dense",
     "shortgpt",
+    "shortgpt_fitted",
     "static",
     "module_drop",
     "perplexity_drop",
@@ -185,8 +186,7 @@ class SkipGPTConfig(Settings):
     static: StaticConfig = StaticConfig()
 
     text: TextConfig = TextConfig()
-    validate_every: int = Field(30, ge=1, description="Steps between validations, each with a checkpoint.")
-    checkpoint_every_s: float = Field(600.0, ge=0, description="Most seconds of training between two checkpoints.")
+    validate_every: int = Field(30, ge=1, description="Steps between validations and checkpoints.")
     evaluation_batch_size: int = Field(
         4, ge=1, description="Windows in a worker's scoring pass. More take more memory."
     )

@@ -4,7 +4,7 @@ Each fit reads the states that the fits before it left.
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -62,27 +62,35 @@ def gram_matrix(batches: Iterable[Tensor], columns: int, device: torch.device) -
 
 
 @torch.no_grad()
-def fit_bypasses(model: SkipModel, shut: Collection[int], windows: Tensor, batch_size: int) -> None:
-    """Fit the bypasses, one for every module, of a model that leaves out the modules in `shut`.
+def fit_bypasses(
+    model: SkipModel, shut: Collection[int], windows: Tensor, batch_size: int, ridge: float = _BYPASS_RIDGE
+) -> None:
+    """Fit the bypasses of a model that leaves out the modules in `shut`.
 
     Each aims at what its module does. That of a shut module also makes up for the drift from the dense model so far.
     """
-    streams, dense = start_streams(model, windows, batch_size), start_streams(model, windows, batch_size)
-    for module, bypass in sorted(model.bypasses.items()):
+    streams, bypasses = start_streams(model, windows, batch_size), model.bypasses
+    dense: list[Stream] = []
+    for module in range(max(bypasses, default=-1) + 1):
         states = [stream.hidden for stream in streams]
+        if module == min(shut, default=-1):  # up to here the two models are the same
+            dense = [replace(stream) for stream in streams]
         if module <= max(shut, default=-1):
             for stream in dense:
                 stream.hidden = stream.hidden + stream.update(model, module)
-        if module in shut:
+        if module not in shut:
+            updates = [stream.update(model, module) for stream in streams]
+        elif module in bypasses:
             updates = [stream.hidden - hidden for stream, hidden in zip(dense, states, strict=True)]
         else:
-            updates = [stream.update(model, module) for stream in streams]
-        _fit_bypass(bypass, states, updates)
+            continue
+        if module in bypasses:
+            _fit_bypass(bypasses[module], states, updates, ridge)
         for stream, update in zip(streams, updates, strict=True):
-            stream.hidden = stream.hidden + (bypass(stream.hidden) if module in shut else update)
+            stream.hidden = stream.hidden + (bypasses[module](stream.hidden) if module in shut else update)
 
 
-def _fit_bypass(bypass: Bypass, states: list[Tensor], updates: list[Tensor]) -> None:
+def _fit_bypass(bypass: Bypass, states: list[Tensor], updates: list[Tensor], ridge: float) -> None:
     """Set the map of the bypass's rank that best predicts the updates from the states."""
     width = len(bypass.mean)
 
@@ -98,7 +106,7 @@ def _fit_bypass(bypass: Bypass, states: list[Tensor], updates: list[Tensor]) -> 
     count = gram[-1, -1]
     input_mean, output_mean = gram[-1, :-1] / count, cross[-1] / count
     covariance = gram[:-1, :-1] / count - input_mean.outer(input_mean)
-    covariance.diagonal().add_(_BYPASS_RIDGE)
+    covariance.diagonal().add_(ridge)
     cross = cross[:-1] / count - input_mean.outer(output_mean)
     full = torch.cholesky_solve(cross, torch.linalg.cholesky(covariance))
     variances, directions = torch.linalg.eigh(cross.T @ full)  # of the predictions, rising

@@ -1,14 +1,13 @@
 """The training loop of both stages and of every baseline that trains."""
 
 import math
-import time
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from heliostat_algorithms.common.journal import Journal, Recorder
-from heliostat_algorithms.common.training import Workers, seed_of
+from heliostat_algorithms.common.training import seed_of
 from heliostat_algorithms.skipgpt.calibration import calibrate
 from heliostat_algorithms.skipgpt.config import SkipGPTConfig
 from heliostat_algorithms.skipgpt.engine import Engine, EngineFactory, TorchEngine
@@ -16,7 +15,8 @@ from heliostat_algorithms.skipgpt.evaluation import score_text
 from heliostat_algorithms.skipgpt.gates import Argmax, Policy, Sampled, gumbel_difference
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.objective import Objective, take_step
-from heliostat_algorithms.skipgpt.saving import Weights, is_bypass, is_router
+from heliostat_algorithms.skipgpt.progress import Kept, Progress
+from heliostat_algorithms.skipgpt.saving import is_bypass, is_router
 from heliostat_algorithms.skipgpt.text import Windows
 
 
@@ -28,15 +28,6 @@ class Stage:
     steps: int
     tunes_routers: bool
     is_result: bool = False  # whether `validation/perplexity` is about this stage
-
-
-@dataclass(frozen=True)
-class Kept:
-    """The checkpoint of a stage that did best on validation text, its start included."""
-
-    weights: Weights
-    threshold: float
-    perplexity: float
 
 
 class Trainer:
@@ -57,10 +48,8 @@ class Trainer:
         self.next_step = 0
         self._make_engine, self.recorder = make_engine, Recorder(journal)
         self._resumed = self.recorder.resumed
-        self._kept = {
-            name: Kept(self.recorder.load(f"{name}.safetensors"), *scores)
-            for name, scores in self.recorder.load("kept.json", {}).items()
-        }
+        self.progress = Progress(journal, self.recorder, config.validate_every)
+        self._kept = self.progress.kept
 
     @property
     def next_stage_has_begun(self) -> bool:
@@ -79,22 +68,15 @@ class Trainer:
         engine = self._make_engine(model, optimizer, batch_size=self.config.batch_size, clip_norm=self.config.clip_norm)
         # With sharded weights, all workers must call the same modules whatever their gates say.
         model.gathered = not engine.shards_parameters
-        if self._resumed and done >= 0:
-            engine.load(self._resumed.path)
-        saved_at = time.monotonic()
+        self.progress.start_stage(engine, resumes=done >= 0)
         for step in range(done + 1, stage.steps + 1):
             if step > 0:
                 self._set_learning_rates(optimizer, (step - 1) / stage.steps, step / stage.steps)
                 metrics = self._step(model, engine, stage, step - 1)
                 self.recorder.log(first + step, {f"{stage.name}/train/{key}": value for key, value in metrics.items()})
-            validates = step % self.config.validate_every == 0 or step == stage.steps
-            if validates:
+            if step % self.config.validate_every == 0 or step == stage.steps:
                 self.recorder.log(first + step, self._validate(model, engine, stage))
-            # The workers' clocks differ, and all must enter a checkpoint together.
-            is_due = time.monotonic() - saved_at >= self.config.checkpoint_every_s
-            if validates or Workers.here().total(int(is_due), model.device):
-                self._save(first + step, engine)
-                saved_at = time.monotonic()
+            self.progress.end_step(first + step)
         engine.close()
         return self._kept[stage.name]
 
@@ -168,8 +150,3 @@ class Trainer:
         if stage.is_result:
             metrics["validation/perplexity"] = self._kept[stage.name].perplexity
         return metrics
-
-    def _save(self, step: int, engine: Engine) -> None:
-        files: dict[str, Any] = {f"{name}.safetensors": kept.weights for name, kept in self._kept.items()}
-        files["kept.json"] = {name: [kept.threshold, kept.perplexity] for name, kept in self._kept.items()}
-        self.recorder.save(step, files if Workers.here().rank == 0 else {}, engine.save)

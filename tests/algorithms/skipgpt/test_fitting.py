@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from heliostat_algorithms.skipgpt import fitting, narrowing, pruning
+from heliostat_algorithms.skipgpt import fitting, gaps, narrowing, pruning
 from heliostat_algorithms.skipgpt.block import Routing
 from heliostat_algorithms.skipgpt.evaluation import score_text
 from heliostat_algorithms.skipgpt.gates import DENSE, Argmax, Given, Static
@@ -19,10 +19,10 @@ from heliostat_base.errors import UsageError
 TEXT = torch.randint(256, (48, 16), generator=torch.Generator().manual_seed(5))
 
 
-def fitted(plain, config, shut):
+def fitted(plain, config, shut, **ridge):
     model = SkipModel(plain)
     start_routers(model, pruning.survey(model, TEXT, 48), config, seed=0)
-    fitting.fit_bypasses(model, shut, TEXT, batch_size=20)
+    fitting.fit_bypasses(model, shut, TEXT, batch_size=20, **ridge)
     return model
 
 
@@ -32,10 +32,9 @@ def states(model, policy):
     return {module: [each[:, 1:].flatten(0, 1) for each in both] for module, both in seen.items()}
 
 
-def test_a_bypass_is_the_best_linear_map_of_its_rank(llama, unwrapped, small, monkeypatch):
-    monkeypatch.setattr(fitting, "_BYPASS_RIDGE", 1e-9)
+def test_a_bypass_is_the_best_linear_map_of_its_rank(llama, unwrapped, small):
     shut = frozenset({2, 5})
-    model = fitted(unwrapped(llama), small(bypass={"rank": 3}), shut)
+    model = fitted(unwrapped(llama), small(bypass={"rank": 3}), shut, ridge=1e-9)
     dense, changed = states(model, DENSE), states(model, Static(shut))
     for module in 1, 5, 6:
         bypass, (before, after) = model.bypasses[module], changed[module]
@@ -45,6 +44,19 @@ def test_a_bypass_is_the_best_linear_map_of_its_rank(llama, unwrapped, small, mo
         left, sizes, right = np.linalg.svd(prediction - prediction.mean(0), full_matrices=False)
         expected = prediction.mean(0) + left[:, :3] * sizes[:3] @ right[:3]
         np.testing.assert_allclose(bypass(before), expected, atol=1e-3)
+
+
+def test_each_gap_ends_at_the_least_squares_estimate_of_the_dense_state(llama, unwrapped, monkeypatch):
+    monkeypatch.setattr(gaps, "RIDGE", 1e-9)
+    model, mask = SkipModel(unwrapped(llama)), Static(frozenset({2, 3, 6, 7}))
+    gaps.bridge_gaps(model, mask, pruning.survey(model, TEXT, 48), TEXT, 20)
+    assert set(model.bypasses) == {3, 7}
+    dense, changed = states(model, DENSE), states(model, model.policy)
+    for first, last in (2, 3), (6, 7):
+        before = changed[first][0]
+        inputs = np.c_[torch.nn.functional.rms_norm(before, (32,)).double().numpy(), np.ones(len(before))]
+        expected = inputs @ np.linalg.lstsq(inputs, (dense[last][1] - before).numpy())[0]
+        np.testing.assert_allclose(changed[last][1] - before, expected, atol=1e-3)
 
 
 def test_bypasses_agree_on_every_path_and_are_paid_for(base, unwrapped, small, tokens):
@@ -106,6 +118,15 @@ def test_shut_modules_decode_as_in_one_pass(base, routed, tokens, shut):
     steps = [model.language_model(tokens[:, :4], use_cache=True)]
     steps += [model.language_model(token, cache=steps[0].cache) for token in tokens[:, 4:].split(1, dim=1)]
     torch.testing.assert_close(torch.cat([step.logits for step in steps], dim=1), whole.logits, atol=1e-4, rtol=0)
+    assert steps[0].cache.layers[min(shut) // 2].keys.numel() <= tokens.numel()
+
+
+@pytest.mark.parametrize("options", [{"cache_implementation": "static"}, {"num_beams": 2}], ids=["static", "beams"])
+def test_a_shut_first_attention_generates_with_each_cache_as_without_one(llama, routed, tokens, options):
+    model = routed(llama)
+    model.policy = Argmax(shut=frozenset({0, 4}))
+    expected = model.generate(tokens, max_new_tokens=4, use_cache=False, num_beams=options.get("num_beams", 1))
+    assert torch.equal(model.generate(tokens, max_new_tokens=4, **options), expected)
 
 
 def test_settling_fixes_idle_routers_spares_the_first_token_and_keeps_the_budget(llama, routed, small):

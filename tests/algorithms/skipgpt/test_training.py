@@ -1,5 +1,4 @@
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +16,14 @@ from heliostat_algorithms.skipgpt.training import Stage, Trainer
 from support.journals import FolderJournal
 
 NOISE = gumbel_difference((8, 4, 16), torch.Generator().manual_seed(0))
+
+
+class SavingEveryStep(FolderJournal):
+    def steps(self, steps, checkpoint_every, training):
+        for step in steps[self.resume_from or 0 :]:
+            yield step
+            with self.checkpoint(step) as folder:
+                training.save(folder / "training")
 
 
 def snapshot(model):
@@ -142,27 +149,15 @@ def test_routers_find_the_modules_that_do_nothing(llama, unwrapped, small, windo
 @pytest.mark.slow
 def test_a_run_resumes_to_the_same_result_from_any_stage(llama, small, windows, tmp_path):
     fits = {"bypass": {"rank": 2}, "settle": 0.05, "general_share": 0.3, "baselines": ["static"]}
-    config = small(estimator="gumbel", lora={"steps": 4, "dropout": 0.1}, checkpoint_every_s=0, **fits)
+    config = small(estimator="gumbel", lora={"steps": 4, "dropout": 0.1}, **fits)
     engine = partial(TorchEngine, accumulation=2)
-    whole = FolderJournal(tmp_path)
+    whole = SavingEveryStep(tmp_path)
     expected = Comparison(config, llama, windows, make_engine=engine, journal=whole).run()
-    for step in 0, 1, 4, 8, 12:
-        journal = FolderJournal(tmp_path, resume_from=step)
+    for step in 1, 4, 5, 8, 12:
+        journal = SavingEveryStep(tmp_path, resume_from=step)
         outcome = Comparison(config, llama, windows, make_engine=engine, journal=journal).run()
         assert journal.rows == {key: value for key, value in whole.rows.items() if key[0] > step}
         assert np.array_equal(outcome.test.gates, expected.test.gates)
-
-
-def test_a_checkpoint_comes_when_its_time_has_passed(llama, routed, small, windows, tmp_path, monkeypatch):
-    journal = FolderJournal(tmp_path)
-
-    def a_minute_a_step():
-        return 60 * max((step for step, _ in journal.rows), default=0)
-
-    monkeypatch.setattr("heliostat_algorithms.skipgpt.training.time", SimpleNamespace(monotonic=a_minute_a_step))
-    trainer = Trainer(small(validate_every=99, checkpoint_every_s=150), windows, seed=0, journal=journal)
-    trainer.train(routed(llama), Stage("routers", 7, tunes_routers=True))
-    assert sorted(int(folder.name) for folder in tmp_path.iterdir()) == [0, 3, 6, 7]
 
 
 @pytest.mark.parametrize("target", [0.05, 0.95])
