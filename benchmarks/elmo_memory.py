@@ -1,17 +1,18 @@
 #!/usr/bin/env python3
 """ELMO's memory and speed on a CPU, each case in a fresh process. Linux only. Exits with 1 if a target is missed.
 
+whole: the whole job at 500,000 labels, with MiniLM trained from the first step, in each precision.
+speed: a head's step in each format, with the formats taking turns.
 heads: each format at 500,000 labels x 384, through its start, steps, a prediction, saving and loading.
 jobs:  the whole job beside the peak that --dry-run predicts for it.
 scale: the same at 3 million labels, with a prediction from the saved tagger.
 """
 
 import argparse
-import importlib
+import importlib.util
 import multiprocessing
 import os
 import re
-import statistics
 import sys
 import tempfile
 import time
@@ -25,7 +26,7 @@ import numpy as np
 import torch
 
 from heliostat_algorithms.elmo.config import HeadConfig
-from heliostat_algorithms.elmo.head import Pairs, fastest_chunk
+from heliostat_algorithms.elmo.head import Head, Pairs, fastest_chunk
 from heliostat_algorithms.elmo.memory import GIB, MIB
 from heliostat_algorithms.elmo.renee import head_class
 
@@ -36,6 +37,12 @@ JOBS = {
     "MiniLM, frozen": FEW_TEXTS | {"encoder.train": False},
     "500,000 labels in bf16": {"labels": LABELS, "head.format": "bf16"},
     "the same in chunks of 50,000": {"labels": LABELS, "head.format": "bf16", "head.chunk_labels": 50_000},
+}
+
+WHOLE = {
+    "Mixed precision, Renee-style": {"head.format": "renee", "encoder.precision": "mixed"},
+    "fp32": {"head.format": "fp32", "encoder.precision": "fp32"},
+    "FP8 head and bf16 encoder": {},
 }
 
 
@@ -54,20 +61,30 @@ def start_counting() -> int:
     return resident("VmRSS")
 
 
-def measure_head(stored_as: str) -> tuple[int, float]:
-    """Peak growth, and the median seconds of a step that also returns the features' gradient."""
-    before, config = start_counting(), HeadConfig(format=stored_as, start="xavier")
-    features, positives = 0.2 * torch.randn(BATCH, WIDTH), Pairs(np.arange(BATCH), np.arange(BATCH) * 3001)
-    head = head_class(config)(config, LABELS, WIDTH, chunk_labels=fastest_chunk(WIDTH, BATCH, "cpu"))
-    times = [time.perf_counter()]
-    for step in 1, 2, 3:
+def new_head(stored_as: str) -> Head:
+    config = HeadConfig(format=stored_as, start="xavier")
+    return head_class(config)(config, LABELS, WIDTH, chunk_labels=fastest_chunk(WIDTH, BATCH, "cpu"))
+
+
+def random_batch() -> tuple[torch.Tensor, Pairs]:
+    return 0.2 * torch.randn(BATCH, WIDTH), Pairs(np.arange(BATCH), np.arange(BATCH) * 3001)
+
+
+def measure_head(stored_as: str) -> int:
+    """Return the peak growth beyond the libraries. The whole jobs count Numba too."""
+    if importlib.util.find_spec("numba"):
+        from heliostat_algorithms.elmo.cpu_kernels import widen_fp8
+
+        widen_fp8(torch.zeros(1, dtype=torch.float8_e4m3fn))
+    before = start_counting()
+    head, (features, positives) = new_head(stored_as), random_batch()
+    for step in 1, 2:
         head.step(features, positives, 1e-4, step)
-        times.append(time.perf_counter())
     head.rank(features, 5)
     with tempfile.TemporaryDirectory() as folder:
         head.save(Path(folder))
         head.load(Path(folder))
-    return resident("VmHWM") - before, statistics.median(np.diff(times))
+    return resident("VmHWM") - before
 
 
 class LoneTrial:
@@ -85,12 +102,13 @@ class LoneTrial:
         return lambda *_, **__: None
 
 
-def random_rows(folder: Path, labels: int) -> dict[str, Any]:
+def random_rows(folder: Path, labels: int, *, as_texts: bool) -> dict[str, Any]:
     generator = np.random.default_rng(0)
+    (folder / "x.txt").write_text("".join(f"The title of book number {row} in a catalogue\n" for row in range(512)))
     np.save(folder / "x.npy", 0.2 * generator.standard_normal((512, WIDTH), np.float32))
     rows = (" ".join(f"{label}:1" for label in generator.integers(labels, size=5)) for _ in range(512))
     (folder / "y.txt").write_text("\n".join([f"512 {labels}", *rows]))
-    files = {"data": str(folder / "x.npy"), "labels": str(folder / "y.txt")}
+    files = {"data": str(folder / ("x.txt" if as_texts else "x.npy")), "labels": str(folder / "y.txt")}
     return files | {"steps": 3, "batch_size": BATCH, "lr": 1e-4, "select.test_share": 0, "head.bias": False}
 
 
@@ -104,7 +122,7 @@ def measure_job(values: dict[str, Any]) -> tuple[int, int, int]:
     from heliostat_algorithms.elmo.tagger import Tagger
 
     modules = ["heliostat.data", "heliostat_algorithms.elmo.training", "heliostat_algorithms.elmo.results"]
-    if has_texts := "labels" not in values:
+    if has_texts := any(name.startswith("encoder.") for name in values):
         modules += ["heliostat_algorithms.elmo.encoder", "transformers.models.bert.modeling_bert", "deepspeed"]
     for module in modules:
         importlib.import_module(module)
@@ -112,11 +130,9 @@ def measure_job(values: dict[str, Any]) -> tuple[int, int, int]:
     join_group(0, 1, None)
     with tempfile.TemporaryDirectory() as scratch:
         folder, model = Path(scratch), elmo.Config().model
-        inputs = (
-            {"model": str(hub.download(model, hub.pin_commit(model)))}
-            if has_texts
-            else random_rows(folder, values["labels"])
-        )
+        inputs = random_rows(folder, values["labels"], as_texts=has_texts) if "labels" in values else {}
+        if has_texts:
+            inputs["model"] = str(hub.download(model, hub.pin_commit(model)))
         config, before = build_config(elmo.Config, values | inputs), start_counting()
         elmo.train(config, LoneTrial(folder))
         if not has_texts:
@@ -125,18 +141,41 @@ def measure_job(values: dict[str, Any]) -> tuple[int, int, int]:
         return before, resident("VmHWM") - before, int(elmo.estimate(config, 1)["peak GiB"] * GIB)
 
 
+def whole() -> dict[str, bool]:
+    common = {"labels": LABELS, "encoder.frozen_share": 0.0}
+    return jobs({name: common | values for name, values in WHOLE.items()})
+
+
+def speed() -> dict[str, bool]:
+    # On one thread, CPU time is the time that an idle machine would take.
+    now = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
+    turns, batch = {name: new_head(name) for name in ("fp32", "bf16", "fp8")}, random_batch()
+    seconds: dict[str, list[float]] = {name: [] for name in turns}
+    for step in range(1, 7):
+        for name, head in turns.items():
+            start = now()
+            head.step(*batch, 1e-4, step)
+            seconds[name].append(now() - start)
+    # The first step compiles the kernels.
+    slowdowns = {name: np.divide(times, seconds["fp32"])[1:] for name, times in seconds.items()}
+    print("| Head | Seconds a step | Times fp32's | Least and most |\n| --- | --- | --- | --- |")
+    for name, ratios in slowdowns.items():
+        span = f"{ratios.min():.2f} to {ratios.max():.2f}"
+        print(f"| {name} | {np.median(seconds[name][1:]):.2f} | {np.median(ratios):.2f} | {span} |")
+    return {"An FP8 step takes at most 1.3 times an fp32 step": bool(np.median(slowdowns["fp8"]) <= 1.3)}
+
+
 def heads() -> dict[str, bool]:
-    growth, seconds = {}, {}
-    print("| Head | Peak growth, MiB | Times below Renee-style | Seconds a step |\n| --- | --- | --- | --- |")
+    growth = {}
+    print("| Head | Peak growth, MiB | Times below Renee-style |\n| --- | --- | --- |")
     for name in "renee", "fp32", "bf16", "fp8":
-        growth[name], seconds[name] = in_fresh_process(measure_head, name)
-        print(f"| {name} | {growth[name] / MIB:,.0f} | {growth['renee'] / growth[name]:.1f} | {seconds[name]:.2f} |")
-    over_weights, slowdown = growth["fp8"] / (LABELS * WIDTH), seconds["fp8"] / seconds["fp32"]
+        growth[name] = in_fresh_process(measure_head, name)
+        print(f"| {name} | {growth[name] / MIB:,.0f} | {growth['renee'] / growth[name]:.1f} |")
+    over_weights = growth["fp8"] / (LABELS * WIDTH)
     return {
         f"FP8 grows by {over_weights:.2f} times its weights, at most 1.5": over_weights <= 1.5,
         "FP8 is at least 6 times below Renee-style": growth["renee"] >= 6 * growth["fp8"],
         "bf16 is at least 3.5 times below Renee-style": growth["renee"] >= 3.5 * growth["bf16"],
-        f"An FP8 step takes {slowdown:.2f} times an fp32 step, at most 2": slowdown <= 2,
     }
 
 
@@ -158,7 +197,7 @@ def scale() -> dict[str, bool]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (heads, jobs, scale)}
+    parts = {part.__name__: part for part in (whole, speed, heads, jobs, scale)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", choices=parts, action="append")
     targets = {}

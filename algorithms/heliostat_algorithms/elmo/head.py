@@ -22,6 +22,7 @@ from heliostat_algorithms.elmo.config import HeadConfig
 from heliostat_algorithms.elmo.rounding import DTYPES, FP8, Noise, nearest_fp8, round_into, unit_interval, widen
 
 LOSS_ROWS = 8  # the update never needs the loss, so it is taken from this many rows of a batch
+FEWEST_COMPILED_WEIGHTS = 2**25
 NO_KEY = torch.iinfo(torch.int64).min
 _LOW_32 = 0xFFFFFFFF
 
@@ -98,6 +99,12 @@ def triton_can_build() -> bool:
     return has_compiler and has_headers and bool(importlib.util.find_spec("triton"))
 
 
+def is_worth_compiling(config: HeadConfig, weights: int, device_type: str) -> bool:
+    """Whether a head of this many weights takes Numba's kernels. On a small one, loading Numba costs too much."""
+    has_kernels = device_type == "cpu" and config.format in ("bf16", "fp8") and config.rounding == "stochastic"
+    return has_kernels and weights >= FEWEST_COMPILED_WEIGHTS and bool(importlib.util.find_spec("numba"))
+
+
 def product(left: Tensor, right: Tensor) -> Tensor:
     """Multiply two matrices, accumulating and returning in fp32."""
     return torch.mm(left, right, out_dtype=torch.float32) if left.dtype == torch.bfloat16 else left @ right
@@ -135,6 +142,7 @@ class Head:
         # Every operand is a bf16 value. A GPU multiplies those directly; most CPUs are far quicker in fp32.
         self._operands = torch.bfloat16 if self._is_rounded and self.device.type == "cuda" else torch.float32
         self.fused = self._can_fuse()
+        self.compiled = is_worth_compiling(config, self.weights.numel(), self.device.type)
         if config.start == "xavier":
             self._start_uniform(math.sqrt(6 / (label_count + width)))
 
@@ -154,7 +162,7 @@ class Head:
         feature_gradient = torch.zeros_like(features)
         loss = features.new_zeros(())
         for chunk in self.chunks():
-            weights = self._widened(chunk)
+            weights = self._widened_for_step(chunk)
             gradient, chunk_loss = logit_gradient(product(logit_inputs, weights.T), positives.within(chunk.labels))
             gradient = self._as_operand(gradient)
             loss += chunk_loss
@@ -196,6 +204,14 @@ class Head:
     def _widened(self, chunk: Chunk) -> Tensor:
         return widen(chunk.weights) if self._operands == torch.float32 else chunk.weights.to(self._operands)
 
+    def _widened_for_step(self, chunk: Chunk) -> Tensor:
+        """Widen as `_widened` does. Prediction does without the kernel, so that a served tagger never loads Numba."""
+        if self.compiled and chunk.weights.dtype == FP8:
+            from heliostat_algorithms.elmo.cpu_kernels import widen_fp8
+
+            return widen_fp8(chunk.weights)
+        return self._widened(chunk)
+
     def _descend(self, chunk: Chunk, weights: Tensor, gradient: Tensor, update: Update) -> None:
         if self.fused:
             from heliostat_algorithms.elmo.kernel import fused_descend
@@ -212,7 +228,12 @@ class Head:
         if has_errors:
             exact = values[chunk.compensated] + chunk.errors
             values[chunk.compensated] = exact
-        round_into(chunk.weights, values, self.config.rounding, update.noise.draw(chunk.labels))
+        if self.compiled:
+            from heliostat_algorithms.elmo.cpu_kernels import round_stochastically
+
+            round_stochastically(chunk.weights, values, update.noise, chunk.labels)
+        else:
+            round_into(chunk.weights, values, self.config.rounding, update.noise.draw(chunk.labels))
         if has_errors:
             chunk.errors.copy_(exact - widen(chunk.weights[chunk.compensated]))
 

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from heliostat_algorithms.elmo.config import ElmoConfig, HeadConfig
 from heliostat_algorithms.elmo.dataset import Dataset
-from heliostat_algorithms.elmo.head import aligned, fastest_chunk
+from heliostat_algorithms.elmo.head import aligned, fastest_chunk, is_worth_compiling
 from heliostat_algorithms.elmo.reading import Inputs, are_texts
 from heliostat_base.errors import UsageError
 
@@ -22,8 +22,8 @@ _BYTES_A_WEIGHT = {"fp8": 1, "bf16": 2, "fp32": 4, "renee": 16}
 _STEP_BYTES_A_WEIGHT = {"fp8": 13, "bf16": 10, "fp32": 0, "renee": 8}
 # Besides the weight itself: its gradient, both moments, and Kahan's buffer or DeepSpeed's fp32 master and gradient.
 _TRAINING_BYTES_A_WEIGHT = {"bf16": 8, "mixed": 18, "fp32": 12}
-# Measured on Linux: what libraries take on first use, for the head and the figure, and for an encoder.
-_FIRST_USE, _FIRST_USE_OF_ENCODER = 60 * MIB, 30 * MIB
+# Measured on Linux: what libraries take on first use, for the head and the figure, an encoder and Numba.
+_FIRST_USE, _FIRST_USE_OF_ENCODER, _FIRST_USE_OF_NUMBA = 60 * MIB, 30 * MIB, 80 * MIB
 # Likewise: a bf16 or fp32 activation's bytes, with the gaps that short-lived tensors leave around it in the heap.
 _HEAP_BYTES_AN_ACTIVATION = {2: 3.2, 4: 4.3}
 
@@ -55,6 +55,8 @@ def plan_memory(config: ElmoConfig, data: Dataset, encoder: "Encoder | None", wo
         fixed += _encoder_bytes(config, data, encoder, workers, device_type)
     if device_type == "cpu":
         fixed += _FIRST_USE + _data_bytes(data)
+        if any(is_worth_compiling(head, labels * width, device_type) for head in config.heads.values()):
+            fixed += _FIRST_USE_OF_NUMBA
         if encoder:
             fixed += _FIRST_USE_OF_ENCODER + 4 * width * sum(map(len, data.splits)) * (config.frozen_steps > 0)
 
