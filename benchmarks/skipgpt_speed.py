@@ -52,6 +52,17 @@ def make(base: Base) -> dict[str, Candidate]:
     return {"routed": routed(outcome.tuned), "static": fixed(outcome.static)}
 
 
+def share_weights(model: Any, dense: Any) -> None:
+    """Point the weights that equal the dense model's at its memory.
+
+    Two copies of a matrix can be read at speeds that differ by 6%, which is a third of the saving to be measured.
+    """
+    theirs = dict(dense.named_parameters())
+    for name, weight in model.named_parameters():
+        if name in theirs and torch.equal(weight, theirs[name]):
+            weight.data = theirs[name].data
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("saved", nargs="*", type=Path, help="folders of saved models")
@@ -68,6 +79,8 @@ def main() -> int:
     base = Base(name=arguments.model)
     candidates = {str(folder): read(folder) for folder in arguments.saved} or make(base)
     dense = fixed(base.load())
+    for each in candidates.values():
+        share_weights(each.served, dense.served)
     beside = (candidates, dense.served, dense.gated.costs)
     text = make_windows(reference_text(), base.tokenizer(), arguments.prompt, TextConfig()).test
     torch.set_num_threads(arguments.threads)

@@ -45,7 +45,9 @@ TUNED = Arm(
 RECOVERED = Arm(values={**ROUTERS_ALONE, "lora.steps": 20, "baselines": ["dense", "shortgpt"]}, **THREE_SEEDS)
 
 by_default = partial(claim, setting="Defaults, Python reference, 25%, 3 seeds", arms={"study": DEFAULT})
-on_tuned = partial(claim, setting="Routers alone, WikiText-2, 25%, 50 steps, 3 seeds", arms={"study": TUNED})
+on_tuned = partial(
+    claim, setting="Routers alone, WikiText-2, 25%, 50 steps, 3 seeds", arms={"study": TUNED}, scale="long"
+)
 on_recovered = partial(
     claim,
     setting="Routers alone, Python reference, 25%, 50 + 20 steps, 3 seeds",
