@@ -96,8 +96,13 @@ def rival_tuning(**_: StudyResult) -> Arm:
     )
 
 
+def best_values(tuning: StudyResult) -> dict[str, Any]:
+    assert tuning.best, "a finished study has a best config"
+    return tuning.best.values
+
+
 def tuned_rival(tuning: StudyResult, **_: StudyResult) -> Arm:
-    return Arm(values={**on_slice("components"), "head.format": "fp32", **tuning.best.values}, **FIVE_SEEDS)
+    return Arm(values={**on_slice("components"), "head.format": "fp32", **best_values(tuning)}, **FIVE_SEEDS)
 
 
 def neighbour_vote(split: str, count: int, temperature: float) -> float:
@@ -152,7 +157,7 @@ by_default = partial(claim, setting=ON_SLICE, arms={"study": default_head})
 )
 def rival(study: StudyResult, tuning: StudyResult, smaller: StudyResult) -> Finding:
     ours, theirs = points(study), points(smaller)
-    chosen = tuning.best.config
+    chosen = best_values(tuning)
     note = f"{both(ours, theirs)}; the rival has lr {chosen['lr']:g} and dropout {chosen['dropout']:g}"
     return Finding.above(paired_interval(ours, theirs), 0, note)
 
