@@ -15,6 +15,7 @@ from PIL import Image
 from pyarrow import csv, parquet
 
 from support.debugged import write_json_lines
+from support.encoders import save_encoder
 from support.manual import blocks
 from support.outside_data import CHAT_MODEL, needs_model
 from support.pipelines import save_pipeline
@@ -107,7 +108,7 @@ def comrl(server):
     episode = dict(zip(["obs", "actions", "rewards", "new_obs"], [each[:5] for each in logs.values()], strict=True))
     return Page(
         sizes | {"generation": generation, "beta?": 1, "filter_steps": 2},
-        {"model": 2},
+        {"model": 3},
         episode | {"observation": np.zeros(1)},
     )
 
@@ -135,7 +136,7 @@ def exemplar_selection(server):
     for part in (tiny := Base(name="builtin:tiny")).load(), tiny.tokenizer():
         part.save_pretrained("path/to/model")
     sizes = {"calls": 40, "validation": 4, "test": 4, "arms": 8, "top": 2, "shots": 2, "random_sets": 2}
-    return Page(sizes | {"embedder": "builtin:tfidf", "bandit.pulls": 10}, {"prompt": 1})
+    return Page(sizes | {"embedder": "builtin:tfidf", "bandit.pulls": 10}, {"prompt": 0})
 
 
 def gflownet(server):
@@ -186,8 +187,8 @@ def infocons(server):
     exec(POINTNET, names := {})
     torch.save(names["pointnet"]().state_dict(), "best.pth")
     sizes = {"steps": 2, "view.points": 32, "classifier.steps": 2, "deletion": {"rounds": 2, "clouds": 2}, "explain": 1}
-    sizes |= {"lime": {"clusters": 4, "queries": 8}, "perturbation.steps": 2, "beta?": "1,3"}
-    return Page(sizes | {"augmentation.steps?": 1, "augmentation.mixtures": 4})
+    sizes |= {"lime": {"clusters": 4, "queries": 8}, "perturbation.steps": 2, "beta?": "1,3", "refining_queries": 30}
+    return Page(sizes | {"augmentation.steps?": 1, "augmentation.mixtures": 4}, {"model": 1})
 
 
 def judge_tuning(server):
@@ -301,5 +302,6 @@ def ucdm(server):
     for folder in "photos", "labelled", "new":
         pictures(folder, ["cat", "dog", "fish"], 2)
     save_pipeline(Path("path/to/stable-diffusion"))
+    save_encoder(Path("path/to/dinov2-small"))
     sizes = {"steps": 4, "rounds": 2, "stand_in": {"steps": 2, "width": 8}, "pairing.levels": 2, "baselines": []}
-    return Page(sizes | {"size?": 8, "protocol.mismatch?": "0.2,0.6"}, {"pairs.npz": 1, "model": 2})
+    return Page(sizes | {"size?": 8, "protocol.mismatch?": "0.2,0.6"}, {"pairs.npz": 0, "model": 3})
