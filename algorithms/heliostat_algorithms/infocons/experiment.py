@@ -117,7 +117,8 @@ class Experiment:
         kept = stages.measure("validation", lambda: {"kept_probability": validation.kept_probability(scorer)})
         accuracy = stages.measure("test", test.undisturbed)["accuracy"]
 
-        found, candidates = {}, {}
+        found: dict[str, dict[str, float]] = {}
+        candidates: dict[str, float] = {}
         choosing = self._evaluation(np.random.default_rng(0).permutation(self._validation)[: config.deletion.clouds])
         for name in dict.fromkeys(["infocons", *config.candidates, *config.baselines]):
             each = scorers.make_scorer(name, config, self.classifier, untrained if name == "untrained" else bottleneck)

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from typing import SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -32,8 +33,11 @@ def _single_env(task: AgentConfig, settings: PPOSettings) -> gym.Env:
         env = gym.make(task.env, disable_env_checker=True, **task.env_args)
     else:
         env = SingleEnv({"name": task.env, "options": task.env_args, "longest": task.max_episode_steps})
-    shaped = np.sign if settings.clip_rewards else float
-    return gym.wrappers.TransformReward(env, lambda reward: settings.reward_scale * shaped(reward))
+
+    def shaped(reward: SupportsFloat) -> float:
+        return settings.reward_scale * (np.sign(float(reward)) if settings.clip_rewards else float(reward))
+
+    return gym.wrappers.TransformReward(env, shaped)
 
 
 def stable_baselines3(

@@ -42,6 +42,16 @@ def replace(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
+def test_asking_for_the_free_shared_memory_reads_nothing(launch, project):
+    body = """
+        os.fstatvfs(os.open('/dev/shm', os.O_RDONLY))
+        os.system('rm $(mktemp -p /dev/shm)')  # as any other program may, meanwhile
+        trial.log(0, {'loss': 1})
+    """
+    write_job(project, body)
+    assert (launch(), launch()) == ([(1, False)], [(1, True)])
+
+
 def test_none_of_these_edits_computes_anything(both, project, outside, monkeypatch):
     edits = [
         lambda: replace(project / "plots.py", "DATA", "OTHER"),

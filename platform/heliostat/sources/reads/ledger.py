@@ -65,7 +65,7 @@ class Ledger:
             real = os.path.realpath(name)  # the job may have linked to its data
             name = name if f"{real}/".startswith(self._counted_elsewhere) else real
         if kind in ("file", "code", "handed") and not self._in_project(name):
-            if not self.wrote(name):
+            if not self.wrote(name) and name != "/dev/shm":  # which Ray opens to ask for its free space
                 self._stamps.setdefault((kind, name), detail)
         elif kind == "probe":
             self._probes[name] = str(detail)
