@@ -42,7 +42,7 @@ def with_run_ids(word, studies, earlier):
         r"run:RUN_ID/(\S+)", lambda found: f"run:{trial_with(found[1], studies, earlier).id}/{found[1]}", word
     )
     word = re.sub("PARENT_RUN_ID", lambda found: studies[earlier[found[0]]].run_id, word)
-    return re.sub("RUN_ID", lambda _: studies[0].trials[0].run_id, word)
+    return re.sub("RUN_ID", lambda found: studies[earlier.get(found[0], 0)].trials[0].run_id, word)
 
 
 def prefer_a(prompt, body):

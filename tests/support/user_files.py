@@ -153,7 +153,8 @@ def grokking(server):
     table("history.csv", step=steps, train_loss=1 / steps, test_accuracy=[0.5] * 4 + [1] * 2)
     features, labels = separable()
     table("features.parquet", **columns_of(features[:, 1:]), signal=features[:, 0], label=labels)
-    return Page({"points": 40, "until": 1e8, "columns.test_accuracy?": "test/accuracy"}, beyond=("phases",))
+    sizes = {"points": 40, "until": 1e8, "columns.test_accuracy?": "test/accuracy"}
+    return Page(sizes, beyond=("phases",), earlier={"RUN_ID": 1})
 
 
 POINTNET = """
