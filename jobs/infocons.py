@@ -31,7 +31,7 @@ SMOKE = {
     "classifier.steps": 8,
     "deletion": {"rounds": 2, "clouds": 8},
     "lime": {"clusters": 4, "queries": 8},
-    "refining_queries": 40,
+    "refining_queries": 120,
     "perturbation.steps": 2,
     "explain": 1,
 }

@@ -14,17 +14,18 @@ FLOORPLANS = Dataset(
 )
 IBM01 = Dataset("placement/ibm01_mixed.tar.gz", how="The mixed-size ibm01 of ISPD 2002, as Bookshelf files.")
 CIRCUITS, ANNEALERS_HPWL = ("ami33", "ami49", "n30", "n100_plain"), 223_071
-SEEDS = range(3)
+SEEDS = range(100, 105)
 RACED, TIMES = ("ami49", "n100_plain"), ("cpu_seconds", "refining_cpu_seconds")
 TRAINING = Arm(
     values={"steps": 800, "generator.circuits": 1000, "baselines": [], "samples": 1, "refining_moves": 0},
     seeds=len(SEEDS),
+    first_seed=SEEDS[0],
 )
 EQUAL_TIME = {"samples": 4, "equal_time": True, "baselines": ["random", "descent", "annealing"]}
 
 
 def saved(training: StudyResult, seed: int) -> str:
-    return str(training.trials[seed].artifact("model"))
+    return str(training.trials[SEEDS.index(seed)].artifact("model"))
 
 
 def floorplans(seed: int, training: StudyResult, **_: StudyResult) -> Arm:
@@ -45,12 +46,12 @@ def annealer_alone(place: int, training: StudyResult, **studies: StudyResult) ->
     """Give the annealer the time of all the default's placers. Diffusion cannot be left out, so it gets one step."""
     share = (default_seconds(studies) / raced(studies, "annealing/cpu_seconds"))[place].mean()
     values = {
-        **{"saved": saved(training, 0), "data": FLOORPLANS, "layout": {"circuit": RACED[place]}},
+        **{"saved": saved(training, SEEDS[0]), "data": FLOORPLANS, "layout": {"circuit": RACED[place]}},
         **{"baselines": ["annealing"], "samples": 1, "sampling": {"steps": 1}},
-        "annealing_moves": round(share * studies["default 0"].trials[0].config["annealing_moves"]),
+        "annealing_moves": round(share * default_config(studies)["annealing_moves"]),
         "refining_moves": 10_000,  # it ends as cool as refining does, and needs only the linear programme
     }
-    return Arm(values=values, seeds=len(SEEDS))
+    return Arm(values=values, seeds=len(SEEDS), first_seed=SEEDS[0])
 
 
 def raced(studies: dict[str, StudyResult], metric: str) -> np.ndarray:
@@ -58,8 +59,12 @@ def raced(studies: dict[str, StudyResult], metric: str) -> np.ndarray:
     return np.transpose([studies[f"default {seed}"].values(metric) for seed in SEEDS])
 
 
+def default_config(studies: dict[str, StudyResult]) -> dict[str, Any]:
+    return studies[f"default {SEEDS[0]}"].trials[0].config
+
+
 def default_seconds(studies: dict[str, StudyResult]) -> np.ndarray:
-    placers = "diffusion", *studies["default 0"].trials[0].config["baselines"]
+    placers = "diffusion", *default_config(studies)["baselines"]
     return np.sum([raced(studies, f"{name}/{part}") for name in placers for part in TIMES], axis=0)
 
 
@@ -70,12 +75,12 @@ DEFAULT: dict[str, Any] = {"training": TRAINING} | {f"default {seed}": partial(b
 RACE = DEFAULT | {circuit: partial(annealer_alone, place) for place, circuit in enumerate(RACED)}
 
 on_generated = partial(
-    claim, setting="24 unseen generated circuits; 800 training steps, 3 seeds", arms={"study": TRAINING}
+    claim, setting="24 unseen generated circuits; 800 training steps, 5 seeds", arms={"study": TRAINING}
 )
-on_default = partial(claim, setting="ami49 and n100, placed by default; 800 training steps, 3 seeds", arms=DEFAULT)
+on_default = partial(claim, setting="ami49 and n100, placed by default; 800 training steps, 5 seeds", arms=DEFAULT)
 on_real_circuits = partial(
     claim,
-    setting="ami33, ami49, n30, n100 and ibm01's 246 macros; best of 4 samples; 800 training steps, 3 seeds",
+    setting="ami33, ami49, n30, n100 and ibm01's 246 macros; best of 4 samples; 800 training steps, 5 seeds",
     arms=REAL,
     scale="long",
 )

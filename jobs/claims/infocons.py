@@ -14,7 +14,7 @@ PRINCETON = Dataset(
     how="Sample 1,024 points from each mesh of the Labelled Princeton Segmentation Benchmark, and save them as "
     "points, label and is_test (every fourth mesh).",
 )
-SEEDS: dict[str, Any] = {"seeds": 3, "first_seed": 100}
+SEEDS: dict[str, Any] = {"seeds": 3, "first_seed": 200}
 ALIGNED = {"data": PRINCETON, "view.align": True}
 SHAPES = Arm(values=ALIGNED | {"augmentation.steps": 150}, **SEEDS)
 # A seed trains the same classifier as in SHAPES. The explainer takes one step, which makes it a control too.
@@ -71,7 +71,7 @@ def delivered(study: StudyResult) -> str:
 @claim(
     "The delivered scores beat the best on validation clouds of LIME, PCSAM, CP, CP++ and distance from the centre "
     "(lead in faithfulness, which refined searches for on each cloud)",
-    setting=f"{ON_SHAPES}; LIME has 24 or 128 clusters and 1,000 passes a cloud, and refined 500",
+    setting=f"{ON_SHAPES}; LIME has 24 or 128 clusters; it and refined have 1,000 passes a cloud",
     arms={"study": SHAPES, "coarse": COARSE_LIME},
 )
 def rival(study: StudyResult, coarse: StudyResult) -> Finding:

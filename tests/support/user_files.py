@@ -188,7 +188,7 @@ def infocons(server):
     exec(POINTNET, names := {})
     torch.save(names["pointnet"]().state_dict(), "best.pth")
     sizes = {"steps": 2, "view.points": 32, "classifier.steps": 2, "deletion": {"rounds": 2, "clouds": 2}, "explain": 1}
-    sizes |= {"lime": {"clusters": 4, "queries": 8}, "perturbation.steps": 2, "beta?": "1,3", "refining_queries": 30}
+    sizes |= {"lime": {"clusters": 4, "queries": 8}, "perturbation.steps": 2, "beta?": "1,3", "refining_queries": 100}
     return Page(sizes | {"augmentation.steps?": 1, "augmentation.mixtures": 4}, {"model": 1})
 
 

@@ -135,6 +135,9 @@ class PlacementConfig(Settings):
     soft_annealing_moves: int = Field(
         5_000_000, ge=1, description="Moves of soft_annealing, which are far cheaper. More shorten its wires."
     )
+    soft_annealing_runs: int = Field(
+        4, ge=1, description="Runs of soft_annealing, of which the shortest is kept. Runs differ by a few percent."
+    )
     equal_time: bool = Field(
         False,
         description="Give descent and annealing as many seconds as diffusion took. No seed fixes their results then.",

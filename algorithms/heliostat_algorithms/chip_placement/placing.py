@@ -83,7 +83,7 @@ class Placer:
                 began = time.perf_counter()
                 self.propose(method, [problem.circuit], [np.random.default_rng(0)], _TIMED_MOVES)
                 moves = round(_TIMED_MOVES * seconds / (time.perf_counter() - began))
-        count = 1 if method in ("greedy", "annealing", "soft_annealing") else config.samples
+        count = {"greedy": 1, "annealing": 1, "soft_annealing": config.soft_annealing_runs}.get(method, config.samples)
         began, cpu_began = time.perf_counter(), time.process_time()
         if seconds and method == "descent":
             samples = list[Sample]()

@@ -70,7 +70,9 @@ class InfoConsConfig(Settings):
         "best", description="The scores to deliver. best takes the most faithful on the validation clouds."
     )
     refining_queries: int = Field(
-        500, ge=30, description="refined: passes of the classifier for each cloud. More are more faithful, and slower."
+        1000,
+        ge=100,
+        description="refined: passes of the classifier for each cloud. More are more faithful, and slower.",
     )
     model: str = Field("pointnet", description="The classifier: pointnet, dgcnn, pointnet2, or module:attribute.")
     model_args: dict[str, Any] = Field({}, description="Keyword arguments of the model; built-in ones take width.")

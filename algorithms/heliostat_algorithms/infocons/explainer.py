@@ -43,7 +43,7 @@ class Card(ModelCard):
     kept_probability: float  # InfoCons's, on the validation clouds
     method: Method = "infocons"  # whose scores `explain` gives. The rest are its settings
     lime: LimeConfig = LimeConfig()
-    refining_queries: int = 500
+    refining_queries: int = 1000
     deleted_share: float = 0.5
 
 

@@ -10,7 +10,7 @@ from heliostat_algorithms.infocons.geometry import gather
 
 CURVE_STEPS = 5
 _QUERIES_A_TRIAL = 2 * CURVE_STEPS
-_BUMP_WIDTH, _BUMP_HEIGHT = 0.4, 0.7  # in the cloud's root-mean-square radius, and in the range of the scores
+_BUMP_WIDTH, _BUMP_HEIGHT = 0.25, 0.7  # in the cloud's root-mean-square radius, and in the range of the scores
 
 
 @torch.no_grad()
@@ -37,7 +37,7 @@ def refine(
 ) -> Tensor:
     """Take each cloud's most faithful start, then raise or lower a random region whenever that is more faithful.
 
-    The regions are wide and smooth, since single points would find the classifier's quirks and not its reasons.
+    The regions are smooth, since single points would find the classifier's quirks and not its reasons.
     """
     radius = (clouds - clouds.mean(1, keepdim=True)).square().sum(-1).mean(1, keepdim=True).sqrt().clamp(min=1e-12)
     scores, best = torch.zeros_like(starts[0]), torch.full_like(radius, -torch.inf)

@@ -15,6 +15,7 @@ from heliostat_algorithms.infocons.refining import refine
 
 Scorer = Callable[[Tensor, Tensor], Tensor]
 _LIME_KERNEL_WIDTH = 0.25
+_SHARE_FOR_LIME = 0.6  # of refined's passes. LIME finds the scattered points that keep a class, which no region does
 
 
 def of_bottleneck(bottleneck: Bottleneck, classifier: Classifier) -> Scorer:
@@ -25,8 +26,11 @@ def make_scorer(name: str, config: InfoConsConfig, classifier: Classifier, bottl
     """The scorer of this name. For `untrained`, pass a bottleneck that is."""
 
     def refined(clouds: Tensor, classes: Tensor) -> Tensor:
+        rough = config.lime.model_copy(update={"queries": round(_SHARE_FOR_LIME * config.refining_queries)})
         starts = [scorers[start](clouds, classes) for start in ("infocons", "cp_plus", "radius")]
-        return refine(classifier, clouds, classes, starts, config.deletion.share, config.refining_queries)
+        starts.append(lime(classifier, rough, clouds, classes))
+        left = config.refining_queries - rough.queries
+        return refine(classifier, clouds, classes, starts, config.deletion.share, left)
 
     scorers: dict[str, Scorer] = {
         "infocons": of_bottleneck(bottleneck, classifier),

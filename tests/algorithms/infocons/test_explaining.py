@@ -147,7 +147,12 @@ def test_refining_takes_the_better_start_and_improves_on_a_poor_one():
 
 
 def test_the_default_delivers_the_most_faithful_on_validation_whatever_the_test_clouds_are(tmp_path):
-    settings = {"method": "best", "baselines": ["random", "radius"], "refining_queries": 60, "model_args": {"width": 8}}
+    settings = {
+        "method": "best",
+        "baselines": ["random", "radius"],
+        "refining_queries": 150,
+        "model_args": {"width": 8},
+    }
     config = InfoConsConfig(**QUICK | settings | {"classifier": {"steps": 30}})
     training = [replace(each, is_test=False) for each in PLANTED[:30]]
     outcome, other = (
