@@ -46,19 +46,19 @@ def within_5_percent(study: StudyResult) -> np.ndarray:
     return np.array([iterations_until(each, "exact/return", lambda j: j > bound) for each in study.trials])
 
 
-@on_car("The unbiased form soon shortens its episodes (iterations to a mean length below 300)", gated=True)
+@on_car("The unbiased form soon shortens its episodes (iterations to a mean length below 300)")
 def unbiased_is_quick(unbiased: StudyResult, biased: StudyResult) -> Finding:
     ours, usual = (mean_interval(until_short(each)) for each in (unbiased, biased))
-    return Finding.below(ours, 15).against("the biased form", usual)
+    note = "by seed: " + ", ".join(f"{each:g}" for each in until_short(unbiased))
+    return Finding.below(ours, 15, note).against("the biased form", usual)
 
 
-@on_car(
-    "The unbiased form ends well (mean return of the last 10 of 100 iterations)", gated=True, arms={"study": UNBIASED}
-)
+@on_car("The unbiased form ends well (mean return of the last 10 of 100 iterations)", arms={"study": UNBIASED})
 def unbiased_ends_well(study: StudyResult) -> Finding:
     returns = [each.curves()["episode/return"].values for each in study.trials]
     late, first = mean_interval([each[-10:].mean() for each in returns]), mean_interval([each[0] for each in returns])
-    return Finding.above(late, -240).against("before any update", first)
+    diverged = sum(each.status == "diverged" for each in study.trials)
+    return Finding.above(late, -240, f"{diverged} of {len(returns)} seeds diverged").against("before any update", first)
 
 
 @on_car(
