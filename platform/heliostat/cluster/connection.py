@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from heliostat.cluster.collector import collector_paused
 from heliostat.cluster.own_head import platform_variables, runs_this_installation
 from heliostat.sources.snapshot import Snapshot
 from heliostat.spec.trees import counted
@@ -163,7 +164,7 @@ class Cluster(ExitStack):
             import_path = os.pathsep.join([*self.snapshot.unpack_for_workers(folder), "${PYTHONPATH}"])
             runtime_env |= {"working_dir": str(folder), "env_vars": {"PYTHONPATH": import_path}}
         self.enter_context(environment(CLIENT_SETTINGS))
-        self.callback(ray.shutdown)
+        self.callback(_shut_down)
         settings: dict[str, Any] = {"runtime_env": runtime_env, "log_to_driver": False, "logging_level": logging.ERROR}
         if self.address:
             try:
@@ -195,6 +196,14 @@ class Cluster(ExitStack):
         import ray
 
         return {node["NodeID"] for node in ray.nodes() if not node["Alive"]}
+
+
+def _shut_down() -> None:
+    import ray
+
+    # If another thread's collection frees one of Ray's handles meanwhile, Ray ends the whole process.
+    with collector_paused():
+        ray.shutdown()
 
 
 def _this_machine() -> Capacity:

@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -26,17 +27,22 @@ def record_head(head: psutil.Process, address: str | None = None) -> None:
     record_file().write_text(json.dumps(record))
 
 
-def running_head() -> psutil.Process | None:
+def _live_record() -> tuple[psutil.Process | None, dict[str, Any]]:
+    """Return the recorded head and its record, if that very process still runs."""
     with suppress(FileNotFoundError, psutil.NoSuchProcess):
         recorded = json.loads(record_file().read_text())
         process = psutil.Process(recorded["pid"])
         if abs(process.create_time() - recorded["created_at"]) < 1 and process.status() != psutil.STATUS_ZOMBIE:
-            return process
-    return None
+            return process, recorded
+    return None, {}
+
+
+def running_head() -> psutil.Process | None:
+    return _live_record()[0]
 
 
 def runs_this_installation(address: str) -> bool:
-    recorded = json.loads(record_file().read_text()) if running_head() else {}
+    _, recorded = _live_record()
     return recorded.get("address") == address and recorded.get("installation") == _INSTALLATION
 
 

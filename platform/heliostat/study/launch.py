@@ -128,8 +128,9 @@ def _run(
         driver.halt.fail(error)
     try:
         driver.close(conclusion.text if conclusion else None)
+        if not follow_up(plan.options, conclusion):
+            cluster.close()  # while MLflow is being filled
     finally:
-        # Ray must outlast the writer. If another thread frees one of its handles while it shuts down, the process ends.
         if where := writer.finish(display.delivering):
             display.tracked(where)
     if driver.halt.error:

@@ -29,3 +29,32 @@ for _ in range(3):
 def test_no_thread_of_an_earlier_connection_crashes_the_exit(monkeypatch):
     monkeypatch.delenv("RAY_enable_open_telemetry")
     assert run(sys.executable, "-c", CONNECTING_THRICE, status=None).returncode == 0
+
+
+# A second thread collects cycles that hold Ray's handles, as MLflow's writer may at the end of a study.
+COLLECTING_MEANWHILE = """
+import gc, threading, time
+import ray
+from heliostat.cluster.connection import Cluster
+
+def collect():
+    while True:
+        del cycles[-1:]
+        if gc.isenabled():
+            gc.collect()
+        time.sleep(0.0001)
+
+with Cluster(ignore_running=True) as cluster:
+    cluster.connect()
+    gc.freeze()  # each collection is then quick
+    cycles = [[ray.put(number)] for number in range(8000)]
+    for each in cycles:
+        each.append(each)
+    threading.Thread(target=collect, daemon=True).start()
+print("still here", gc.isenabled())
+"""
+
+
+@pytest.mark.slow
+def test_a_collection_in_another_thread_does_not_end_the_process_while_ray_shuts_down():
+    assert "still here True" in run(sys.executable, "-c", COLLECTING_MEANWHILE).stdout

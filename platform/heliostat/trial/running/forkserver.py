@@ -19,6 +19,7 @@ from typing import NoReturn
 
 import psutil
 
+from heliostat.cluster.collector import lasting_imports
 from heliostat.sources.reads.readers import announce_paths
 from heliostat.trial.folder import put_away
 from heliostat.trial.running import program
@@ -77,7 +78,8 @@ class _Server:
     def _preload(self, habits: Habits, start: Start) -> str | None:
         os.chdir(start.current_folder)  # a library may read its settings there, as Matplotlib does
         sys.argv[:] = [str(start.folder / start.script)]
-        spoiler = preload(habits)
+        with lasting_imports():
+            spoiler = preload(habits)
         inspect.getmodule(None, start.script)  # finds nothing, but indexes all modules, which each Config class needs
         self._modules, self._libraries = frozenset(sys.modules), loaded_libraries()
         return spoiler

@@ -1,15 +1,21 @@
 """The Ray actor that Tune places. It stands apart, so that starting one imports nothing of the driver's."""
 
+import sys
+from contextlib import nullcontext
 from typing import Any
 
-from ray import tune
+from heliostat.cluster.collector import lasting_imports
 
-from heliostat.cluster.bundles import see_trial_gpus
-from heliostat.cluster.place import this_node
-from heliostat.trial.attempt import Attempt, Context
-from heliostat.trial.supervision.ranks import run_on_ranks
-from heliostat.trial.supervision.supervisor import Supervisor, pass_on_sigterm
-from heliostat_base.buckets import Patience
+# A driver has Tune already, and its process is the user's.
+with nullcontext() if "ray.tune" in sys.modules else lasting_imports():
+    from ray import tune
+
+    from heliostat.cluster.bundles import see_trial_gpus
+    from heliostat.cluster.place import this_node
+    from heliostat.trial.attempt import Attempt, Context
+    from heliostat.trial.supervision.ranks import run_on_ranks
+    from heliostat.trial.supervision.supervisor import Supervisor, pass_on_sigterm
+    from heliostat_base.buckets import Patience
 
 
 class Worker(tune.Trainable):
