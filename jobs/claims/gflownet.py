@@ -76,8 +76,14 @@ def rival(study: StudyResult) -> Finding:
     )
     theirs = test[validation.argmin(0), np.arange(test.shape[1])]
     chosen = {row["sampler"] for trial in study.trials for row in trial.summary() if "delivered" in row["sampler"]}
-    note = f"; the network has {of(study, 'test/network/error').mean():.3g}; {', '.join(sorted(chosen))}"
+    network, corrected = (of(study, f"test/{name}/error").mean() for name in ("network", "reweighted"))
+    note = f"; the network has {network:.3g}, and {corrected:.3g} reweighted; {', '.join(sorted(chosen))}"
     return lower(of(study, "test/error"), theirs, note)
+
+
+@on_large("Reweighting the network's walks lowers their error (ratio of L1)", arms={"study": LARGE})
+def reweighting_helps(study: StudyResult) -> Finding:
+    return lower(of(study, "test/reweighted/error"), of(study, "test/network/error"))
 
 
 @on_penalties(

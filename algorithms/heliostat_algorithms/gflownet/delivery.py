@@ -1,4 +1,4 @@
-"""Whose draws the user gets: the network's, or those of a plain sampler with as many reward calls."""
+"""Whose draws the user gets: the network's, those with its bias taken out, or a plain sampler's at the same cost."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from heliostat_algorithms.gflownet.evaluation import Evaluation, chains, log_rewards_at
+from heliostat_algorithms.gflownet.evaluation import Evaluation, chains, log_rewards_at, weighed_walks
 from heliostat_algorithms.gflownet.sampler import Sampler
 from heliostat_algorithms.gflownet.spaces import Space
 
 Draw = Callable[[np.random.Generator], np.ndarray]
 _STATES_AT_ONCE = 16_384
+_WALKS_A_DRAW = 4
 
 
 @dataclass(frozen=True)
@@ -45,24 +46,48 @@ def from_chains(space: Space, width: int, steps: int, count: int, rng: np.random
     return rng.choice(visited, count, replace=len(visited) < count)
 
 
+def reweighted(sampler: Sampler, count: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """Draw `count` states from more of the network's walks, by their importance weights.
+
+    Also return how many independent draws those walks are worth, 1 / Σ w² for weights that sum to 1.
+    """
+    walks, logs = weighed_walks(sampler.problem, sampler.network, _WALKS_A_DRAW * count, sampler.card.longest, rng)
+    if not len(logs):
+        raise sampler.no_walk_stopped()
+    weights = softmax(logs)
+    # Evenly spaced marks take a walk twice only if its weight is over 1 / count.
+    marks = (rng.random() + rng.permutation(count)) / count
+    return walks.samples[np.searchsorted(weights.cumsum()[:-1], marks, "right")], float(1 / (weights @ weights))
+
+
 def deliver(
     sampler: Sampler, evaluation: Evaluation, count: int, updates: int, seed: int, *, metropolis: bool
 ) -> Delivery:
-    """Choose on one set of draws, then draw again to deliver and to report. With no known law, nothing can choose.
+    """Choose on one set of draws, then draw again to deliver and to report.
 
-    A listed space's own table is exact, so it needs no contest. With no `updates`, the network is the one candidate.
+    A listed space's own table is exact, so it needs no contest. With no known law there can be none, and the reweighted
+    draws are taken if they are worth their number. With no `updates`, the network is the one candidate.
     """
     space, table, width = sampler.problem.space, evaluation.table, sampler.problem.settings.batch_size
     rows = sampler.draw(count, seed)
-    if evaluation.target is None or not updates:
+    if not updates:
         return Delivery("network", rows, {})
+    if evaluation.target is None:
+        states, worth = reweighted(sampler, count, np.random.default_rng([seed, 2]))
+        figures = {"reweighted/effective_draws": worth}
+        if worth < count:
+            return Delivery("network", rows, figures)
+        return Delivery("reweighted", _rows(space, states), figures)
     draws: dict[str, Draw] = {}
     if table:
         draws["listing"] = lambda rng: rng.choice(table.states, count, p=table.target)
-    elif space.log_size is not None:
-        draws["resampling"] = lambda rng: resampled(space, updates * width, count, rng)
-    if metropolis and not table:
-        draws["metropolis"] = lambda rng: from_chains(space, width, updates, count, rng)
+    else:
+        calls = updates * width + _WALKS_A_DRAW * count
+        draws["reweighted"] = lambda rng: reweighted(sampler, count, rng)[0]
+        if space.log_size is not None:
+            draws["resampling"] = lambda rng: resampled(space, calls, count, rng)
+        if metropolis:
+            draws["metropolis"] = lambda rng: from_chains(space, width, calls // width, count, rng)
 
     def states_of(drawn: list[dict[str, Any]]) -> np.ndarray:
         return space.from_descriptions([each["state"] for each in drawn])
@@ -79,7 +104,10 @@ def deliver(
     }
     figures = {f"validation/{each}/error": error for each, error in validation.items()}
     figures |= {f"test/{each}/error": evaluation.error_of(states) for each, states in fresh.items()}
-    if name != "network":
-        columns = zip(space.describe(fresh[name]), log_rewards_at(space, fresh[name]).tolist(), strict=True)
-        rows = [{"state": state, "log_reward": value, "length": None} for state, value in columns]
-    return Delivery(name, rows, figures | {"test/error": figures[f"test/{name}/error"]})
+    figures["test/error"] = figures[f"test/{name}/error"]
+    return Delivery(name, rows if name == "network" else _rows(space, fresh[name]), figures)
+
+
+def _rows(space: Space, states: np.ndarray) -> list[dict[str, Any]]:
+    columns = zip(space.describe(states), log_rewards_at(space, states).tolist(), strict=True)
+    return [{"state": state, "log_reward": value, "length": None} for state, value in columns]

@@ -83,24 +83,32 @@ class Evaluation:
         law, length = table.law_and_length(policy, table.first_law(self.problem.starts_anywhere))
         return {"length": length}, law
 
-    @torch.no_grad()
     def _sampled(self, network: FlowNetwork) -> tuple[dict[str, float], np.ndarray | None]:
-        problem, rng, parts, log_weights = self.problem, np.random.default_rng(self._seed), [], []
-        for left in range(self._samples, 0, -_WALKS_AT_ONCE):
-            parts.append(problem.walks(network, min(left, _WALKS_AT_ONCE), self._longest, rng))
-            rows = {name: torch.from_numpy(column) for name, column in problem.rows(parts[-1]).items()}
-            log_weights.append(Flows.of(network(rows["features"]), rows, problem.settings).log_weights())
-        walks = Walks.join(parts)
+        rng = np.random.default_rng(self._seed)
+        walks, log_weights = weighed_walks(self.problem, network, self._samples, self._longest, rng)
         figures = {"length": walks.lengths.mean(), "truncated_share": 1 - walks.stopped.mean()}
         if not walks.stopped.any():
             return figures | {"error": np.nan}, None
-        figures["error"] = figures["log_weight_std"] = torch.cat(log_weights).std(correction=0).item()
+        figures["error"] = figures["log_weight_std"] = float(log_weights.std())
         return figures, None if self.target is None else self._counts(walks.samples) / len(walks.samples)
 
     def _counts(self, states: np.ndarray) -> np.ndarray:
         assert self.target is not None
         places = self.table.index(states) if self.table else self.problem.space.statistic(states)
         return np.bincount(places, minlength=len(self.target))
+
+
+@torch.no_grad()
+def weighed_walks(
+    problem: Problem, network: FlowNetwork, count: int, longest: int, rng: np.random.Generator
+) -> tuple[Walks, np.ndarray]:
+    """Draw walks, and give the log importance weight of each one that stopped."""
+    parts, log_weights = [], []
+    for left in range(count, 0, -_WALKS_AT_ONCE):
+        parts.append(problem.walks(network, min(left, _WALKS_AT_ONCE), longest, rng))
+        rows = {name: torch.from_numpy(column) for name, column in problem.rows(parts[-1]).items()}
+        log_weights.append(Flows.of(network(rows["features"]), rows, problem.settings).log_weights())
+    return Walks.join(parts), torch.cat(log_weights).double().numpy()
 
 
 def _l1(law: np.ndarray, target: np.ndarray | None) -> float:

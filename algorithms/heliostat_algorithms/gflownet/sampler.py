@@ -51,8 +51,11 @@ class Sampler:
         while (left := count - len(drawn)) > 0:
             walks = self.problem.walks(self.network, int(np.clip(left, 64, _WALKS_AT_ONCE)), self.card.longest, rng)
             if not walks.stopped.any():
-                raise UsageError(f"No walk stopped within {self.card.longest:,} steps. Train with a larger penalty.")
+                raise self.no_walk_stopped()
             states = self.problem.space.describe(walks.samples)
             columns = zip(states, walks.log_rewards[walks.stopped], walks.lengths[walks.stopped], strict=True)
             drawn += [{"state": state, "log_reward": float(value), "length": int(n)} for state, value, n in columns]
         return drawn[:count]
+
+    def no_walk_stopped(self) -> UsageError:
+        return UsageError(f"No walk stopped within {self.card.longest:,} steps. Train with a larger penalty.")
