@@ -44,7 +44,7 @@ ON_TREC = {
     "test": 300,
 }
 PROMPTS = ON_TREC | {"deliver": "prompt", "random_sets": 10}
-DELIVERED = Arm(values=ON_TREC | {"calls": 240, "baselines": []}, seeds=5, first_seed=100)
+DELIVERED = Arm(values=ON_TREC | {"calls": 240, "baselines": []}, seeds=10, first_seed=200)
 LIVE = Arm(values=PROMPTS | {"calls": 640}, seeds=3, first_seed=100)
 LIVE_LARGE = Arm(values=PROMPTS | {"calls": 1600}, seeds=10)
 
@@ -84,7 +84,7 @@ def route(study: StudyResult) -> str:
 @claim(
     "The delivered answers beat a tuned classifier on TF-IDF and MiniLM that learns from the same labels "
     "(lead in accuracy)",
-    setting="SmolLM2-135M-Instruct, TREC, 240 labels, 240 calls to search, 195 to choose, 300 test items, 5 seeds",
+    setting="SmolLM2-135M-Instruct, TREC, 240 labels, 240 calls to search, 195 to choose, 300 test items, 10 seeds",
     arms={"study": DELIVERED},
 )
 def rival(study: StudyResult) -> Finding:

@@ -28,6 +28,8 @@ FROM_ZERO = arm(penalty="0,0.001", log_z_offset=-math.log(7 * 7), max_mean_lengt
 STABLE_GRID = arm(**STABLE)
 FIXED = arm(backward="fixed", penalty=0, steps=3000)
 LARGE = permutations(20, steps=1500, max_episode_steps=100, metropolis=True, deliver="best")
+# An L1 of 10,000 draws varies by half from seed to seed, so three seeds cannot tell two good samplers apart.
+CONTEST = Arm(values=LARGE.options["values"], seeds=20, first_seed=200)
 STABLE_LARGE = permutations(20, steps=1500, max_episode_steps=100, **STABLE)
 SMALL, STABLE_SMALL = (permutations(4, steps=2000, **each) for each in ({}, STABLE))
 GRID = "7×7 grid, 4,000 updates, 3 seeds"
@@ -64,10 +66,11 @@ def lower(ours: np.ndarray, theirs: np.ndarray, note: str = "") -> Finding:
     return Finding.below(ratio_interval(ours, theirs), 1, f"{ours.mean():.3g} against {theirs.mean():.3g}{note}")
 
 
-@on_large(
+@claim(
     "The delivered draws beat the better of Metropolis-Hastings and resampling uniform states, at equal reward calls "
     "(ratio of L1 of the fixed points' law)",
-    arms={"study": LARGE},
+    setting="Permutations of 20 items, 1,500 updates, 10,000 samples, 20 seeds",
+    arms={"study": CONTEST},
 )
 def rival(study: StudyResult) -> Finding:
     validation, test = (
