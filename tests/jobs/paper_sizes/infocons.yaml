@@ -7,4 +7,4 @@ view: {points: 24}
 classifier: {steps: 2}
 deletion: {clouds: 4}
 augmentation: {steps: 1, mixtures: 4}
-refining_queries: 30
+refining_queries: 100
