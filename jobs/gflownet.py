@@ -40,7 +40,7 @@ class Config(heliostat.Config, GFlowNetSettings):
     )
     metropolis: bool = Field(True, description="Also run Metropolis-Hastings, with as many reward calls.")
     deliver: Literal["best", "network"] = Field(
-        "best", description="Whose draws are samples.parquet. best takes a plain sampler's where those are more exact."
+        "best", description="Whose draws are samples.parquet. best takes reweighted or plain ones where more exact."
     )
     runners: int = Field(0, ge=0, description="Remote env runners. With 0, the trial's own process samples.")
     evaluations: int = Field(5, ge=1, description="Evenly spaced evaluations, each with a checkpoint.")

@@ -48,9 +48,9 @@ def within_5_percent(study: StudyResult) -> np.ndarray:
 
 @on_car("The unbiased form soon shortens its episodes (iterations to a mean length below 300)")
 def unbiased_is_quick(unbiased: StudyResult, biased: StudyResult) -> Finding:
-    ours, usual = (mean_interval(until_short(each)) for each in (unbiased, biased))
-    note = "by seed: " + ", ".join(f"{each:g}" for each in until_short(unbiased))
-    return Finding.below(ours, 15, note).against("the biased form", usual)
+    ours, usual = until_short(unbiased), until_short(biased)
+    note = "by seed: " + ", ".join(f"{each:g}" for each in ours)
+    return Finding.below(mean_interval(ours), 15, note).against("the biased form", mean_interval(usual))
 
 
 @on_car("The unbiased form ends well (mean return of the last 10 of 100 iterations)", arms={"study": UNBIASED})

@@ -69,15 +69,15 @@ def deliver(
     draws are taken if they are worth their number. With no `updates`, the network is the one candidate.
     """
     space, table, width = sampler.problem.space, evaluation.table, sampler.problem.settings.batch_size
-    rows = sampler.draw(count, seed)
     if not updates:
-        return Delivery("network", rows, {})
+        return Delivery("network", sampler.draw(count, seed), {})
     if evaluation.target is None:
         states, worth = reweighted(sampler, count, np.random.default_rng([seed, 2]))
         figures = {"reweighted/effective_draws": worth}
         if worth < count:
-            return Delivery("network", rows, figures)
+            return Delivery("network", sampler.draw(count, seed), figures)
         return Delivery("reweighted", _rows(space, states), figures)
+    rows = sampler.draw(count, seed)
     draws: dict[str, Draw] = {}
     if table:
         draws["listing"] = lambda rng: rng.choice(table.states, count, p=table.target)
