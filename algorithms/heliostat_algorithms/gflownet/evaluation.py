@@ -76,7 +76,7 @@ class Evaluation:
         return figures
 
     def _solved(self, network: FlowNetwork, table: Table) -> tuple[dict[str, float], np.ndarray]:
-        logits, encode = network.array_logits(), self.problem.space.encode
+        logits, encode = network.array_logits(), self.problem.space.network_input
         parts = np.array_split(table.states, -(-len(table.states) // _STATES_AT_ONCE))
         scores = np.concatenate([logits(encode(part)) for part in parts]).astype(float)
         policy = softmax(np.where(table.allowed, scores, -np.inf), axis=1)
@@ -107,7 +107,7 @@ def weighed_walks(
     for left in range(count, 0, -_WALKS_AT_ONCE):
         parts.append(problem.walks(network, min(left, _WALKS_AT_ONCE), longest, rng))
         rows = {name: torch.from_numpy(column) for name, column in problem.rows(parts[-1]).items()}
-        log_weights.append(Flows.of(network(rows["features"]), rows, problem.settings).log_weights())
+        log_weights.append(Flows.of(network(rows["features"], rows["places"]), rows, problem.settings).log_weights())
     return Walks.join(parts), torch.cat(log_weights).double().numpy()
 
 

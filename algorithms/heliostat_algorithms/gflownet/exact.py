@@ -6,7 +6,7 @@ from scipy.optimize import linprog
 from scipy.sparse.linalg import lgmres, spsolve
 from scipy.special import logsumexp
 
-from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward
+from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward, state_keys
 from heliostat_base.errors import UsageError
 
 _MOST_DIRECT = 3000  # beyond it a factorisation fills in, on permutations above all
@@ -16,7 +16,7 @@ class Table:
     """A space's listed states. Edge e is the move `actions[e]` from `sources[e]` to `targets[e]` by `entries[e]`."""
 
     def __init__(self, space: Space, states: np.ndarray) -> None:
-        self.states, keys = states, _keys(states)
+        self.states, keys = states, state_keys(states)
         self._order = keys.argsort()
         self._sorted_keys, self._space = keys[self._order], space
         self.allowed = space.forward_mask(states)
@@ -35,7 +35,7 @@ class Table:
         self.target = np.exp(self.log_rewards - self.log_z)
 
     def index(self, states: np.ndarray) -> np.ndarray:
-        keys = _keys(states)
+        keys = state_keys(states)
         places = np.searchsorted(self._sorted_keys, keys).clip(max=len(self.states) - 1)
         missing = self._sorted_keys[places] != keys
         if missing.any():
@@ -68,8 +68,3 @@ class Table:
             return spsolve(matrix, right)
         solution, unfinished = lgmres(matrix, right, rtol=1e-10, maxiter=300)
         return np.full(size, np.nan) if unfinished else solution
-
-
-def _keys(states: np.ndarray) -> np.ndarray:
-    rows = np.ascontiguousarray(states, np.int64)
-    return rows.view(f"V{8 * rows.shape[1]}")[:, 0]

@@ -9,13 +9,13 @@ import pyarrow as pa
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 
-from heliostat_algorithms.gflownet.spaces import Space, one_hot
+from heliostat_algorithms.gflownet.spaces import OneHotSpace
 from heliostat_base.errors import UsageError
 
 MOST_STATES, MOST_DEGREE = 10_000, 1000
 
 
-class Graph(Space):
+class Graph(OneHotSpace):
     """A graph whose walks may stop at the states in `log_rewards`. They begin at `start`, or without one anywhere.
 
     Move a takes a state's a-th edge. Repeated edges count once, and an edge from a state to itself is dropped.
@@ -68,9 +68,6 @@ class Graph(Space):
 
     def log_reward(self, states: np.ndarray) -> np.ndarray:
         return self._log_rewards[states[:, 0]]
-
-    def encode(self, states: np.ndarray) -> np.ndarray:
-        return one_hot(states, self.features)
 
     def forward_mask(self, states: np.ndarray) -> np.ndarray:
         return self._forward[states[:, 0]]

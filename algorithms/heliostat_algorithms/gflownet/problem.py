@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
 from heliostat_algorithms.gflownet.network import FlowNetwork
 from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward
-from heliostat_algorithms.gflownet.walks import CUT, Walks, draw_walks
+from heliostat_algorithms.gflownet.walks import CUT, Walks, distinct, draw_walks
 from heliostat_base.errors import UsageError
 
 _RETURN_TO_PARENTS = 1e-8  # from a single start state, under the fixed backward policy
@@ -66,7 +66,10 @@ class Problem:
         return weights / weights.sum(1, keepdims=True)
 
     def rows(self, walks: Walks) -> dict[str, np.ndarray]:
-        """A row for each visited state, with the move that entered it and the action that left it."""
+        """A row for each visit, with the move that entered the state and the action that left it.
+
+        Only `features` is shorter. It has each state once, and `places` says which is a visit's.
+        """
         space, states, actions = self.space, walks.states, walks.actions
         everywhere = np.arange(len(states))
         moved = np.flatnonzero((actions != space.moves) & (actions != CUT))
@@ -83,8 +86,10 @@ class Problem:
         has_exit = forward.any(1)
         if not has_exit.all():
             raise UsageError(f"env: at {space.describe(states[~has_exit])[0]} a walk can neither move nor stop.")
+        visited, places = distinct(states)
         rows = {
-            "features": np.asarray(space.encode(states), np.float32),
+            "places": places,  # first, as RLlib counts a batch's rows by its first column
+            "features": space.network_input(visited),
             "forward_mask": forward,
             "actions": actions,
             "entries": entries,

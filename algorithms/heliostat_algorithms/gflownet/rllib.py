@@ -76,7 +76,8 @@ class GFlowNetLearner(ArrayLearner):
         for group, lr in zip(optimizer.param_groups, (settings.lr, settings.log_z_lr), strict=True):
             group["lr"] = lr * left
         batch = {name: as_tensor(column, self.device) for name, column in rows.items()}
-        loss = balance_loss(Flows.of(network(batch["features"]), batch, settings), network.log_start_flow, settings)
+        flows = Flows.of(network(batch["features"], batch["places"]), batch, settings)
+        loss = balance_loss(flows, network.log_start_flow, settings)
         value = loss.item()
         if math.isfinite(value):
             descend(optimizer, loss)

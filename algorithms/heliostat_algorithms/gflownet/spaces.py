@@ -56,6 +56,9 @@ class Space(gym.Env):
         """The states as the network's input, [n, features]."""
         raise NotImplementedError
 
+    def network_input(self, states: np.ndarray) -> np.ndarray:
+        return np.asarray(self.encode(states), np.float32)
+
     def forward_mask(self, states: np.ndarray) -> np.ndarray:
         """[n, moves + 1]: the legal moves, and then whether a walk may stop."""
         return np.ones((len(states), self.moves + 1), bool)
@@ -123,17 +126,43 @@ class Space(gym.Env):
         }
 
 
-def one_hot(states: np.ndarray, values: int) -> np.ndarray:
-    encoded = np.zeros((states.size, values), np.float32)
-    encoded[np.arange(states.size), states.ravel()] = 1
-    return encoded.reshape(len(states), states.shape[1] * values)
+def state_keys(states: np.ndarray) -> np.ndarray:
+    """Each state as one value, which can be sorted and, after `tolist`, hashed."""
+    rows = np.ascontiguousarray(states, np.int64)
+    return rows.view(f"V{8 * rows.shape[1]}")[:, 0]
+
+
+class OneHotSpace(Space):
+    """A space in which each number of a state is encoded one-hot, among an equal share of the features."""
+
+    def encode(self, states: np.ndarray) -> np.ndarray:
+        encoded = np.zeros((len(states), self.features), np.float32)
+        np.put_along_axis(encoded, self._columns(states), 1, 1)
+        return encoded
+
+    def network_input(self, states: np.ndarray) -> np.ndarray:
+        """The columns of the ones, as integers: adding up those weights is quicker than a product with zeros."""
+        return self._columns(states) if type(self).encode is OneHotSpace.encode else super().network_input(states)
+
+    def from_descriptions(self, descriptions: list[Any]) -> np.ndarray:
+        states = super().from_descriptions(descriptions)
+        values = self.features // len(self.first_states(1, False, np.random.default_rng(0))[0])
+        is_outside = ((states < 0) | (states >= values)).any(1)
+        if is_outside.any():
+            raise UsageError(
+                f"data: the obs {states[is_outside][0].tolist()} must hold numbers from 0 to {values - 1}."
+            )
+        return states
+
+    def _columns(self, states: np.ndarray) -> np.ndarray:
+        return states + np.arange(0, self.features, self.features // states.shape[1])
 
 
 def _users_reward(name: str | None) -> Callable[[np.ndarray], np.ndarray] | None:
     return resolve("env_args.log_reward", name) if name else None
 
 
-class Hypergrid(Space):
+class Hypergrid(OneHotSpace):
     """{0 … size − 1}^dimensions, with ±1 on one coordinate. `log_reward` names a function of states [n, dimensions]."""
 
     def __init__(self, size: int = 7, dimensions: int = 2, start: Any = None, log_reward: str | None = None) -> None:
@@ -158,9 +187,6 @@ class Hypergrid(Space):
         outer, band = 4 * distance > span, (10 * distance > 3 * span) & (10 * distance < 4 * span)
         return np.log(1e-3 + 0.5 * outer.all(1) + 2 * band.all(1))
 
-    def encode(self, states: np.ndarray) -> np.ndarray:
-        return one_hot(states, self.size)
-
     def forward_mask(self, states: np.ndarray) -> np.ndarray:
         return np.concatenate([states < self.size - 1, states > 0, states[:, :1] >= 0], 1)
 
@@ -176,7 +202,7 @@ class Hypergrid(Space):
         return np.indices([self.size] * self.dimensions).reshape(self.dimensions, -1).T
 
 
-class Permutations(Space):
+class Permutations(OneHotSpace):
     """Orders of `items`, with adjacent swaps and a cyclic shift to the right. R = exp(fixed points / 2) by default."""
 
     def __init__(self, items: int = 8, log_reward: str | None = None) -> None:
@@ -196,9 +222,6 @@ class Permutations(Space):
 
     def log_reward(self, states: np.ndarray) -> np.ndarray:
         return self._users(states) if self._users else self.statistic(states) / 2
-
-    def encode(self, states: np.ndarray) -> np.ndarray:
-        return one_hot(states, self.items)
 
     def uniform(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.random((count, self.items)).argsort(1)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
-from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward
+from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward, state_keys
 from heliostat_base.errors import UsageError
 
-Logits = Callable[[np.ndarray], np.ndarray]  # encoded states -> [n, moves + 1], unmasked
+Logits = Callable[[np.ndarray], np.ndarray]  # `Space.network_input` -> [n, moves + 1], unmasked
 CUT = -1  # the action at the last state of a walk that reached the cap
 
 
@@ -48,20 +49,50 @@ class Walks:
     agent_steps = env_steps
 
 
+class _RememberedScores:
+    """The masked logits at states. Walks come back to states, and the network is asked only about new ones."""
+
+    def __init__(self, space: Space, logits: Logits) -> None:
+        self._space, self._logits = space, logits
+        self._places: dict[bytes, int] = {}
+        self._scores = np.empty((0, space.moves + 1))
+
+    def __call__(self, states: np.ndarray) -> np.ndarray:
+        seen, known = self._places, len(self._places)
+        places = np.array([seen.setdefault(key, len(seen)) for key in state_keys(states).tolist()], int)
+        if len(seen) > len(self._scores):
+            self._scores = np.resize(self._scores, (2 * len(seen), self._scores.shape[1]))
+        if len(seen) > known:
+            is_new = places >= known
+            new, space = states[is_new], self._space
+            logits = self._logits(space.network_input(new))
+            self._scores[places[is_new]] = np.where(space.forward_mask(new), logits, -np.inf)
+        return self._scores.take(places, 0)
+
+
+def distinct(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each state once, and each row's place among those. Arrow hashes, where `np.unique` would sort."""
+    keys = state_keys(states)
+    encoded = pa.Array.from_buffers(pa.binary(keys.itemsize), len(keys), [None, pa.py_buffer(keys)]).dictionary_encode()
+    places, a_row = encoded.indices.to_numpy().astype(int), np.empty(len(encoded.dictionary), int)
+    a_row[places] = np.arange(len(states))
+    return states[a_row], places
+
+
 def draw_walks(space: Space, logits: Logits, states: np.ndarray, longest: int, rng: np.random.Generator) -> Walks:
     """Draw a walk from each of `states`. Reaching `longest` states is a cut, never a stop."""
     count, steps = len(states), []
-    walkers = np.arange(count)
+    walkers, scores_at = np.arange(count), _RememberedScores(space, logits)
     for step in range(longest):
-        scores = logits(space.encode(states))
-        scores = np.where(space.forward_mask(states), scores + rng.gumbel(size=scores.shape), -np.inf)
-        actions = scores.argmax(1)
+        scores = scores_at(states)
+        actions = (scores + rng.gumbel(size=scores.shape)).argmax(1)
         goes_on = actions != space.moves
         steps.append((walkers, states, actions if step < longest - 1 else np.where(goes_on, CUT, actions)))
-        walkers = walkers[goes_on]
+        if np.count_nonzero(goes_on) < len(walkers):
+            walkers, states, actions = walkers[goes_on], states[goes_on], actions[goes_on]
         if not walkers.size:
             break
-        states = space.move(states[goes_on], actions[goes_on])
+        states = space.move(states, actions)
     owners, states, actions = map(np.concatenate, zip(*steps, strict=True))
     order = owners.argsort(kind="stable")
     return _rewarded(space, states[order], actions[order], np.bincount(owners, minlength=count))

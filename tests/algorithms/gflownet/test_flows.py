@@ -31,6 +31,11 @@ with_a_start = pytest.mark.parametrize(
 )
 
 
+class Doubled(Hypergrid):
+    def encode(self, states):
+        return 2 * super().encode(states)
+
+
 def exact_flows(table, backward):
     """F / Z, from F(s) = R(s) + Σ P_B(s | s′) F(s′). Its sum is the expected length."""
     return table._solve(backward[table.targets, table.entries], table.sources, table.targets, table.target)
@@ -144,6 +149,24 @@ def test_walks_agree_with_the_solve(space):
     assert walks.lengths.mean() == pytest.approx(figures["length"], rel=0.03)
 
 
+@pytest.mark.parametrize("space", [*SPACES.values(), Hypergrid(20, 4), Doubled(20, 4)])
+def test_the_quick_passes_match_three_plain_layers_at_every_visit(space):
+    torch.manual_seed(0)
+    network = (problem := problem_of(space)).new_network()
+    walks = problem.walks(network, 300, 50, np.random.default_rng(0))
+    rows = {name: torch.from_numpy(column) for name, column in problem.rows(walks).items()}
+    assert len(rows["features"]) == len(np.unique(walks.states, axis=0)) < len(walks.states)
+    layers = torch.nn.Sequential(network.first, torch.nn.ReLU(), network.second, torch.nn.ReLU(), network.heads)
+    plain = layers(torch.from_numpy(space.encode(walks.states)))
+    quick = torch.column_stack(network(rows["features"], rows["places"]))
+    torch.testing.assert_close(quick, plain)
+    gradients = (torch.autograd.grad(each.sin().mean(), list(layers.parameters())) for each in (quick, plain))
+    torch.testing.assert_close(*gradients)
+    for count in 3, len(plain):
+        logits = network.array_logits()(space.network_input(walks.states[:count]))
+        np.testing.assert_allclose(logits, plain[:count, : space.moves + 1].detach(), atol=1e-5)
+
+
 def test_a_cut_walk_gives_no_sample_and_no_reward():
     def never_stop(encoded):
         return np.tile([0, 0, 0, 0, -50.0], (len(encoded), 1))
@@ -222,6 +245,8 @@ def rewarded(states, rewards):
         (lambda: rewarded(["a", "b"], [1.0, None]), "row 2 has no reward"),
         (lambda: Table(WrongWayBack(), WrongWayBack().listed()), "backward_mask at"),
         (lambda: logged_walks(Hypergrid(), np.zeros(2), np.arange(2), np.array([[0, 0], [2, 2]])), "no move leads"),
+        (lambda: Hypergrid().from_descriptions([[0, 0], [7, 0]]), "numbers from 0 to 6"),
+        (lambda: Permutations(3).from_descriptions([[0, 1, -1]]), "numbers from 0 to 2"),
         (lambda: problem_of(Graph(**WEB), backward="fixed"), "env_args.start"),
         (lambda: make_space("hypergrid", {"sise": 3}), "sise"),
         (lambda: make_space("support.environments:Corridor", {}), "must extend"),
