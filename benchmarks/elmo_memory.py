@@ -75,7 +75,7 @@ def measure_head(stored_as: str) -> int:
     if importlib.util.find_spec("numba"):
         from heliostat_algorithms.elmo.cpu_kernels import widen_fp8
 
-        widen_fp8(torch.zeros(1, dtype=torch.float8_e4m3fn))
+        widen_fp8(torch.zeros(1, dtype=torch.float8_e4m3fn), torch.zeros(1))
     before = start_counting()
     head, (features, positives) = new_head(stored_as), random_batch()
     for step in 1, 2:

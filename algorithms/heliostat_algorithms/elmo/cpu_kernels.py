@@ -15,8 +15,8 @@ from heliostat_algorithms.elmo.rounding import FP8, FP8_LARGEST, FP8_SMALLEST_NO
 _LIFTED_ZERO = (127 - 6) << 3  # the top 12 bits of 2^-6
 
 
-def widen_fp8(stored: Tensor) -> Tensor:
-    values = torch.empty(stored.shape)
+def widen_fp8(stored: Tensor, values: Tensor) -> Tensor:
+    """Write the FP8 tensor `stored` to the contiguous fp32 `values`, and return those."""
     _decode_fp8(stored.view(torch.uint8).numpy().reshape(-1), values.numpy().reshape(-1))
     return values
 

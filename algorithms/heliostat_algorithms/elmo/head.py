@@ -161,8 +161,7 @@ class Head:
         update = Update(inputs, lr, 1 - lr * self.config.weight_decay, Noise(self.seed, step, self.width, self.device))
         feature_gradient = torch.zeros_like(features)
         loss = features.new_zeros(())
-        for chunk in self.chunks():
-            weights = self._widened_for_step(chunk)
+        for chunk, weights in self._widened_chunks():
             gradient, chunk_loss = logit_gradient(product(logit_inputs, weights.T), positives.within(chunk.labels))
             gradient = self._as_operand(gradient)
             loss += chunk_loss
@@ -204,13 +203,18 @@ class Head:
     def _widened(self, chunk: Chunk) -> Tensor:
         return widen(chunk.weights) if self._operands == torch.float32 else chunk.weights.to(self._operands)
 
-    def _widened_for_step(self, chunk: Chunk) -> Tensor:
+    def _widened_chunks(self) -> Iterator[tuple[Chunk, Tensor]]:
         """Widen as `_widened` does. Prediction does without the kernel, so that a served tagger never loads Numba."""
-        if self.compiled and chunk.weights.dtype == FP8:
-            from heliostat_algorithms.elmo.cpu_kernels import widen_fp8
+        if not self.compiled:
+            yield from ((chunk, self._widened(chunk)) for chunk in self.chunks())
+            return
+        from heliostat_algorithms.elmo.cpu_kernels import widen_fp8
 
-            return widen_fp8(chunk.weights)
-        return self._widened(chunk)
+        # All chunks share one buffer, as the page faults of a new one cost several times the conversion.
+        buffer = torch.empty(min(self.chunk_labels, len(self.labels)), self.width)
+        for chunk in self.chunks():
+            values = buffer[: len(chunk.labels)]
+            yield chunk, widen_fp8(chunk.weights, values) if self.weights.dtype == FP8 else values.copy_(chunk.weights)
 
     def _descend(self, chunk: Chunk, weights: Tensor, gradient: Tensor, update: Update) -> None:
         if self.fused:

@@ -18,7 +18,7 @@ def same_bits(first, second):
 
 def test_every_finite_code_is_widened_as_torch_does():
     codes = torch.tensor([code for code in range(256) if code & 0x7F != 0x7F], dtype=torch.uint8).view(FP8)
-    assert same_bits(widen_fp8(codes), codes.float())
+    assert same_bits(widen_fp8(codes, torch.empty(codes.shape)), codes.float())
 
 
 @pytest.mark.parametrize("dtype", [FP8, torch.bfloat16])
