@@ -19,10 +19,19 @@ FASHION = {"data": FASHION_SLICE, "size": 14, "steps": 250}
 NO_DIAL = {"dual": {"dial": [], "joint_steps": 0}}
 DEFAULT = Arm(values=FASHION | NO_DIAL, seeds=4, first_seed=100)
 DIAL = Arm(values=FASHION | {"method": "rt_er", "baselines": [], "dual.joint_steps": 100}, seeds=4, first_seed=100)
-# A step of each of the default's six methods makes 45 passes through an expert in all, and one of dense makes 6.
-ONE_NETWORK = Arm(
-    values=FASHION | NO_DIAL | {"method": "dense", "baselines": [], "steps": 1875}, seeds=4, first_seed=100
-)
+RIVAL_SEEDS = {"seeds": 8, "first_seed": 200}
+# Passes through an expert: 46 for a step of each of six methods, and 2 for each of carried's 20 times as many.
+PASSES = (46 + 2 * 20) * 250
+ONE_NETWORK = {
+    f"pgd_{count}": Arm(
+        values=FASHION
+        | NO_DIAL
+        | {"method": "dense", "baselines": [], "steps": PASSES // (count + 1)}
+        | {"attack": {"train_steps": count, "train_stride": stride}},
+        **RIVAL_SEEDS,
+    )
+    for count, stride in {2: 1.0, 3: 0.7, 5: 0.5}.items()
+}
 CIFAR = Arm(
     values={
         "data": CIFAR_SLICE,
@@ -82,12 +91,17 @@ def triples(study: StudyResult, *models: str) -> str:
 
 
 @claim(
-    "The delivered model beats one network that gets all of the adversarial training (lead in route-aware accuracy)",
-    setting=f"{ON_FASHION}; the one network takes 1,875 steps, for as many passes",
-    arms={"study": DEFAULT, "alone": ONE_NETWORK},
+    "The delivered model beats one network that gets as much PGD training as the whole job (lead in route-aware "
+    "accuracy)",
+    setting="Fashion-MNIST slice at 14 × 14, MLP experts, eps 0.1, 250 steps, 8 seeds; the one network is trained with "
+    "2, 3 and 5 PGD steps, each for 21,500 passes, and the best on validation images counts",
+    arms={"study": Arm(values=FASHION | NO_DIAL, **RIVAL_SEEDS), **ONE_NETWORK},
 )
-def rival(study: StudyResult, alone: StudyResult) -> Finding:
-    ours, theirs = (each.values("test/robust_accuracy") for each in (study, alone))
+def rival(study: StudyResult, **alone: StudyResult) -> Finding:
+    validation, test = (
+        np.array([each.values(f"{part}/robust_accuracy") for each in alone.values()]) for part in ("validation", "test")
+    )
+    ours, theirs = study.values("test/robust_accuracy"), validation.argmax(0).choose(test)
     delivered = {row["model"] for trial in study.trials for row in trial.summary() if row["delivered"]}
     note = f"{ours.mean():.3f} against {theirs.mean():.3f}; delivered: {', '.join(sorted(delivered))}"
     return Finding.above(mean_interval(ours - theirs), 0, note)
@@ -95,7 +109,7 @@ def rival(study: StudyResult, alone: StudyResult) -> Finding:
 
 @on_fashion("The delivered model beats the RT-ER mixture (lead in route-aware accuracy)", gated=True)
 def choosing_helps(study: StudyResult) -> Finding:
-    found = Finding.above(lead(study, "test", "rt_er"), 0.2, triples(study, "rt_er", "dense"))
+    found = Finding.above(lead(study, "test", "rt_er"), 0.2, triples(study, "rt_er", "dense", "carried"))
     return found.against("delivering the adversarially trained mixture", lead(study, "at", "rt_er"))
 
 

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
@@ -12,6 +12,13 @@ from heliostat_algorithms.common.journal import Journal, Recorder
 from heliostat_algorithms.common.training import seed_from
 
 _LOGS, _CHECKPOINTS = 50, 4  # in each stage that trains
+
+
+class Stateful(Protocol):
+    """An optimizer, or anything else whose state is needed only while a stage trains."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
 
 
 class Stages:
@@ -33,7 +40,7 @@ class Stages:
         self,
         name: str,
         module: nn.Module,
-        optimizers: Sequence[torch.optim.Optimizer],
+        optimizers: Sequence[Stateful],
         steps: int,
         take_step: Callable[[int], Mapping[str, torch.Tensor]],
     ) -> None:

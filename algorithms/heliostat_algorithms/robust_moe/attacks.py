@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,8 @@ from torch.nn import functional
 
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, Route, evaluating
 
-_ROUTE_WEIGHT = 5.0
+Loss = Callable[[Tensor], Tensor]
+_ROUTE_WEIGHT, _BYTE = 5.0, 127
 summed_loss = partial(functional.cross_entropy, reduction="sum")
 
 
@@ -21,10 +23,10 @@ class PGD:
     stride: float  # a share of eps
     steps: int
 
-    def iterates(self, images: Tensor, loss: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
-        """From a uniform start in the ball, signed steps up `loss`, projected onto the ball and the box."""
+    def iterates(self, images: Tensor, loss: Loss, start: Tensor | None = None) -> Iterator[Tensor]:
+        """Signed steps up `loss`, projected onto the ball and the box. `start` is in units of eps, or else uniform."""
         low, high = (images - self.eps).clamp(min=0), (images + self.eps).clamp(max=1)
-        moved = (images + self.eps * (2 * torch.rand_like(images) - 1)).clamp(low, high)
+        moved = (images + self.eps * (2 * torch.rand_like(images) - 1 if start is None else start)).clamp(low, high)
         yield moved
         for _ in range(self.steps):
             with torch.enable_grad():
@@ -33,10 +35,35 @@ class PGD:
             moved = (moved + self.stride * self.eps * gradient.sign()).clamp(low, high)
             yield moved
 
-    def __call__(self, model: nn.Module, images: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensor:
+    def __call__(self, model: nn.Module, images: Tensor, loss: Loss, start: Tensor | None = None) -> Tensor:
         """Attack, and return the last iterate. The model's weights, buffers and mode are left as they were."""
         with evaluating(model):
-            return deque(self.iterates(images, loss), maxlen=1)[0]
+            return deque(self.iterates(images, loss, start), maxlen=1)[0]
+
+
+class CarriedAttack:
+    """PGD that goes on from where it last left each image, as in ATTA (Zheng et al., CVPR 2020).
+
+    The model changes little between an image's visits, so one step a visit adds up to a strong attack. An offset is
+    kept in a byte for each pixel.
+    """
+
+    def __init__(self, pgd: PGD, shape: tuple[int, ...]) -> None:
+        self._pgd, self._offsets = pgd, torch.randint(-_BYTE, _BYTE + 1, shape, dtype=torch.int8)
+
+    def __call__(self, model: nn.Module, rows: Tensor, images: Tensor, loss: Loss) -> Tensor:
+        moved = self._pgd(model, images, loss, self._offsets[rows].to(images.device) / _BYTE)
+        if self._pgd.eps:
+            self._offsets[rows] = (
+                ((moved - images) / self._pgd.eps).clamp(-1, 1).mul(_BYTE).round().to("cpu", torch.int8)
+            )
+        return moved
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"offsets": self._offsets}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._offsets = state_dict["offsets"]
 
 
 def _steered(model: Mixture | Dual, route: Route, labels: Tensor, images: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ from pydantic import Field, field_validator, model_validator
 from heliostat_algorithms.common.settings import AugmentConfig, Settings, checked_name
 
 BUILT_IN_EXPERTS = ("mlp", "cnn", "resnet18", "vit")
-Method = Literal["rt_er", "labelled_other", "at", "trades", "dense", "standard"]
+Method = Literal["rt_er", "labelled_other", "at", "trades", "dense", "carried", "standard"]
+ONE_NETWORK = ("dense", "carried")  # the methods that train one expert alone
 Routing = Literal["frozen", "learned", "soft"]
 Alpha = Annotated[float, Field(ge=0, le=1)]
 
@@ -35,6 +36,7 @@ class AttackConfig(Settings):
     eps: float = Field(0.1, ge=0, le=1, description="How far each pixel may move; 8/255 is 0.0314.")
     train_steps: int = Field(5, ge=1, description="PGD steps in training. 5 to 10 is usual.")
     train_stride: float = Field(0.4, gt=0, description="Length of a training PGD step over eps. 2 / steps is usual.")
+    carried_stride: float = Field(0.7, gt=0, description="carried: length of its one step over eps. 0.4 to 1 is usual.")
     test_steps: int = Field(20, ge=1, description="PGD steps of each attack in the audit. 20 to 50 is usual.")
     test_stride: float = Field(0.25, gt=0, description="Length of an audit's PGD step over eps. 0.25 is usual.")
     images: int = Field(1000, ge=1, description="Most images that an audit attacks. More give steadier figures.")
@@ -60,6 +62,9 @@ class RobustMoEConfig(Architecture):
     )
     beta: float = Field(6.0, ge=0, description="rt_er, trades: weight of the KL term. Higher favours robustness.")
     steps: int = Field(500, ge=0, description="Training steps of each mixture; 0 only audits the one in weights.")
+    carried_multiple: int = Field(
+        20, ge=1, description="carried: its steps over `steps`. At 20 it costs about as much as the other six together."
+    )
     lr: float = Field(5e-3, gt=0, description="Adam's highest rate. 1e-4 to 5e-3 is usual.")
     schedule: Literal["cosine", "cyclic"] = Field(
         "cosine", description="How the rate moves. cyclic goes from half of it to all in 500 steps, and back."
@@ -69,7 +74,7 @@ class RobustMoEConfig(Architecture):
     )
     balance: float = Field(0.01, ge=0, description="learned: weight of the load-balancing loss. 0.01 is usual.")
     baselines: list[Method] = Field(
-        ["at", "labelled_other", "trades", "dense"],
+        ["at", "labelled_other", "trades", "dense", "carried"],
         description="Other methods to train, which best may deliver. The standard mixture is always trained.",
     )
     size: int | None = Field(None, ge=4, le=1024, description="Resize the images to this height and width.")
@@ -93,6 +98,9 @@ class RobustMoEConfig(Architecture):
     def candidates(self) -> list[Method]:
         """The methods whose model a trial may deliver."""
         return self.methods if self.method == "best" or not self.steps else [self.method]
+
+    def steps_of(self, method: Method) -> int:
+        return self.steps * (self.carried_multiple if method == "carried" else 1)
 
     @field_validator("expert")
     @classmethod

@@ -15,8 +15,8 @@ from heliostat_algorithms.common.journal import Journal
 from heliostat_algorithms.common.saving import load_weights
 from heliostat_algorithms.common.stages import Stages
 from heliostat_algorithms.common.training import cosine, descend
-from heliostat_algorithms.robust_moe.attacks import PGD
-from heliostat_algorithms.robust_moe.config import Method, RobustMoEConfig
+from heliostat_algorithms.robust_moe.attacks import PGD, CarriedAttack
+from heliostat_algorithms.robust_moe.config import ONE_NETWORK, Method, RobustMoEConfig
 from heliostat_algorithms.robust_moe.losses import imbalance, training_loss
 from heliostat_algorithms.robust_moe.measuring import Bench
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, as_dense, build_mixture
@@ -121,25 +121,42 @@ class Experiment:
         loss = training_loss(method, model, images, labels, self._pgd, self._config.beta, all_experts=all_experts)
         return loss + self._config.balance * imbalance(model, images) if model.routing == "learned" else loss
 
-    def _rate(self, step: int) -> float:
+    def _rate(self, step: int, steps: int) -> float:
         config = self._config
         if config.schedule == "cosine":
-            return cosine(config.lr, step, config.steps)
+            return cosine(config.lr, step, steps)
         return config.lr * (1 - abs(step / _HALF_CYCLE % 2 - 1) / 2)
 
     def _trained(self, method: Method) -> Mixture:
-        model = copy.deepcopy(as_dense(self._start) if method == "dense" else self._start).to(self._device).train()
+        model = copy.deepcopy(as_dense(self._start) if method in ONE_NETWORK else self._start).to(self._device).train()
         optimizer = torch.optim.Adam(model.parameters())
+        steps = 0 if method == "standard" and self._is_trained else self._config.steps_of(method)
+        carried = self._carried_attack() if method == "carried" else None
 
         def take_step(step: int) -> dict[str, Tensor]:
             self._stages.seed("batch", step)  # every method sees the same batches
-            loss = self._loss(method, model, *self._batch())
-            descend(optimizer, loss, self._rate(step))
+            loss = self._carried_loss(model, carried) if carried else self._loss(method, model, *self._batch())
+            descend(optimizer, loss, self._rate(step, steps))
             return {"loss": loss}
 
-        steps = 0 if method == "standard" and self._is_trained else self._config.steps
-        self._stages.train(f"{method}/train", model, [optimizer], steps, take_step)
+        self._stages.train(f"{method}/train", model, [optimizer, carried] if carried else [optimizer], steps, take_step)
         return model.eval()
+
+    def _carried_attack(self) -> CarriedAttack:
+        self._stages.seed("carried")
+        pgd = PGD(self._config.attack.eps, self._config.attack.carried_stride, 1)
+        return CarriedAttack(pgd, (len(self._train), *self._images.pixels.shape[1:]))
+
+    def _carried_loss(self, model: Mixture, attack: CarriedAttack) -> Tensor:
+        """The offsets belong to the plain images, so the attack goes through the augmentation that the step takes."""
+        places = torch.randint(len(self._train), (self._config.batch_size,)).unique()  # an image has one offset
+        rows, view = self._train[places.numpy()], torch.get_rng_state()
+
+        def loss(images: Tensor) -> Tensor:
+            torch.set_rng_state(view)
+            return functional.cross_entropy(model(augment(images, self._config.augment)), self._targets[rows])
+
+        return loss(attack(model, places, self._images.batch(rows, self._device), loss))
 
     def _jointly_trained(self, dual: Dual, method: Method) -> Dual:
         """JTDMoE: a robust step on the robust mixture, and then a clean step on the dual. Each has its own Adam."""

@@ -10,7 +10,7 @@ import torch
 from heliostat_algorithms.common.classifiers import Label
 from heliostat_algorithms.common.images import Images
 from heliostat_algorithms.common.saving import ModelCard, load_weights
-from heliostat_algorithms.robust_moe.config import Architecture, RobustMoEConfig
+from heliostat_algorithms.robust_moe.config import ONE_NETWORK, Architecture, RobustMoEConfig
 from heliostat_algorithms.robust_moe.experiment import Outcome
 from heliostat_algorithms.robust_moe.mixtures import Dual, Mixture, as_dense, build_mixture
 from heliostat_base.errors import UsageError
@@ -76,7 +76,7 @@ class Saved:
         if not path.exists():
             raise UsageError(f"The saved folder has no {name} mixture.")
         mixture = build_mixture(self.architecture, torch.zeros(2, *self.card.shape), len(self.card.classes))
-        mixture = as_dense(mixture) if self.card.method == "dense" and name.endswith("robust") else mixture
+        mixture = as_dense(mixture) if self.card.method in ONE_NETWORK and name.endswith("robust") else mixture
         load_weights(mixture, path)
         return mixture.eval()
 
