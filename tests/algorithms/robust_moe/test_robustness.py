@@ -13,7 +13,7 @@ from heliostat_algorithms.common.images import Images, augment
 from heliostat_algorithms.common.saving import save_weights
 from heliostat_algorithms.common.settings import AugmentConfig
 from heliostat_algorithms.robust_moe import certificates, losses, report
-from heliostat_algorithms.robust_moe.attacks import PGD, audit, summed_loss
+from heliostat_algorithms.robust_moe.attacks import PGD, CarriedAttack, audit, summed_loss
 from heliostat_algorithms.robust_moe.certificates import certify
 from heliostat_algorithms.robust_moe.config import Architecture, RobustMoEConfig
 from heliostat_algorithms.robust_moe.experiment import Experiment
@@ -68,6 +68,36 @@ def test_pgd_lowers_a_linear_margin_by_eps_times_the_one_norm_and_keeps_to_the_b
     for each in PGD(0.5, 0.4, 5).iterates(IMAGES, lambda x: summed_loss(model(x), labels)):
         assert 0 <= each.min() <= each.max() <= 1
         assert (each - IMAGES).abs().max() <= 0.5 + 1e-6
+
+
+def test_a_carried_attack_s_short_steps_add_up_to_the_worst_corner_for_each_image_alone():
+    weight = torch.randn(1, 8, 8, generator=torch.Generator().manual_seed(0))
+    attack, seen = CarriedAttack(PGD(0.1, 0.5, 1), (24, 1, 8, 8)), torch.arange(0, 24, 2)
+    unseen = attack.state_dict()["offsets"][seen + 1]
+    visits = [attack(nn.Identity(), seen, IMAGES[seen], lambda x: (x * weight).sum()) for _ in range(5)]
+    corner = IMAGES[seen] + 0.1 * weight.sign()
+    assert (visits[0] - corner).abs().max() > 0.1
+    torch.testing.assert_close(visits[-1], corner)
+    assert torch.equal(attack.state_dict()["offsets"][seen + 1], unseen)
+
+
+def test_a_carried_attack_and_its_step_see_the_same_augmentation(monkeypatch, tmp_path):
+    views = []
+
+    def watched(images, config):
+        views.append(augment(torch.arange(1.0, 65).view(1, 1, 8, 8).expand_as(images), config))
+        return augment(images, config)
+
+    monkeypatch.setattr("heliostat_algorithms.robust_moe.experiment.augment", watched)
+    settings = {"method": "carried", "steps": 1, "carried_multiple": 2, "augment": {"flip": True, "shift": 1}}
+    config = RobustMoEConfig(**QUICK | settings | {"dual": {"dial": [], "joint_steps": 0}})
+    outcome = Experiment(config, DIGITS).run()
+    _, first_attack, first_step, second_attack, second_step = views  # the standard mixture's step comes first
+    assert torch.equal(first_attack, first_step)
+    assert torch.equal(second_attack, second_step)
+    assert not torch.equal(first_step[:50], second_step[:50])
+    save_models(config, outcome, DIGITS, tmp_path)
+    assert torch.equal(Saved.load(tmp_path).model()(IMAGES), outcome.robust(IMAGES))
 
 
 def test_an_audit_leaves_the_model_as_it_was_and_finds_nothing_at_eps_0():
@@ -233,7 +263,12 @@ def test_the_default_delivers_the_best_on_validation_whatever_the_test_labels_ar
 
 @pytest.mark.parametrize(
     "settings",
-    [{"routing": "learned", "baselines": ["dense"]}, {"method": "dense"}, {"method": "trades", "routing": "soft"}],
+    [
+        {"routing": "learned", "baselines": ["dense"]},
+        {"method": "dense"},
+        {"method": "carried", "steps": 5},
+        {"method": "trades", "routing": "soft"},
+    ],
 )
 def test_a_run_resumes_from_any_checkpoint_to_the_same_bits(settings, tmp_path):
     config = RobustMoEConfig(**QUICK | settings)
