@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from heliostat_algorithms.common.journal import Journal, Recorder
-from heliostat_algorithms.common.training import seed_from
+from heliostat_algorithms.common.training import reseed, seed_from
 
 _LOGS, _CHECKPOINTS = 50, 4  # in each stage that trains
 
@@ -34,7 +34,7 @@ class Stages:
         self._state: dict[str, Any] = self._recorder.load("stages.pt", {})
 
     def seed(self, name: str, step: int = 0) -> None:
-        torch.manual_seed(seed_from(self._seed, zlib.crc32(name.encode()), step))
+        reseed(seed_from(self._seed, zlib.crc32(name.encode()), step))
 
     def train(
         self,

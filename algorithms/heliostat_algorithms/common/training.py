@@ -25,6 +25,11 @@ def seed_of(*numbers: int) -> int:
     return seed_from(len(numbers), *numbers)
 
 
+def reseed(seed: int) -> None:
+    """As `torch.manual_seed`, which formats a traceback for each kind of accelerator: longer than a small step."""
+    (torch.manual_seed if torch.cuda.is_available() else torch.default_generator.manual_seed)(seed)
+
+
 def best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from heliostat_algorithms.common.journal import Journal
-from heliostat_algorithms.common.training import descend
+from heliostat_algorithms.common.training import descend, reseed
 from heliostat_algorithms.mup_transfer.config import MupConfig
 from heliostat_algorithms.mup_transfer.parameterization import ModelFactory, parameterize
 from heliostat_algorithms.mup_transfer.tasks import Batch, Task, loss_of
@@ -44,7 +44,7 @@ class Trainer:
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * share
         inputs, targets = next(self._batches)
-        torch.manual_seed(self._seed << 32 | self.step)  # dropout, the same after a resume
+        reseed(self._seed << 32 | self.step)  # dropout, the same after a resume
         loss = loss_of(self.model.train()(inputs.to(self._device)), targets.to(self._device))
         descend(self.optimizer, loss)
         self.step += 1
