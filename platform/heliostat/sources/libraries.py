@@ -1,6 +1,7 @@
 """What a top-level module's name stands for outside the project: an installed release, other files, or nothing."""
 
 import json
+import re
 import site
 import subprocess
 import sys
@@ -62,9 +63,7 @@ class Libraries:
         namesakes = [folder for label, folder in releases.items() if label.partition("-")[0] == name.lower()]
         if namesakes or not releases:
             return namesakes
-        starts = (f"\n{place.name}/".encode(), f"\n{place.name},".encode())
-        records = {folder: _record(folder) for _, folder in sorted(releases.items())}
-        return [folder for folder, record in records.items() if any(start in record for start in starts)]
+        return [folder for _, folder in sorted(releases.items()) if place.name.encode() in _top_names(_record(folder))]
 
     def _version(self, release: Path) -> str:
         try:
@@ -95,6 +94,12 @@ def _record(release: Path) -> bytes:
 @cache
 def _read_record(file: Path, _: int) -> bytes:
     return b"\n" + file.read_bytes()
+
+
+@cache
+def _top_names(record: bytes) -> frozenset[bytes]:
+    """The files and folders that a release put beside its own."""
+    return frozenset(re.findall(rb"\n([^/,\n]+)", record))
 
 
 @cache
