@@ -31,6 +31,7 @@ RODS = {
     "explain": 0,
 }
 PLANTED = Arm(values=RODS | {"baselines": ["untrained", "radius", "cp_plus"]}, **SEEDS)
+AS_PUBLISHED = Arm(values=PLANTED.options["values"] | {"method": "infocons"}, **SEEDS)  # without the costly candidates
 OTHER_MODEL = RODS | {"method": "infocons", "baselines": ["cp_plus"], "deletion.clouds": 50}
 DGCNN = Arm(values=OTHER_MODEL | {"model": "dgcnn", "beta": 0.1}, **SEEDS)
 POINTNET2 = Arm(values=OTHER_MODEL | {"model": "pointnet2"}, **SEEDS)
@@ -92,7 +93,7 @@ def the_delivered_scores_find_the_rod(study: StudyResult) -> Finding:
     return Finding.above(mean(study, "delivered/auroc"), 0.95, delivered(study))
 
 
-@on_planted("InfoCons finds the rod that decides the class (AUROC)", gated=True)
+@on_planted("InfoCons finds the rod that decides the class (AUROC)", gated=True, arms={"study": AS_PUBLISHED})
 def finds_the_planted_rod(study: StudyResult) -> Finding:
     return on_the_rod(study, "auroc")
 
