@@ -35,7 +35,7 @@ class Config(heliostat.Config, RandomHorizonSettings, AgentConfig):
 DOUBLE_WELL = {"env": "double_well", "deterministic": True, "network": "knots", "hidden": 15, "episodes": 50, "lr": 0.3}
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": DOUBLE_WELL | {"steps": 4, "episodes": 8, "evaluations": 2, "evaluation_episodes": 4},
-    "default": {"network": "linear", "standardise": True, "max_mean_length": 60_000},
+    "default": {"network": "linear", "standardise": True, "longest_step": 0.2, "max_mean_length": 60_000},
     "gym": {"env": "Acrobot-v1", "env_args": {"max_episode_steps": -1}, "standardise": True, "lr": 0.01},
     "double_well": DOUBLE_WELL | {"steps": 150},
     "paper": {

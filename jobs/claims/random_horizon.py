@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from heliostat.claims import Arm, Finding, claim
+from heliostat.claims import Arm, Finding, claim, every_run
 from heliostat.results import StudyResult, TrialResult
 from heliostat.statistics import mean_interval, paired_interval, ratio_interval
 
 NEAR_OPTIMAL = -3.290  # at h = 4
 # Each rate was the quickest of three on seeds 0 to 4, among those at which no seed failed.
-UNBIASED = Arm(values={"lr": 0.03, "evaluations": 1}, seeds=6, first_seed=100)
-BIASED = Arm(values={"estimator": "biased", "lr": 10, "steps": 50, "evaluations": 1}, seeds=6, first_seed=100)
+AS_PUBLISHED = {"longest_step": None, "evaluations": 1}
+UNBIASED = Arm(values=AS_PUBLISHED | {"lr": 0.03}, seeds=6, first_seed=100)
+BIASED = Arm(values=AS_PUBLISHED | {"estimator": "biased", "lr": 10, "steps": 50}, seeds=6, first_seed=100)
+# The default's longest step was chosen among 0.1, 0.2 and 1, on seeds below 50.
+CUT, UNCUT = (Arm(values=each, seeds=20, first_seed=200) for each in ({"evaluations": 1}, AS_PUBLISHED))
 
 
 def well(height: int, **values: Any) -> Arm:
@@ -26,7 +29,7 @@ DEEP_BIASED = well(4, estimator="biased", lr=100)
 
 on_car = partial(
     claim,
-    setting="Mountain car, K = 16, 6 seeds; rates 0.03 (unbiased) and 10 (biased), tuned on other seeds",
+    setting="Mountain car, K = 16, 6 seeds, steps uncut; rates 0.03 (unbiased) and 10 (biased), tuned on other seeds",
     arms={"unbiased": UNBIASED, "biased": BIASED},
 )
 on_deep_well = partial(claim, setting="Double well, h = 4, 150 iterations, 5 seeds")
@@ -46,6 +49,24 @@ def within_5_percent(study: StudyResult) -> np.ndarray:
     return np.array([iterations_until(each, "exact/return", lambda j: j > bound) for each in study.trials])
 
 
+def late_returns(study: StudyResult) -> list[float]:
+    return [each.curves()["episode/return"].values[-10:].mean() for each in study.trials]
+
+
+def diverged(study: StudyResult) -> str:
+    return f"{sum(each.status == 'diverged' for each in study.trials)} of {len(study.trials)} seeds diverged"
+
+
+@claim(
+    "In every run the default, whose steps are cut to 0.2, ends well (mean return of the last 10 of 100 iterations)",
+    setting="Mountain car, K = 16, 20 seeds",
+    arms={"study": CUT, "uncut": UNCUT},
+)
+def the_default_is_safe(study: StudyResult, uncut: StudyResult) -> Finding:
+    found = Finding.above(every_run(late_returns(study)), -240, f"{diverged(study)}; uncut, {diverged(uncut)}")
+    return found.against("uncut steps", every_run(late_returns(uncut)))
+
+
 @on_car("The unbiased form soon shortens its episodes (iterations to a mean length below 300)")
 def unbiased_is_quick(unbiased: StudyResult, biased: StudyResult) -> Finding:
     ours, usual = until_short(unbiased), until_short(biased)
@@ -55,10 +76,8 @@ def unbiased_is_quick(unbiased: StudyResult, biased: StudyResult) -> Finding:
 
 @on_car("The unbiased form ends well (mean return of the last 10 of 100 iterations)", arms={"study": UNBIASED})
 def unbiased_ends_well(study: StudyResult) -> Finding:
-    returns = [each.curves()["episode/return"].values for each in study.trials]
-    late, first = mean_interval([each[-10:].mean() for each in returns]), mean_interval([each[0] for each in returns])
-    diverged = sum(each.status == "diverged" for each in study.trials)
-    return Finding.above(late, -240, f"{diverged} of {len(returns)} seeds diverged").against("before any update", first)
+    first = mean_interval([each.curves()["episode/return"].values[0] for each in study.trials])
+    return Finding.above(mean_interval(late_returns(study)), -240, diverged(study)).against("before any update", first)
 
 
 @on_car(

@@ -37,6 +37,11 @@ class RandomHorizonSettings(Settings):
         "sgd", description="The optimiser. Adam cancels a constant factor, and so hides the bias."
     )
     lr: float = Field(0.03, gt=0, description="Learning rate. estimator=biased needs one about Ẑ times as high.")
+    longest_step: float | None = Field(
+        None,
+        gt=0,
+        description="sgd: a longer step is cut to this length. It guards the first, whose episodes are long.",
+    )
     micro_batch_size: int = Field(65_536, ge=1, description="The most rows in one pass. It changes no result.")
 
     network: Literal["mlp", "linear", "knots"] = Field(

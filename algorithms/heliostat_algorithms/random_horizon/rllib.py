@@ -51,6 +51,8 @@ class RandomHorizonLearner(ArrayLearner):
             (max(config.num_learners, 1) * estimators.surrogate_loss(outputs, batch, config.deterministic)).backward()
         norm = torch.nn.utils.get_total_norm([each.grad for each in group["params"]]).item()
         if math.isfinite(norm):
+            if config.optimizer == "sgd" and config.lr * norm > (config.longest_step or math.inf):
+                group["lr"] = config.longest_step / norm
             optimizer.step()
         return {"gradient_norm": norm, "diverged": not math.isfinite(norm)}
 

@@ -104,6 +104,23 @@ def test_the_deterministic_form_matches_the_oracle():
     assert_centred_on([estimate(network, each, network.output.bias, deterministic=True) for each in sampled], exact)
 
 
+def test_a_long_step_is_cut_in_its_own_direction_and_a_short_one_is_left():
+    env = envs.double_well(8)
+    (episodes,) = batches(env, network_for(env), 1)
+    rows = gradient_rows(episodes, RandomHorizonSettings(), None)
+
+    def step(longest):
+        spaces = {"default_policy": (env.single_observation_space, env.single_action_space)}
+        learner = RandomHorizonConfig().training(longest_step=longest).debugging(seed=0).build_learner(spaces=spaces)
+        before = torch.nn.utils.parameters_to_vector(learner.module["default_policy"].parameters())
+        learner.learn(rows, passes=1)
+        return torch.nn.utils.parameters_to_vector(learner.module["default_policy"].parameters()) - before
+
+    free = step(None)
+    torch.testing.assert_close(step(free.norm().item() / 4), free / 4)
+    assert torch.equal(step(2 * free.norm().item()), free)
+
+
 def test_micro_batches_leave_the_update_unchanged():
     env = envs.double_well(8)
     (episodes,) = batches(env, network_for(env), 1)

@@ -31,7 +31,8 @@ def test_no_result_changes_if_the_first_version_of_every_file_lands_last(inline,
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
 
-    again = inline.run("walk.py", **SWEEP)
+    with mock.patch("heliostat.storage.leases.SILENCE_LIMIT_S", 2):  # it waits out the heartbeat that came back
+        again = inline.run("walk.py", **SWEEP)
     assert (again.id, again.status, inline.attempts) == (study.id, "finished", [])
     assert again.curves().equals(curves)
     assert len(all_runs(client_for(home))) == 3
