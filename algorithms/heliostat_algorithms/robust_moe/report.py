@@ -75,7 +75,7 @@ def draw(config: RobustMoEConfig, audits: Mapping[str, Figures], path: Path) -> 
     for place, (key, title) in enumerate(_COLUMNS.items()):
         heights = [audits[name].get(key, np.nan) for name in config.methods]
         bars.bar(np.arange(len(heights)) + 0.16 * (place - 2), heights, 0.16, label=title)
-    bars.set_xticks(range(len(config.methods)), config.methods)
+    bars.set_xticks(range(len(config.methods)), config.methods, fontsize="small")
     bars.set(title=f"Audit at eps = {config.attack.eps:.3g}", ylabel="accuracy", ylim=(0, 1.18))
     _draw_dial(dial, config, audits)
     for name in config.methods:
