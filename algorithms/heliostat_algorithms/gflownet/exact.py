@@ -16,7 +16,7 @@ class Table:
     """A space's listed states. Edge e is the move `actions[e]` from `sources[e]` to `targets[e]` by `entries[e]`."""
 
     def __init__(self, space: Space, states: np.ndarray) -> None:
-        self.states, keys = states, state_keys(states)
+        self.states, keys = states, state_keys(states.astype(np.int64))
         self._order = keys.argsort()
         self._sorted_keys, self._space = keys[self._order], space
         self.allowed = space.forward_mask(states)
@@ -35,7 +35,7 @@ class Table:
         self.target = np.exp(self.log_rewards - self.log_z)
 
     def index(self, states: np.ndarray) -> np.ndarray:
-        keys = state_keys(states)
+        keys = state_keys(states.astype(np.int64))
         places = np.searchsorted(self._sorted_keys, keys).clip(max=len(self.states) - 1)
         missing = self._sorted_keys[places] != keys
         if missing.any():

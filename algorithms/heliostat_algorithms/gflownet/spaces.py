@@ -127,9 +127,9 @@ class Space(gym.Env):
 
 
 def state_keys(states: np.ndarray) -> np.ndarray:
-    """Each state as one value, which can be sorted and, after `tolist`, hashed."""
-    rows = np.ascontiguousarray(states, np.int64)
-    return rows.view(f"V{8 * rows.shape[1]}")[:, 0]
+    """Each state's bytes as one value, which can be sorted and, after `tolist`, hashed."""
+    rows = np.ascontiguousarray(states)
+    return rows.view(f"V{rows.itemsize * rows.shape[1]}")[:, 0]
 
 
 class OneHotSpace(Space):

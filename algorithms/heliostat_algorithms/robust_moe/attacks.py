@@ -42,7 +42,7 @@ class PGD:
 
 
 class CarriedAttack:
-    """PGD that goes on from where it last left each image, as in ATTA (Zheng et al., CVPR 2020).
+    """PGD that goes on from where it last left each image, as in ATTA (Zheng et al. 2020, recalled).
 
     The model changes little between an image's visits, so one step a visit adds up to a strong attack. An offset is
     kept in a byte for each pixel.

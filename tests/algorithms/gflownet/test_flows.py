@@ -19,7 +19,7 @@ from heliostat_algorithms.gflownet.network import Outputs
 from heliostat_algorithms.gflownet.problem import Problem
 from heliostat_algorithms.gflownet.sampler import Card, Sampler
 from heliostat_algorithms.gflownet.spaces import Hypergrid, Permutations, make_space
-from heliostat_algorithms.gflownet.walks import CUT, draw_walks, logged_walks
+from heliostat_algorithms.gflownet.walks import CUT, distinct, draw_walks, logged_walks
 from heliostat_base.errors import UsageError
 
 CHAIN = {"edges": ["ab", "bc", "cb"], "log_rewards": {"c": 0.0}, "start": "a"}
@@ -165,6 +165,12 @@ def test_the_quick_passes_match_three_plain_layers_at_every_visit(space):
     for count in 3, len(plain):
         logits = network.array_logits()(space.network_input(walks.states[:count]))
         np.testing.assert_allclose(logits, plain[:count, : space.moves + 1].detach(), atol=1e-5)
+
+
+def test_states_that_differ_only_by_a_fraction_are_kept_apart():
+    states = np.array([[0.25, 1], [0.5, 1], [0.25, 1]])
+    visited, places = distinct(states)
+    assert (len(visited), visited[places].tolist()) == (2, states.tolist())
 
 
 def test_a_cut_walk_gives_no_sample_and_no_reward():
