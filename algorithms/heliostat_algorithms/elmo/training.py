@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from heliostat_algorithms.common.journal import Journal, Recorder
-from heliostat_algorithms.common.training import ALONE, Engine, Workers, seed_of
+from heliostat_algorithms.common.training import ALONE, Engine, Workers, reseed, seed_of
 from heliostat_algorithms.elmo.config import OBJECTIVE, ElmoConfig, HeadConfig
 from heliostat_algorithms.elmo.dataset import Dataset
 from heliostat_algorithms.elmo.evaluation import COMMONEST, Scored, evaluate, evaluate_commonest
@@ -154,7 +154,7 @@ class Training:
         rows = batch_rows(self.seed, step, config.batch_size, len(self.data.train))
         own = self.workers.share_of(len(rows))
         if engine:
-            torch.manual_seed(seed_of(_INNER_DROPOUT, self.seed, step, self.workers.rank))
+            reseed(seed_of(_INNER_DROPOUT, self.seed, step, self.workers.rank))
             own_features = engine(self.data.train.inputs[rows[own]].tolist())
             features = self.workers.join(own_features.detach())
         else:

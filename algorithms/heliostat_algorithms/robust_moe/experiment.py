@@ -134,7 +134,7 @@ class Experiment:
         carried = self._carried_attack() if method == "carried" else None
 
         def take_step(step: int) -> dict[str, Tensor]:
-            self._stages.seed("batch", step)  # every method sees the same batches
+            self._stages.seed("batch", step)  # every method draws the same images
             loss = self._carried_loss(model, carried) if carried else self._loss(method, model, *self._batch())
             descend(optimizer, loss, self._rate(step, steps))
             return {"loss": loss}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from heliostat_algorithms.common.training import Workers, seed_from
+from heliostat_algorithms.common.training import Workers, reseed, seed_from
 from heliostat_algorithms.skipgpt.block import Routing
 from heliostat_algorithms.skipgpt.config import BudgetUnit
 from heliostat_algorithms.skipgpt.engine import Engine
@@ -43,7 +43,7 @@ def take_step(
     shares = torch.tensor(model.costs.shares(objective.budget_unit), dtype=torch.float32, device=tokens.device)
 
     def run(rows: slice, policy: Policy, **options: int) -> Output:
-        torch.manual_seed(seed_from(dropout_seed, rows.start))
+        reseed(seed_from(dropout_seed, rows.start))
         routing = Routing(policy, gathered=False, recompute=objective.recompute)
         return engine(tokens[rows], None if mask is None else mask[rows], routing, **options)
 

@@ -104,35 +104,36 @@ def test_the_deterministic_form_matches_the_oracle():
     assert_centred_on([estimate(network, each, network.output.bias, deterministic=True) for each in sampled], exact)
 
 
-def test_a_long_step_is_cut_in_its_own_direction_and_a_short_one_is_left():
+@pytest.fixture
+def update():
+    """Make one update from the same start and rows, and give the weights before and after it."""
     env = envs.double_well(8)
     (episodes,) = batches(env, network_for(env), 1)
     rows = gradient_rows(episodes, RandomHorizonSettings(), None)
+    spaces = {"default_policy": (env.single_observation_space, env.single_action_space)}
 
+    def before_and_after(passes=1, **settings):
+        learner = RandomHorizonConfig().training(**settings).debugging(seed=0).build_learner(spaces=spaces)
+        network = learner.module["default_policy"].network
+        before = torch.cat([each.flatten() for each in network.state_dict().values()])
+        learner.learn(rows, passes=passes)
+        return before, torch.cat([each.flatten() for each in network.state_dict().values()])
+
+    return before_and_after
+
+
+def test_a_long_step_is_cut_in_its_own_direction_and_a_short_one_is_left(update):
     def step(longest):
-        spaces = {"default_policy": (env.single_observation_space, env.single_action_space)}
-        learner = RandomHorizonConfig().training(longest_step=longest).debugging(seed=0).build_learner(spaces=spaces)
-        before = torch.nn.utils.parameters_to_vector(learner.module["default_policy"].parameters())
-        learner.learn(rows, passes=1)
-        return torch.nn.utils.parameters_to_vector(learner.module["default_policy"].parameters()) - before
+        before, after = update(longest_step=longest)
+        return after - before
 
     free = step(None)
     torch.testing.assert_close(step(free.norm().item() / 4), free / 4)
     assert torch.equal(step(2 * free.norm().item()), free)
 
 
-def test_micro_batches_leave_the_update_unchanged():
-    env = envs.double_well(8)
-    (episodes,) = batches(env, network_for(env), 1)
-    rows = gradient_rows(episodes, RandomHorizonSettings(), None)
-
-    def updated(passes):
-        spaces = {"default_policy": (env.single_observation_space, env.single_action_space)}
-        learner = RandomHorizonConfig().debugging(seed=0).build_learner(spaces=spaces)
-        learner.learn(rows, passes=passes)
-        return learner.module["default_policy"].network.state_dict()
-
-    torch.testing.assert_close(updated(1), updated(7))
+def test_micro_batches_leave_the_update_unchanged(update):
+    torch.testing.assert_close(update(passes=1), update(passes=7))
 
 
 @pytest.mark.slow
