@@ -1,7 +1,9 @@
 import atexit
 import compileall
+import contextlib
 import gc
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -9,11 +11,13 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 from hypothesis import settings
 
 from support import lanes, warm
 from support.commands import CHECKOUT, Head, free_port, run
+from support.scratch import TEMPORARY
 from support.startup.warm_start import IS_COMMAND
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -22,7 +26,10 @@ settings.load_profile("seeded")
 # Before Ray or MLflow is imported: the tests must find none of the developer's clusters, homes or servers.
 for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI", "HELIOSTAT_HOME"):
     os.environ.pop(name, None)
-SCRATCH = Path(tempfile.mkdtemp(prefix="ht.", dir="/tmp"))  # short, since socket paths are limited to 107 bytes
+SCRATCH = Path(tempfile.mkdtemp(prefix="ht.", dir=TEMPORARY))  # short, since socket paths are limited to 107 bytes
+if "PYTEST_XDIST_WORKER" not in os.environ:  # the lanes share it, as a machine's processes do
+    (SCRATCH / "tmp").mkdir()
+    os.environ["TMPDIR"] = tempfile.tempdir = str(SCRATCH / "tmp")
 os.environ.update(
     PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
     PYTHONPATH=str(Path(__file__).parent / "support" / "startup"),
@@ -33,6 +40,7 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_enable_open_telemetry="0",  # as in `Cluster`, for the tests that call `ray.init` themselves
     RAY_LOG_MONITOR_MANY_FILES_THRESHOLD="0",  # or it lists a long-lived cluster's logs ten times a second
+    METRICS_RECORD_INTERVAL_S="3600",  # Ray's dashboard would read the memory maps of its processes
     RAY_worker_niceness="0",  # or a worker would get a thirtieth of a core that another lane uses too
     MLFLOW_DISABLE_TELEMETRY="true",
     OMP_NUM_THREADS="1",  # two processes with two threads each slow each other fourfold on two cores
@@ -59,6 +67,10 @@ def pytest_collection_modifyitems(items):
     lanes.mark_and_order(items)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # later collections then pass over the libraries
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config, log):
     return lanes.scheduler(config, log)
@@ -66,7 +78,9 @@ def pytest_xdist_make_scheduler(config, log):
 
 def pytest_unconfigure():
     shutil.rmtree(SCRATCH, ignore_errors=True)
-    atexit.unregister(gc.freeze)  # from `sitecustomize`; with it, Triton would list its objects as leaked
+    # If its objects were frozen at the exit, Triton would list them as leaked.
+    atexit.unregister(gc.freeze)  # from `sitecustomize`
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)
@@ -130,7 +144,15 @@ def head(empty_mlflow):
         if up.returncode == 0:
             break
     assert up.returncode == 0, up.stdout
+    # It would poll the log of every worker that the head has ever had, and no launch asks for their lines.
+    (log_monitor,) = (
+        each
+        for each in psutil.process_iter(["cmdline"])
+        if re.search(rf"log_monitor\.py .*{SCRATCH}/up/", " ".join(each.info["cmdline"] or []))
+    )
+    log_monitor.suspend()
     yield Head((SCRATCH / "up/ray/ray_current_cluster").read_text(), f"http://127.0.0.1:{port}", folder, variables)
+    log_monitor.kill()
     run("heliostat", "down", env=variables)
 
 
@@ -139,7 +161,13 @@ def private_ray():
     """One Ray for a module's tests. Once it is connected, the attempts that they supervise join it."""
     from heliostat.cluster.connection import Cluster
 
-    with pytest.MonkeyPatch.context() as patch, Cluster(ignore_running=True) as private:
+    class Lasting(Cluster):
+        def connect(self):
+            # Workers inherit this folder. The test's own is deleted after it, and importing torch there ends a process.
+            with contextlib.chdir(SCRATCH):
+                super().connect()
+
+    with pytest.MonkeyPatch.context() as patch, Lasting(ignore_running=True) as private:
         patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
         yield private
 

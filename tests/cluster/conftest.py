@@ -6,12 +6,13 @@ import pytest
 
 from cluster.testbed.hub import serve_hub
 from cluster.testbed.servers import serve_mlflow, serve_s3
+from support.scratch import TEMPORARY
 
 
 @pytest.fixture(scope="package")
 def scratch(request):
-    """Makes folders under /tmp, which is what each node hides from the others. A failure keeps their logs."""
-    root = Path(tempfile.mkdtemp(prefix="heliostat-testbed-", dir="/tmp"))
+    """Makes folders in a place that each node hides from the others. A failure keeps their logs."""
+    root = Path(tempfile.mkdtemp(prefix="heliostat-testbed-", dir=TEMPORARY))
     failures = request.session.testsfailed
     yield lambda name: Path(tempfile.mkdtemp(prefix=f"{name}-", dir=root))
     if request.session.testsfailed == failures:

@@ -64,7 +64,7 @@ def run_small(job, words, sizes, tracked):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """One for all pages, since Ray's workers import from the folder in which the first page started Ray."""
+    """One for all pages, since Ray's workers keep the import path with which the first page connected."""
     return tmp_path_factory.mktemp("work")
 
 
@@ -92,7 +92,8 @@ def test_its_commands_and_python_run(name, home, empty_project, monkeypatch, pri
                 continue
             words = [with_run_ids(word, studies, page.earlier) for word in words]
             assert job_main(job, [*words, "--dry-run"]) == 0, words
-            studies.append(study := run_small(job, words, page.sizes, tracked="mlflow:" in str(typed(name))))
+            is_read_later = "mlflow:" in str(typed(name)) and len(studies) in page.earlier.values()
+            studies.append(study := run_small(job, words, page.sizes, tracked=is_read_later))
             assert study.status == "finished", (words, [each.traceback or each.error for each in study.trials])
 
         for code in blocks(f"docs/methods/{name}.md", "python"):

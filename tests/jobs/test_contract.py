@@ -11,7 +11,7 @@ import pytest
 from heliostat.claims.running import claims_of
 from heliostat.spec.config import leaf_fields
 from heliostat.spec.jobs import load_job, shipped_scripts
-from support.commands import heliostat, run
+from support.commands import heliostat, imports_in, run
 from support.crashes import plan_crash
 from support.smoke import VALUES, assert_as_stored, curves
 
@@ -35,10 +35,7 @@ def test_it_is_an_executable_with_presets_descriptions_claims_and_a_page(job, na
 
 
 def test_help_imports_nothing_heavy(job):
-    imported = {
-        line.rpartition("|")[2].strip()
-        for line in run(sys.executable, "-X", "importtime", job.script, "--help").stdout.splitlines()
-    }
+    imported = imports_in(run(sys.executable, "-X", "importtime", job.script, "--help").stdout)
     assert not imported & {"numpy", "torch", "ray", "mlflow", "transformers"}
 
 

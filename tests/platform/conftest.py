@@ -1,6 +1,7 @@
 import pytest
 
 from support.inline import Inline
+from support.local_nodes import local_nodes
 from support.walking import Control
 
 
@@ -17,11 +18,7 @@ def control(tmp_path):
 
 
 @pytest.fixture
-def two_nodes(monkeypatch):
-    from ray.cluster_utils import Cluster
-
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
-    cluster.add_node(num_cpus=1)
-    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
-    yield
-    cluster.shutdown()
+def two_nodes():
+    with local_nodes(num_cpus=1) as cluster:
+        cluster.add_node(num_cpus=1)
+        yield

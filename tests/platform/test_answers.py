@@ -11,7 +11,7 @@ from heliostat.report.page import render_html
 from heliostat.report.tables import ranking_rows
 from heliostat.storage.home import Home
 from support.commands import heliostat, run
-from support.tracked import client_for
+from support.tracked import client_for, own_metrics
 from support.written import write_job
 
 
@@ -129,7 +129,7 @@ def test_after_a_retry_mlflows_last_values_are_the_true_ones(inline, project, ho
         {"loss": 0.5, "further": 2, "only first": math.nan},
     ):
         (trial,) = inline.run(script, values=values, tracked=True).trials
-        assert client_for(home).get_run(trial.run_id).data.metrics == pytest.approx(expected, nan_ok=True)
+        assert own_metrics(client_for(home).get_run(trial.run_id)) == pytest.approx(expected, nan_ok=True)
 
 
 def test_a_second_name_keeps_the_first(inline):

@@ -3,6 +3,7 @@
 Run as a script, this file is one worker: it tries every setting, so that the imports are paid for once.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -72,6 +73,7 @@ def be_a_worker(folder, rank, world_size):
     torch.distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=world_size)
     results = {}
     for stage, precision in SETTINGS:
+        gc.freeze()  # closing an engine collects garbage, and would scan all of the libraries each time
         settings = DeepSpeedConfig(zero_stage=stage, precision=precision, micro_batch_size=2)
         worker, checkpoint = Worker(rank, world_size), folder / f"{world_size}-{stage}-{precision}"
         whole = train(worker, settings, save_to=checkpoint)

@@ -50,6 +50,11 @@ def run(*command, env=None, status=0, **settings):
     return done
 
 
+def imports_in(output):
+    """The modules that `python -X importtime` has listed."""
+    return {line.rpartition("|")[2].strip() for line in output.splitlines()}
+
+
 def heliostat(*arguments, env=None, **settings):
     return run("heliostat", *arguments, env=(env or {}) | {IS_COMMAND: "1"}, **settings)
 

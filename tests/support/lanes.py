@@ -3,7 +3,18 @@
 import pytest
 
 # Their files take longest. Started last, one of them would leave the other lanes idle.
-_FIRST = ("tests/cluster/", "tests/docs/", "tests/jobs/", "tests/platform/faults/", "tests/platform/attempts/")
+_FIRST = (
+    "tests/cluster/",
+    "tests/docs/",
+    "tests/jobs/",
+    "tests/benchmarks/",
+    "tests/platform/faults/",
+    "tests/platform/attempts/",
+    "tests/platform/",
+    "tests/algorithms/rllib/",
+    "tests/algorithms/skipgpt/",
+    "tests/algorithms/ranking/",
+)
 _OF_SHIPPED_JOBS = ("tests/jobs/", "tests/docs/test_method_pages.py")
 _AS_INSTALLED = "tests/jobs/test_submission.py"
 # Starting Ray takes longer than most files do, so `make test` has only one test of Tune.
@@ -22,7 +33,7 @@ def mark_and_order(items):
         runs_shipped_job = item.nodeid.startswith(_OF_SHIPPED_JOBS) and _uses(item, "home") and not _uses(item, "job")
         if runs_shipped_job or (starts_ray and item.originalname != _ON_RAY_IN_MAKE_TEST):
             item.add_marker(pytest.mark.slow)
-    starts = (*_FIRST, "tests/platform/", "")
+    starts = (*_FIRST, "")
     items.sort(key=lambda item: next(rank for rank, start in enumerate(starts) if item.nodeid.startswith(start)))
 
 

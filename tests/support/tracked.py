@@ -4,6 +4,8 @@ import pytest
 
 from heliostat import load_study
 
+_SAMPLED = ("system/process_cpu_percentage", "system/process_memory_megabytes", "system/system_memory_usage_percentage")
+
 
 def client_for(home):
     from mlflow import MlflowClient
@@ -14,6 +16,11 @@ def client_for(home):
 
 def all_runs(client):
     return client.search_runs([each.experiment_id for each in client.search_experiments()])
+
+
+def own_metrics(run):
+    """Without the three that are sampled once a trial has lasted ten seconds."""
+    return {name: value for name, value in run.data.metrics.items() if name not in _SAMPLED}
 
 
 def history(client, run_id, name):

@@ -13,8 +13,8 @@ HEAD_IP = "127.0.0.2"  # Ray treats 127.0.0.1 specially
 class RayCluster(contextlib.ExitStack):
     """A node sees a folder of its own as /tmp, which holds its home, Ray's files and the model cache.
 
-    `folder` and the submitter's files must therefore be under /tmp. The installed software is all that the
-    nodes have in common, as it would be with one image.
+    `folder` and the submitter's files must therefore be under /tmp or /dev/shm. The installed software is all
+    that the nodes have in common, as it would be with one image.
     """
 
     def __init__(self, folder):

@@ -30,6 +30,8 @@ ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "METRICS_RECORD_INTERVAL_S": "3600",
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
@@ -54,7 +56,7 @@ def _can_unshare():
 
 
 def on_own_disk(disk, command):
-    """`command` on a machine whose /tmp is the folder `disk`. It starts in /tmp/home."""
+    """`command` on a machine whose /tmp is the folder `disk`, and whose /dev/shm is empty. It starts in /tmp/home."""
     (disk / "home").mkdir(parents=True, exist_ok=True)
     steps = []
     # Software that is itself installed under /tmp must stay visible.
@@ -62,7 +64,12 @@ def on_own_disk(disk, command):
         if software.is_relative_to("/tmp"):
             target = disk / software.relative_to("/tmp")
             steps += [["mkdir", "-p", target], ["mount", "--rbind", software, target]]
-    steps += [["mount", "--rbind", disk, "/tmp"], ["cd", "/tmp/home"], command]
+    steps += [
+        ["mount", "--rbind", disk, "/tmp"],
+        ["mount", "-t", "tmpfs", "own", "/dev/shm"],
+        ["cd", "/tmp/home"],
+        command,
+    ]
     return [*OWN_MACHINE, "sh", "-c", " && ".join(shlex.join(map(str, step)) for step in steps)]
 
 

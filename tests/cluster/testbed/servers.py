@@ -101,6 +101,7 @@ def serve_postgres(folder, user, password):
     login = [f"--username={user}", f"--pwfile={folder / 'password'}", "--auth=scram-sha-256"]
     run(*not_root, "initdb", "--no-sync", *login, data)
     command = [*OWN_MACHINE, *not_root, "postgres", "-D", data, "-F", "-h127.0.0.1", f"-p{port}", "-k", ""]
+    command += ["-c", "dynamic_shared_memory_type=mmap"]  # a killed server would leave its segments in /dev/shm
     with Daemon(command, folder / "postgres.log") as daemon:
         daemon.wait_for_output("ready to accept connections")
         connection = psycopg2.connect(f"postgresql://{user}:{password}@127.0.0.1:{port}/postgres")

@@ -172,6 +172,7 @@ trial.log(0, {"final": trainer.evaluate(rows)["eval_loss"]})
 
 @pytest.mark.slow
 def test_a_trainer_that_resumes_from_its_folder_finds_only_its_own_checkpoints(cluster, home, project):
+    """It starts cold: MLflow looks for plugins when it is imported, which a warm server has done already."""
     script = write_job(project, TRAINER, fields="lr: float = 0", settings="objective='final'")
     write_files(project, {"out/checkpoint-6/trainer_state.json": "from an earlier run by hand"})
     swept = load_study(results("run", script, "lr=0.001,0.05", "--max-concurrent", 1)["study"])

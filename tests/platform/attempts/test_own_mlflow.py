@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from heliostat.trial.supervision import launcher, supervisor
-from support.tracked import all_runs, client_for, history
+from support.tracked import all_runs, client_for, history, own_metrics
 from support.written import finished, write_job
 
 pytestmark = pytest.mark.slow
@@ -39,7 +39,7 @@ def test_metrics_params_tags_and_files_land_on_the_run_and_nowhere_else(inline, 
     client = client_for(home)
     for lr, metrics, trial in zip((0.1, 0.2), finished(study), study.trials, strict=True):
         run = client.get_run(trial.run_id)
-        assert metrics == run.data.metrics == {"loss": lr, "side": lr, "accuracy": 2, "nested": 1, "child": 2}
+        assert metrics == own_metrics(run) == {"loss": lr, "side": lr, "accuracy": 2, "nested": 1, "child": 2}
         assert history(client, trial.run_id, "accuracy") == [(0, 0), (1, 1), (2, 2)]
         assert history(client, trial.run_id, "loss") == [(step, lr) for step in range(3)]
         assert {

@@ -8,7 +8,6 @@ from unittest import mock
 import numpy as np
 import pytest
 import ray
-from ray.cluster_utils import Cluster
 
 from heliostat import UsageError, load_study
 from heliostat.data import stream_table
@@ -20,6 +19,7 @@ from heliostat_algorithms.kcenter.ray_data import of_array_file
 from heliostat_algorithms.kcenter.sources import ArrayFile
 from heliostat_base.nodes import nodes_with
 from support.commands import results
+from support.local_nodes import local_nodes
 from support.written import write_job
 
 pytestmark = pytest.mark.slow
@@ -51,11 +51,10 @@ with mock.patch.object(learner_group, "_get_backend_config", return_value=backen
 
 @pytest.fixture(scope="module")
 def nodes():
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
-    with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="4,5,6"):
-        cluster.add_node(num_cpus=4, num_gpus=3)
-    yield cluster
-    cluster.shutdown()
+    with local_nodes(num_cpus=0) as cluster:
+        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="4,5,6"):
+            cluster.add_node(num_cpus=4, num_gpus=3)
+        yield cluster
 
 
 @pytest.fixture
@@ -69,7 +68,7 @@ def connected(nodes):
 @pytest.mark.parametrize(("learners", "gpus"), [(1, 0.5), (2, 2)])
 def test_learners_are_placed_on_the_trials_gpus(nodes, home, project, learners, gpus):
     script = write_job(project, LEARNERS, fields="learners: int", settings="objective='evaluation/return'")
-    outcome = results("run", script, f"learners={learners}", "--gpus", gpus, env={"RAY_ADDRESS": nodes.address})
+    outcome = results("run", script, f"learners={learners}", "--gpus", gpus)
     visible, places = json.loads(load_study(outcome["study"]).trials[0].artifact("places.json").read_text())
     assert places == [["cuda:0", card] for card in sorted(visible.split(","))]
     assert len(places) == learners

@@ -9,6 +9,7 @@ import pytest
 from heliostat import load_study
 from heliostat.storage.home import Home
 from support.commands import heliostat, results, started
+from support.local_nodes import local_nodes
 from support.tracked import assert_mirrored, client_for
 from support.walking import assert_unbroken
 
@@ -48,13 +49,9 @@ def test_a_scheduler_prunes_distributed_trials(cluster):
 
 
 @pytest.fixture
-def nodes(monkeypatch):
-    from ray.cluster_utils import Cluster
-
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
-    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
-    yield cluster
-    cluster.shutdown()
+def nodes():
+    with local_nodes(num_cpus=0) as cluster:
+        yield cluster
 
 
 def test_lost_nodes_use_up_no_retries_and_gpus_are_shared_and_capped(nodes, home, control):

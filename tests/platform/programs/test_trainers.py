@@ -4,7 +4,7 @@ import pytest
 
 from support.written import finished, write_files
 
-pytestmark = [pytest.mark.slow]
+pytestmark = [pytest.mark.slow, pytest.mark.warm_attempts]
 
 HEAD = """
 import argparse, os, signal, torch

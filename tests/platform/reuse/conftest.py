@@ -1,6 +1,10 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from heliostat.study.display import Display
+from support.scratch import DISK
 from support.written import finished
 
 
@@ -13,9 +17,11 @@ class Heard(Display):
 
 
 @pytest.fixture
-def outside(tmp_path):
-    (tmp_path / "outside").mkdir()
-    return tmp_path / "outside"
+def outside():
+    """A folder for data, on a disk: there, a new file often gets the inode of a deleted one."""
+    with tempfile.TemporaryDirectory(dir=DISK) as parent:
+        (folder := Path(parent, "outside")).mkdir()
+        yield folder
 
 
 @pytest.fixture

@@ -25,11 +25,12 @@ _TUNE = "ray.tune ray.train.v2.api.data_parallel_trainer ray.train.collective"
 _MLFLOW = "mlflow.tracking mlflow.store.tracking.sqlalchemy_store mlflow.store.model_registry.sqlalchemy_store"
 _TORCH = "torch torch._dynamo safetensors.torch"
 _MODELS = "transformers.modeling_utils transformers.models.auto.modeling_auto peft deepspeed"
+_METHODS = "matplotlib.figure matplotlib.backends.backend_agg sklearn.linear_model sklearn.datasets numba"
 LIBRARIES = {
     "command": f"{_PLATFORM} {_TUNE} {_MLFLOW} scipy.stats",
     "worker-setup": "ray._private.runtime_env.context",
     "worker": f"{_PLATFORM} {_TUNE} {_TORCH} ray.rllib.algorithms.ppo",
-    "attempts": f"{_PLATFORM} {_TORCH} {_MODELS} ray.rllib.algorithms.ppo",
+    "attempts": f"{_PLATFORM} {_TORCH} {_MODELS} {_METHODS} ray.rllib.algorithms.ppo",
 }
 # Heliostat sets these itself, just before it imports the library that reads them.
 _SET_FOR_IMPORTS = {"MLFLOW_LOGGING_LEVEL": "ERROR", "DS_ACCELERATOR": "cpu"}
@@ -62,6 +63,8 @@ def import_libraries(kind):
     with mock.patch.multiple(type(os.environ), __getitem__=noting, __iter__=listing):
         for name in LIBRARIES[kind].split():
             importlib.import_module(name)
+    if kind == "attempts":  # DeepSpeed would otherwise ask a new Python about the processor, in each attempt
+        importlib.import_module("deepspeed.ops.op_builder.builder")._cpu_info()
     # Ray finds the room for a process's title on the first call, by way of the original environment.
     sys.modules["ray"]._raylet.setproctitle(f"warm {kind}")
     for finalizer in list(weakref.finalize._registry):  # torch's take longer than most programs
