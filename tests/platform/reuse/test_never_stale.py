@@ -2,6 +2,8 @@
 
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import dateutil
 import h5py
@@ -77,15 +79,25 @@ def test_a_file_outside_the_project(launch, project, outside, reader, naming):
     follows(launch, lambda value: save(outside / name, value), "outside", folder=given)
 
 
+IN_C = "ctypes.CDLL(None).read(ctypes.CDLL(None).open(({} + '/x.txt').encode(), 0), buffer, 1) and buffer.value"
+
+
+def test_data_that_is_staged_in_shared_memory(launch, project):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as staged:
+        read = IN_C.format(repr(staged))
+        body = f"buffer = ctypes.create_string_buffer(2)\ntrial.log(0, {{'loss': float({read})}})"
+        write_job(project, body, top="import ctypes")
+        follows(launch, lambda value: save(Path(staged, "x.txt"), value), "x.txt has changed")
+
+
 @pytest.mark.parametrize("naming", ["literal", "variable", "settings", "script"])
 def test_a_place_that_only_a_reader_in_c_is_told_of(launch, project, outside, monkeypatch, naming):
     monkeypatch.setenv("DATA_ROOT", str(outside))
     write_files(project, {"base.yaml": f"root: {outside}", "load.sh": "cat $DATA_ROOT/x.txt"})
-    in_c = "ctypes.CDLL(None).read(ctypes.CDLL(None).open(({} + '/x.txt').encode(), 0), buffer, 1) and buffer.value"
     expression = {
-        "literal": in_c.format(repr(str(outside))),
-        "variable": in_c.format("os.environ['DATA_ROOT']"),
-        "settings": in_c.format("open('base.yaml').read().split()[1]"),
+        "literal": IN_C.format(repr(str(outside))),
+        "variable": IN_C.format("os.environ['DATA_ROOT']"),
+        "settings": IN_C.format("open('base.yaml').read().split()[1]"),
         "script": "subprocess.check_output(['sh', 'load.sh'])",
     }[naming]
     body = f"buffer = ctypes.create_string_buffer(2)\ntrial.log(0, {{'loss': float({expression})}})"

@@ -35,7 +35,8 @@ class Observation:
         ]
         self._libraries = tuple(f"{each}/" for each in installed_folders())
         self.never = ("/proc/", "/sys/", *(f"{each}/" for each in own))
-        self._unwatched = (*self.never, *self.systems, *self._libraries, "/dev/", *([f"{home}/"] if home else []))
+        devices = (f"{each}/" for each in Path("/dev").iterdir() if each.name != "shm")  # data is often staged there
+        self._unwatched = (*self.never, *self.systems, *self._libraries, *devices, *([f"{home}/"] if home else []))
         self.watch = Watch(self.project, self.too_broad, self._unwatched) if watches else None
         programs = {
             name: content for name, content in self.snapshot.files.items() if places.holds_instructions(name, content)

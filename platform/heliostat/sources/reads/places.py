@@ -21,7 +21,8 @@ _CACHE_VARIABLES = (
 )
 _PATH = re.compile(rb"""(?<![\w./:)}\]<*~-])~?/[\w.][^\s"'`,;:()<>|\\]*""")
 _QUOTED_PATH = re.compile(rb"""["'](~?/[\w.][^"'\n\\]*)["']""")
-_VARIABLE = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']|(?:\$\{?|\benv[:,])([A-Za-z_]\w*)""")
+# Each starts with a fixed character, which makes the three together thrice as fast as their union.
+_VARIABLES = (rb"""["']([A-Z][A-Z0-9_]+)["']""", rb"\$\{?([A-Za-z_]\w*)", rb"env(?<!\wenv)[:,]([A-Za-z_]\w*)")
 _BEFORE_WILDCARD = re.compile(r"[^*?\[{%$]*")
 _TEXTS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin", ".sh", ".env")
 # These say where, when and by whom a trial is run. Heliostat, Ray or the machine sets them.
@@ -73,7 +74,7 @@ def holds_instructions(name: str, content: bytes) -> bool:
 
 def variables_named_in(content: bytes) -> set[str]:
     """Return the variables that a file names: as a literal in capitals, or as a shell or OmegaConf spells them."""
-    return {(quoted or spelt).decode() for quoted, spelt in _VARIABLE.findall(content)}
+    return {name.decode() for pattern in _VARIABLES for name in re.findall(pattern, content)}
 
 
 def paths_named_in(name: str, content: bytes) -> set[str]:

@@ -56,7 +56,9 @@ class Watch:
 
     def begin(self, project_folders: list[str], places: list[str]) -> None:
         """Start afresh on the project's copy, and on these files and trees outside it."""
-        self.end()
+        for descriptor, paths in list(self._paths.items()):
+            if not any(map(self._is_in_project, paths)):
+                self._remove(descriptor)
         self._places, self._names = places, {}
         has_project = all(self._add(folder, _IN_PROJECT) for folder in project_folders)
         missed = {place for place in places if place in self._too_large or not self._add_tree(place)}
@@ -65,11 +67,6 @@ class Watch:
         while self._kernel and self._kernel.read(0):
             pass
         self.seen = Seen(Crowds(self._too_broad), missed=missed)
-
-    def end(self) -> None:
-        for descriptor, paths in list(self._paths.items()):
-            if not any(map(self._is_in_project, paths)):
-                self._remove(descriptor)
 
     def take_whole(self, kind: str, folder: str) -> None:
         """Stop watching a `folder` or a `tree`, since all of it counts now."""
