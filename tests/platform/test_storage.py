@@ -14,7 +14,9 @@ from heliostat import UsageError, load_study
 from heliostat.storage import leases
 from heliostat.storage.home import Home
 from heliostat.storage.leases import Launch, is_alive
-from heliostat.storage.records import Heartbeat
+from heliostat.storage.outputs import local_path, output_place
+from heliostat.storage.records import FolderState, Heartbeat, KeptFile
+from heliostat.storage.trials import files_place, saved_place
 from heliostat.trial.series import as_step
 from support.commands import heliostat, results
 from support.tracked import assert_mirrored, client_for
@@ -134,6 +136,18 @@ def test_a_launch_on_another_machine_lives_by_its_heartbeat(tmp_path):
             (home.root / "launches").save("remote.json", Heartbeat(host="far", pid=1, beat_at=time.time() - age))
             assert is_alive(home, "remote") == alive
             assert launch.try_lease("trial") != alive
+
+
+@pytest.mark.parametrize(("node", "prefix"), [(0, ""), (1, "node-1/")])
+def test_a_file_that_stays_where_a_checkpoint_put_it_is_found_as_an_artifact(tmp_path, node, prefix):
+    """On a bucket, an attempt's end does not store again what its last checkpoint has."""
+    trial, place = Home.open(tmp_path).trial("key-1"), saved_place(1, node, 0)
+    trial.folder.write(f"{place}/model/weights", b"kept")
+    files = {"model/weights": KeptFile(place=place, size=4, modified_ns=0, mode=0o644)}
+    trial.folder.save(f"{files_place(1, node)}.json", FolderState(files=files, links={}, folders=[], removed=[]))
+    assert local_path(trial, output_place(trial, f"{prefix}model/weights")).read_bytes() == b"kept"
+    assert (local_path(trial, output_place(trial, f"{prefix}model")) / "weights").read_bytes() == b"kept"
+    assert trial.kept_files()[f"{prefix}model/weights"].place == place  # which MLflow's tag names
 
 
 def test_gc_shows_first_then_keeps_the_best_and_the_last(inline, control):

@@ -4,21 +4,19 @@ import math
 import statistics
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from heliostat.results import ConfigResult, RaceResult, Score, Spending, StudyResult, TrialResult, TrialStatus
 from heliostat.spec.objective import missing_objective
 from heliostat.spec.purposes import PURPOSES
 from heliostat.spec.space import Space
-from heliostat.spec.trees import flatten, is_within, label
+from heliostat.spec.trees import flatten, label
 from heliostat.storage.history import ConfigState, History, RaceState
-from heliostat.storage.home import Home, machine_folder, run_ids
+from heliostat.storage.home import Home, run_ids
 from heliostat.storage.leases import is_alive
-from heliostat.storage.outputs import artifact_place, checkpoint_place, local_path, output_place
+from heliostat.storage.outputs import artifact_place, checkpoint_place, local_path, output_place, written_file
 from heliostat.storage.records import Progress, Reads, StudySpec, StudyState, TrialLink
 from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import StoredAttempt, TrialStore
-from heliostat_base.errors import UsageError, did_you_mean
 
 
 def space_of(spec: StudySpec) -> Space:
@@ -127,7 +125,7 @@ def load_trial(
         artifact_names=lambda: list(later.artifacts.files()),
         artifact=lambda name: local_path(later, output_place(later, name)),
         file_names=lambda: list(later.kept_files()),
-        file=lambda name: _written_file(later, name),
+        file=lambda name: written_file(later, name),
     )
 
 
@@ -159,22 +157,6 @@ def _rests_on(trial: TrialStore) -> dict[str, dict[str, str]]:
     of_version_1 = {"code": {"the source": code.snapshot}, "library": code.libraries}
     states = Reads.joined(trial.reads()).states or of_version_1
     return states | {"input": {name: each.digest for name, each in inputs.items()}}
-
-
-def _written_file(trial: TrialStore, name: str) -> Path:
-    kept = trial.kept_files()
-    wanted = {each: file for each, file in kept.items() if is_within(each, name.rstrip("/"), "/")}
-    if not wanted:
-        raise UsageError(f"{trial.id} wrote no file {name!r}.{did_you_mean(name, kept)}")
-    if trial.folder.local:
-        each, file = next(iter(wanted.items()))
-        depth = each.count("/") - name.rstrip("/").count("/")
-        path = trial.folder.local / file.path
-        return path.parents[depth - 1] if depth else path
-    copy = machine_folder("files") / trial.spec.uid
-    for each, file in wanted.items():
-        trial.folder.download(file.path, copy / each)
-    return copy / name
 
 
 def load_result(home: Home, study: StudyStore) -> StudyResult:

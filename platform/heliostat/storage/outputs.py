@@ -7,7 +7,7 @@ from heliostat.spec.objective import Objective
 from heliostat.spec.trees import is_within
 from heliostat.storage.home import machine_folder
 from heliostat.storage.studies import StudyStore
-from heliostat.storage.trials import TrialStore
+from heliostat.storage.trials import TrialStore, WrittenFile
 from heliostat_base.errors import UsageError, did_you_mean
 
 CHECKPOINT = "checkpoint"
@@ -25,13 +25,34 @@ def output_place(trial: TrialStore, name: str) -> str:
     name, artifacts, kept = name.rstrip("/"), trial.artifacts.files(), trial.kept_files()
     if any(is_within(each, name, "/") for each in artifacts):
         return f"artifacts/{name}"
-    places = {file.path.removesuffix(each) + name for each, file in kept.items() if is_within(each, name, "/")}
+    places = {_place_of(name, each, file) for each, file in kept.items() if is_within(each, name, "/")}
     if len(places) > 1:
         raise UsageError(f"The files of {name!r} were stored at different times. Name one of them.")
     if not places:
         known = {*artifacts, *kept, *(each.partition("/")[0] for each in (*artifacts, *kept))}
         raise UsageError(f"{trial.id} has no artifact {name!r}.{did_you_mean(name, known)}")
     return places.pop()
+
+
+def written_file(trial: TrialStore, name: str) -> Path:
+    """Return a file or folder that the trial wrote, on this machine's disk. From a bucket it is downloaded."""
+    name, kept = name.rstrip("/"), trial.kept_files()
+    wanted = {each: file for each, file in kept.items() if is_within(each, name, "/")}
+    if not wanted:
+        raise UsageError(f"{trial.id} wrote no file {name!r}.{did_you_mean(name, kept)}")
+    if trial.folder.local:
+        each, file = next(iter(wanted.items()))
+        return trial.folder.local / _place_of(name, each, file)
+    copy = machine_folder("files") / trial.spec.uid
+    for each, file in wanted.items():
+        trial.folder.download(file.path, copy / each)
+    return copy / name
+
+
+def _place_of(name: str, file_name: str, file: WrittenFile) -> str:
+    """Return the place of `name`, which is the file or a folder above it. A path need not end in `node-N/NAME`."""
+    levels = file_name.count("/") - name.count("/")
+    return file.path.rsplit("/", levels)[0]
 
 
 def checkpoint_place(trial: TrialStore, objective: Objective, step: int | None) -> str:

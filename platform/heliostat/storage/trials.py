@@ -37,9 +37,14 @@ def saved_place(attempt: int, node: int, checkpoint: int) -> str:
 class WrittenFile:
     """A file that a trial wrote by a relative path."""
 
-    path: str  # in the trial's folder
+    place: str  # of the working folder's copy that holds it, in the trial's folder
+    name: str  # in that copy
     size: int
     shown: bool
+
+    @property
+    def path(self) -> str:
+        return f"{self.place}/{self.name}"
 
 
 @dataclass(frozen=True)
@@ -207,10 +212,10 @@ class TrialStore:
         for entry in {each.removesuffix(".json") for each in entries if each.startswith("files")}:
             place, node = f"attempts/{last}/{entry}", entry.removeprefix("files").lstrip("-")
             if state := self.folder.load(f"{place}.json", FolderState):
-                files = {name: WrittenFile(f"{e.place}/{name}", e.size, e.shown) for name, e in state.files.items()}
+                files = {name: WrittenFile(e.place, name, e.size, e.shown) for name, e in state.files.items()}
             else:  # it was killed, and its files were only moved here
                 sizes = (self.folder / place).files()
-                files = {name: WrittenFile(f"{place}/{name}", size, False) for name, size in sizes.items()}
+                files = {name: WrittenFile(place, name, size, False) for name, size in sizes.items()}
             kept |= {f"{node}/{name}" if node else name: file for name, file in files.items()}
         return dict(sorted(kept.items()))
 

@@ -299,8 +299,7 @@ class StudyMirror:
             for name, file in kept.items()
         ]
         (records / "files.csv").write_text(to_csv(rows), encoding="utf-8")
-        places = {file.path.removesuffix(name) for name, file in kept.items()}
-        return self._home.locate(trial.folder / os.path.commonpath(list(places)))
+        return self._home.locate(trial.folder / os.path.commonpath([file.place for file in kept.values()]))
 
     def _finish(self, state: StudyState) -> None:
         anchor = self._anchor

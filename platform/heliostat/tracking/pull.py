@@ -72,15 +72,10 @@ def _require_run(client: "MlflowClient", run_id: str) -> "Run":
     raise LookupError
 
 
-def _download(client: "MlflowClient", run_id: str, name: str, folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    return transfers.download(client, run_id, name, folder)
-
-
 def _unpack(client: "MlflowClient", run_id: str, bundle: str, folder: Path) -> None:
     from heliostat.tracking.runs import RECORDS
 
-    unpack_bundle(_download(client, run_id, f"{RECORDS}/{bundle}", folder / "downloads"), folder)
+    unpack_bundle(transfers.download(client, run_id, f"{RECORDS}/{bundle}", folder / "downloads"), folder)
 
 
 def download_artifact(home: Home, run_id: str, name: str) -> Path:
@@ -90,7 +85,7 @@ def download_artifact(home: Home, run_id: str, name: str) -> Path:
         with _asking(home, run_id) as client, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             if _require_run(client, run_id).info.status != "FINISHED":
                 raise UsageError(f"The run {run_id} has not finished, so its artifacts may still change.")
-            _download(client, run_id, name, Path(scratch, "run"))
+            transfers.download(client, run_id, name, Path(scratch, "run"))
             shutil.move(Path(scratch, "run"), folder)
     return folder / name
 
@@ -122,7 +117,7 @@ def pull_trial(home: Home, run_id: str, folder: Path) -> tuple[Home, TrialStore]
         pulled = Home.open(folder)
         trial = pulled.trial(tags["heliostat.trial"])
         snapshot = trial.spec.code.snapshot
-        source = _download(client, tags[SOURCE_TAG], f"{RECORDS}/source-{snapshot}.zip", folder / "downloads")
+        source = transfers.download(client, tags[SOURCE_TAG], f"{RECORDS}/source-{snapshot}.zip", folder / "downloads")
         (pulled.root / "snapshots").upload(f"{snapshot}.zip", source)
     return pulled, trial
 
@@ -194,10 +189,10 @@ def pull_study(home: Home, wanted: str, folder: Path) -> StudyResult:
         result = load_result(pulled, pulled.study(study_id))
         for each in client.list_artifacts(anchor.info.run_id) if result.conclusion and result.run_id else ():
             if each.path.endswith(".png"):
-                _download(client, anchor.info.run_id, each.path, Path(pulled.study(study_id).artifacts.path))
+                transfers.download(client, anchor.info.run_id, each.path, Path(pulled.study(study_id).artifacts.path))
         for trial in (result.best or result.ranking[0]).trials if result.configs else []:
             names = (each.path for each in client.list_artifacts(trial.run_id)) if trial.run_id else ()
             for name in (each for each in names if each == SUMMARY_FILE or each.endswith(".png")):
-                _download(client, str(trial.run_id), name, Path(pulled.trial(trial.id).artifacts.path))
+                transfers.download(client, str(trial.run_id), name, Path(pulled.trial(trial.id).artifacts.path))
     _reading_from_mlflow(home, result)
     return result

@@ -28,6 +28,7 @@ def upload(client: "MlflowClient", artifact_uri: str, folder: Path, below: str |
 
 
 def download(client: "MlflowClient", run_id: str, name: str, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
     with _waiting_longer(_DOWNLOAD_WAIT_S):
         return Path(client.download_artifacts(run_id, name, str(folder)))
 

@@ -57,7 +57,7 @@ class BackgroundWriter:
     def note_growth(self, trial_id: str, attempt: int, segments: int) -> None:
         self._growth.append((trial_id, (attempt, segments)))
 
-    def finish(self, on_progress: Callable[[int, int], None] = lambda *_: None) -> str | None:
+    def finish(self, on_progress: Callable[[int, int], None]) -> str | None:
         """Wait for the rest to be delivered, unless MLflow is failing. Returns how to see the study there."""
         has_run_nothing = self._thread.ident is None and not any(self._touched)
         if has_run_nothing and (where := find_delivered(self._launch.home, self._study)):
