@@ -8,7 +8,7 @@ import pytest
 
 from heliostat import load_study
 from heliostat.cli.main import COMMANDS
-from support.commands import heliostat, results, run, started
+from support.commands import heliostat, imports_in, results, run, started
 from support.manual import write_manuals_job
 from support.tracked import assert_mirrored, client_for
 from support.walking import assert_unbroken, expected_losses
@@ -104,7 +104,13 @@ def test_debug_starts_a_ray_for_a_job_that_asks_and_ends_it(project, home):
 def test_help_lists_every_field_and_imports_nothing_heavy():
     output = run(sys.executable, "-X", "importtime", "walk.py", "--help").stdout
     assert re.search(r"lr=0.1\n +The step size\.", output)
-    assert not re.search(r"\| +(numpy|pyarrow|ray|mlflow|torch)$", output, re.MULTILINE)
+    assert not imports_in(output) & {"numpy", "pyarrow", "ray", "mlflow", "torch"}
+
+
+def test_a_launch_does_not_import_wandb(cluster):
+    imported = imports_in(run(sys.executable, "-X", "importtime", "walk.py").stdout)
+    assert "ray.tune" in imported
+    assert "wandb" not in imported
 
 
 def test_every_command_has_help():

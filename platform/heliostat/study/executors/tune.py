@@ -9,7 +9,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -205,17 +205,12 @@ class _Silence(TrialProgressCallback):
 
 @contextmanager
 def _quiet_tune() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("ray.tune", "ray.air", "ray.train")]
-    levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), ExitStack() as stack:
         warnings.filterwarnings("ignore", module=r"ray\.")
-        for logger in loggers:
+        for logger in map(logging.getLogger, ("ray.tune", "ray.air", "ray.train")):
+            stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
-        try:
-            yield
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
+        yield
 
 
 class TuneExecutor:
@@ -247,6 +242,8 @@ def _run_tune(context: Context, driver: Driver, has_this_platform: bool) -> None
         environment(_SETTINGS),
         mock.patch.object(class_cache, "ENV_VARS_TO_PROPAGATE", propagated),
         mock.patch.dict(class_cache.DEFAULT_ENV_VARS, threads, clear=has_this_platform),
+        # For its usage statistics, Tune would import each tracker that is installed. W&B alone takes a second.
+        mock.patch("ray.air._internal.usage.tag_callbacks"),
         _quiet_tune(),
     ):
         tune.run(
