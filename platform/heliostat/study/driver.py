@@ -5,7 +5,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Protocol
 
 from heliostat.cluster.connection import Cluster
 from heliostat.results import StudyStatus
@@ -28,6 +27,7 @@ from heliostat.study.reuse import RankedReads, Reuse
 from heliostat.study.starting import Starter
 from heliostat.study.steering import DueTrial, Steering
 from heliostat.study.supply import TrialSupply
+from heliostat.tracking.writer import BackgroundWriter
 from heliostat.trial.attempt import CALLED_OFF, Attempt
 from heliostat.trial.rhythm import Rhythm
 from heliostat_base.errors import UsageError
@@ -38,14 +38,6 @@ _SURVEY_INTERVAL_S = 5.0
 _BUCKET_STATE_INTERVAL_S = 30.0
 _STARTS_AT_ONCE = 48  # more would keep the first of them waiting
 _STOPPED = "Stopped by `heliostat stop`."
-
-
-class Listener(Protocol):
-    """Hears of the driver's writes to storage, and of the workers'."""
-
-    def touch(self, trial_id: str | None = None, *, urgent: bool = False) -> None: ...
-
-    def note_growth(self, trial_id: str, attempt: int, segments: int) -> None: ...
 
 
 class Driver:
@@ -62,17 +54,17 @@ class Driver:
         cluster: Cluster,
         reuse: Reuse,
         display: Display,
-        listener: Listener,
+        writer: BackgroundWriter,
     ) -> None:
         self._plan, self._study, self._launch, self._cluster = plan, study, launch, cluster
-        self._reuse, self._display, self._listener = reuse, display, listener
+        self._reuse, self._display, self._writer = reuse, display, writer
         self._storage = plan.home.root
         self.halt = Halt(on_signal=self._storage.patience.hurry)
         self._is_mixed = study.is_mixed
         stored = map(plan.home.trial, History.of(study).trial_ids if plan.yardstick else ())
         self._arrivals = ProgramArrivals(plan, stored) if plan.program else Arrivals(plan)
         self._supply = TrialSupply(plan, study, launch, reuse)
-        parts = plan, study, self._supply, listener.touch
+        parts = plan, study, self._supply, writer.touch
         if plan.search.budget:
             from heliostat.study.racing import RaceSteering  # which imports SciPy
 
@@ -136,7 +128,7 @@ class Driver:
             self._unleased.discard(due.id)
             if attempt:
                 self._running[due.id] = Running(due, attempt)
-                self._listener.touch(due.id)
+                self._writer.touch(due.id)
             else:
                 self._busy.append(due)
         return list(filter(None, attempts))
@@ -164,7 +156,7 @@ class Driver:
             self._heed_stops()
             for grown in self._lookout.look(self._running.values()):
                 assert grown.progress
-                self._listener.note_growth(grown.trial.id, grown.attempt.number, grown.progress.segments)
+                self._writer.note_growth(grown.trial.id, grown.attempt.number, grown.progress.segments)
             for running in list(self._running.values()):
                 self._show_notices(running, running.progress.notices if running.progress else [])
                 if end := self._end_if_stopped(running) or self._lookout.end_if_stalled(running):
@@ -227,7 +219,7 @@ class Driver:
         self._study.folder.save("state.json", state)
         self._saved_at = time.monotonic()
         if status != "running":
-            self._listener.touch(urgent=True)
+            self._writer.touch(urgent=True)
 
     def _begin(self, due: DueTrial) -> Attempt | None:
         """Store an attempt's start. Return None if the trial was new, and another launch has got to it first."""
@@ -374,7 +366,7 @@ class Driver:
     def _store_ends(self, ends: list[tuple[Running, AttemptEnd]]) -> None:
         def store(running: Running, end: AttemptEnd) -> None:
             self._plan.home.trial(running.trial.id).end_attempt(running.attempt.number, end)
-            self._listener.touch(running.trial.id, urgent=not self._storage.is_bucket)
+            self._writer.touch(running.trial.id, urgent=not self._storage.is_bucket)
 
         for running, end in ends:
             del self._running[running.trial.id]

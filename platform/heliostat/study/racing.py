@@ -14,7 +14,7 @@ from heliostat.storage.records import Admitted, Arrived, Chosen, Event, Ordered
 from heliostat.storage.studies import StudyStore
 from heliostat.study.arrivals import Arrivals
 from heliostat.study.plan import Plan
-from heliostat.study.race_arrivals import read_arrival, read_program_arrival
+from heliostat.study.race_arrivals import read_arrival
 from heliostat.study.race_configs import PickedConfigs, SuggestedConfigs
 from heliostat.study.steering import DueTrial
 from heliostat.study.supply import TrialSupply
@@ -68,11 +68,8 @@ class RaceSteering:
     def arrive(self, trial: DueTrial, values: Means | None) -> None:
         """Note that a trial is at its rung or its end with these objectives or, without any, has failed."""
         race, number, stored = self._race, trial.config.number, self._plan.home.trial(trial.id)
-        study, objective = self._history.study, self._objective
-        if yardstick := self._arrivals.yardstick:
-            arrival = read_program_arrival(stored, study, objective, trial.until, yardstick, values)
-        else:
-            arrival = read_arrival(stored, study, objective, trial.until, race.ledger.length, values)
+        study, yardstick = self._history.study, self._arrivals.yardstick
+        arrival = read_arrival(stored, study, self._objective, trial.until, race.ledger.length, yardstick, values)
         cost = race.arrive(number, trial.seed - self._first_seed, arrival)
         is_over = trial.until is None or arrival.has_failed
         event = Arrived(
