@@ -4,12 +4,13 @@ import gc
 import os
 import warnings
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from heliostat.spec.deepspeed_config import DeepSpeedConfig
+from heliostat.trial.running.handle import Trial
 from heliostat_base.errors import UsageError
 
 __all__ = ["Engine"]
@@ -17,18 +18,6 @@ __all__ = ["Engine"]
 _TAG = "deepspeed"
 # DeepSpeed allocates its buckets whole, 500 million elements each by default, however little is trained.
 _LARGEST_BUCKET = 50_000_000
-
-
-class Worker(Protocol):
-    """What the engine needs of a trial."""
-
-    @property
-    def rank(self) -> int: ...
-    @property
-    def world_size(self) -> int: ...
-    @property
-    def device(self) -> str: ...
-    def pin_checkpoint_to_workers(self) -> None: ...
 
 
 class Engine:
@@ -45,7 +34,7 @@ class Engine:
 
     def __init__(
         self,
-        trial: Worker,
+        trial: Trial,
         model: nn.Module,
         optimizer: torch.optim.Optimizer,
         settings: DeepSpeedConfig,

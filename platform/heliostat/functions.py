@@ -9,7 +9,7 @@ from heliostat.adapters.programs.scripts import Request
 from heliostat.adapters.programs.tune_spaces import TuneSpace
 from heliostat.cli.notebook import display_here
 from heliostat.results import StudyResult
-from heliostat.spec.domains import Domain, Grid
+from heliostat.spec.domains import listed_values
 from heliostat.spec.objective import Mode, Objective, objectives_of
 from heliostat.storage.home import Home
 from heliostat.study.launch import launch
@@ -49,11 +49,4 @@ def sweep(
 
 
 def _texts(setting: Any) -> list[str]:
-    options = (
-        setting.options
-        if isinstance(setting, Grid)
-        else setting.arguments
-        if isinstance(setting, Domain)
-        else [setting]
-    )
-    return [each for each in options if isinstance(each, str)]
+    return [each for each in listed_values(setting) if isinstance(each, str)]

@@ -22,10 +22,6 @@ _TRAINERS_FOLDER = re.compile(r"checkpoint-\d+(/|$)|last-checkpoint(/|$)")
 _NEEDS_TOKEN = "If it is gated or private, accept its terms and set HF_TOKEN in the environment of every node."
 
 
-def _repo(name: str) -> str:
-    return name.partition("@")[0]
-
-
 def pin_commit(name: str) -> str:
     """Return the commit of `owner/name[@revision]`, from the hub or, when offline, from the cache."""
     from huggingface_hub import HfApi, errors, try_to_load_from_cache
@@ -73,10 +69,10 @@ def download(name: str, commit: str, *, config_only: bool = False) -> Path:
     """Download the model into this node's cache, once for all concurrent callers, and return its folder."""
     from huggingface_hub import errors, get_cached_repo_tree, hf_hub_download, snapshot_download
 
+    repo = name.partition("@")[0]
     try:
         if config_only:
-            return Path(hf_hub_download(_repo(name), "config.json", revision=commit)).parent
-        repo = _repo(name)
+            return Path(hf_hub_download(repo, "config.json", revision=commit)).parent
         folder = Path(snapshot_download(repo, revision=commit, allow_patterns=_SETTINGS, ignore_patterns=_UNWANTED))
         # That call stored the listing, unless it was offline. Then the folder has all that can be had.
         with suppress(errors.CachedRepoTreeNotFoundError):

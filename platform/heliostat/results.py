@@ -131,6 +131,7 @@ class ConfigResult:
     values: dict[str, Any]
     config: dict[str, Any]
     trials: list[TrialResult]
+    _identical: dict[str, bool] = field(default_factory=dict, init=False, repr=False, compare=False)  # by metric
 
     @property
     def name(self) -> str:
@@ -187,10 +188,6 @@ class ConfigResult:
                 is_identical = all(np.array_equal(each or (), one or (), equal_nan=True) for each in curves)
             self._identical[metric] = is_identical
         return self._identical[metric]
-
-    @cached_property
-    def _identical(self) -> dict[str, bool]:
-        return {}
 
     @property
     def last_step(self) -> int | None:

@@ -8,6 +8,8 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
+from heliostat.spec.trees import plain_data
+
 States = dict[str, Any]  # JSON data
 
 
@@ -21,7 +23,7 @@ def seed(number: int) -> None:
 def capture() -> States:
     states: States = {"python": random.getstate()}
     if module := sys.modules.get("numpy.random"):
-        states["numpy"] = _as_lists(module.get_state(legacy=False))
+        states["numpy"] = plain_data(module.get_state(legacy=False))
     if torch := sys.modules.get("torch"):
         states["torch"] = bytes(torch.get_rng_state().tolist()).hex()
         if torch.cuda.is_initialized():
@@ -61,9 +63,3 @@ def _gpus(torch: Any) -> list[int]:
     """List the GPUs from the current one on, since a rank may have another index when it resumes."""
     count = torch.cuda.device_count()
     return [(torch.cuda.current_device() + offset) % count for offset in range(count)]
-
-
-def _as_lists(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {name: _as_lists(value) for name, value in state.items()}
-    return state.tolist() if hasattr(state, "tolist") else state

@@ -94,9 +94,9 @@ def options_from(parsed: argparse.Namespace) -> Options:
     return Options.checked(**given_options(parsed))
 
 
-def job_main(job: JobSpec, arguments: Sequence[str], prog: str | None = None) -> int:
+def job_main(job: JobSpec, arguments: Sequence[str]) -> int:
     def run() -> int:
-        name = prog or job.script.name
+        name = job.script.name
         parsed = job_parser(job, name).read(arguments)
         options = options_from(parsed)
         from heliostat.cli.outcome import run_or_preview

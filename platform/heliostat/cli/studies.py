@@ -138,10 +138,9 @@ def compare(arguments: Sequence[str]) -> int:
     wanted = parser.read(arguments).studies
     if len(wanted) < 2:
         parser.error("name at least two studies")
-    from heliostat.storage.home import Home
-    from heliostat.tracking.finding import find_result
+    from heliostat.tracking.finding import load_study
 
-    _show_comparison([find_result(Home.open(), each) for each in wanted])
+    _show_comparison([load_study(each) for each in wanted])
     return 0
 
 
@@ -179,10 +178,9 @@ def report(arguments: Sequence[str]) -> int:
     parsed = parser.read(arguments)
     from heliostat.report import tables
     from heliostat.report.page import render_html
-    from heliostat.storage.home import Home
-    from heliostat.tracking.finding import find_result
+    from heliostat.tracking.finding import load_study
 
-    results = [find_result(Home.open(), each) for each in parsed.studies]
+    results = [load_study(each) for each in parsed.studies]
     page = parsed.output or Path(f"{results[0].id}.html").absolute()
     page.write_text(render_html(results), encoding="utf-8")
     print(page)

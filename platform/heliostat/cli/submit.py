@@ -17,15 +17,19 @@ from typing import TYPE_CHECKING, Any
 
 from heliostat.cli.arguments import Parser, guarded
 from heliostat.cli.programs import read_launch
+from heliostat.hub import HUB_NAME
+from heliostat.spec.config import build_config, dump_config, find_inputs
+from heliostat.spec.jobs import JobSpec, load_job
+from heliostat.spec.programs import ProgramJob
 from heliostat.spec.redaction import FROM_ENVIRONMENT, mask_uris
+from heliostat.spec.space import Space
 from heliostat.spec.trees import decode_keys, encode_keys, flatten, is_within, leaves, map_leaves
+from heliostat.storage.records import Code
+from heliostat.study.options import Options
 from heliostat_base.errors import UsageError
 
 if TYPE_CHECKING:
     from ray.job_submission import JobSubmissionClient
-
-    from heliostat.spec.jobs import JobSpec
-    from heliostat.study.options import Options
 
 _PARCEL = "_launch.json"
 _SOURCE = "_source.zip"
@@ -40,12 +44,10 @@ def _add_flags(parser: Parser) -> None:
 def submit(arguments: Sequence[str]) -> int:
     reading = read_launch("heliostat submit", arguments, _add_flags)
     job, options, parsed = reading.job, reading.options, reading.parsed
-    if options.debug or (parsed.no_wait and parsed.json):
-        raise UsageError(
-            "--debug runs here, with `heliostat run`."
-            if options.debug
-            else "--json needs the job's end: drop --no-wait."
-        )
+    if options.debug:
+        raise UsageError("--debug runs here, with `heliostat run`.")
+    if parsed.no_wait and parsed.json:
+        raise UsageError("--json needs the job's end: drop --no-wait.")
     with tempfile.TemporaryDirectory(prefix="heliostat-upload-") as scratch:
         extras = {
             "command": ["heliostat", "submit", *arguments],
@@ -91,10 +93,9 @@ def _client(address: str | None) -> "JobSubmissionClient":
         ) from None
 
 
-def _pack(job: "JobSpec", options: "Options", extras: dict[str, Any], folder: Path) -> list[str]:
+def _pack(job: JobSpec, options: Options, extras: dict[str, Any], folder: Path) -> list[str]:
     """Check the configs, lay the upload out in `folder`, and return its import roots."""
     from heliostat.sources.snapshot import check_upload_size, take_snapshot
-    from heliostat.spec.config import build_config, dump_config, find_inputs
     from heliostat.study.concealing import Concealed
     from heliostat.study.plan import parse_space, placed_inputs, search_settings
     from heliostat.study.provenance import describe_code, mentions_of
@@ -161,7 +162,7 @@ def _pack_inputs(sources: set[str], folder: Path) -> dict[str, str]:
     locations = sorted({split_settings(each)[0] for each in sources})
     relative = (each for each in locations if ":" not in each and not Path(each).expanduser().is_absolute())
     listed = {
-        each: list_files(each, hidden=True) for each in relative if Path(each).exists() or not _may_be_hub_name(each)
+        each: list_files(each, hidden=True) for each in relative if Path(each).exists() or not HUB_NAME.fullmatch(each)
     }
     sizes = {os.path.relpath(file.path): file.size for files in listed.values() for file in files}
     check_upload_size(
@@ -178,12 +179,6 @@ def _pack_inputs(sources: set[str], folder: Path) -> dict[str, str]:
     return {source: moved[location] + settings for source, (location, settings) in parts.items() if location in moved}
 
 
-def _may_be_hub_name(source: str) -> bool:
-    from heliostat.hub import HUB_NAME
-
-    return bool(HUB_NAME.fullmatch(source))
-
-
 async def _follow(client: "JobSubmissionClient", job_id: str, json_file: Path | None) -> None:
     unfinished = ""
     async for text in client.tail_job_logs(job_id):
@@ -198,11 +193,6 @@ async def _follow(client: "JobSubmissionClient", job_id: str, json_file: Path | 
 def _run_submitted() -> int:
     from heliostat.cli.outcome import run_or_preview
     from heliostat.sources.snapshot import Snapshot
-    from heliostat.spec.jobs import load_job
-    from heliostat.spec.programs import ProgramJob
-    from heliostat.spec.space import Space
-    from heliostat.storage.records import Code
-    from heliostat.study.options import Options
     from heliostat.study.plan import Stored
     from heliostat.study.provenance import library_versions
 

@@ -142,7 +142,7 @@ def _from_table(table: pa.Table, place: str, label: str | None, ignore: Collecti
 
 
 def _may_be_a_feature(cells: pa.ChunkedArray) -> bool:
-    """Whether a column called `id` or `index` may be a feature. A shuffled table's row numbers look like one too."""
+    """Whether a column called `index` may be a feature. A shuffled table's row numbers look like one too."""
     if pa.types.is_integer(cells.type):
         return not (np.diff(cells.to_numpy().astype(float)) > 0).all()
     return pa.types.is_floating(cells.type)

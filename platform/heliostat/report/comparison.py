@@ -38,9 +38,8 @@ def differences(first: StudyResult, second: StudyResult) -> list[Difference]:
     found = []
     for kind, name in sorted(one.keys() | other.keys(), key=lambda key: (key[0] not in ("value", "search"), key)):
         pair = one.get((kind, name), _ABSENT), other.get((kind, name), _ABSENT)
-        is_chance = (
-            kind in ("library", "variable") and _ABSENT in pair
-        )  # a worker may have imported it for another config
+        # A worker may have imported a library, or read a variable, for another config.
+        is_chance = kind in ("library", "variable") and _ABSENT in pair
         if pair[0] != pair[1] and not is_chance:
             found.append(Difference(kind, name, *pair))
     return found

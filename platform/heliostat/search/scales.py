@@ -26,7 +26,7 @@ class ScaleCheck:
         first, last = int(steps[0]), int(steps[-1])
         if first > self.budget + 1 or last > _FAR * self.budget:
             step = first if first > self.budget + 1 else last
-            raise self._disagreement(f"{objective!r} was logged at step {step}", "before their time")
+            raise self._disagreement(f"{objective!r} was logged at step {step}", "be judged before their time")
         self._has_reached_rung |= last >= self.first_rung
         if finished_at is None or self._has_reached_rung or len(steps) < 2:
             return
@@ -38,12 +38,10 @@ class ScaleCheck:
             seen = (
                 f"a whole trial logs {objective!r} only up to step {last}, before the first rung at {self.first_rung}"
             )
-            raise self._disagreement(
-                seen, "never", f" If the trials do end that early, pass --rung {max(last // 3, 1)}."
-            )
+            advice = f" If the trials do end that early, pass --rung {max(last // 3, 1)}."
+            raise self._disagreement(seen, "never be judged", advice)
 
-    def _disagreement(self, seen: str, when: str, more: str = "") -> UsageError:
-        judged = "never be judged" if when == "never" else f"be judged {when}"
+    def _disagreement(self, seen: str, judged: str, more: str = "") -> UsageError:
         return UsageError(
             f"The scales of the budget and the objective disagree: the budget is {self.field_name}={self.budget}, and "
             f"{seen}. Configs would {judged}. Log the objective at a step that counts {self.field_name}, or name the "

@@ -5,7 +5,6 @@ import marshal
 import os
 import stat
 import time
-import uuid
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from typing import Any
 from heliostat.data.settings import split_settings
 from heliostat.data.sources import MAX_FILES, NOT_DATA, list_files
 from heliostat.spec.trees import digest
+from heliostat.storage.folder import Folder
 from heliostat.storage.home import machine_folder
 from heliostat_base.errors import UsageError
 
@@ -160,8 +160,5 @@ def _load(file: Path, default: Any) -> Any:
 
 
 def _save(file: Path, value: Any) -> None:
-    partial = file.with_suffix(f".{uuid.uuid4().hex}")
     with suppress(OSError):  # it only saves time
-        partial.write_bytes(marshal.dumps(value))
-        partial.replace(file)
-    partial.unlink(missing_ok=True)
+        Folder.at(file.parent).write(file.name, marshal.dumps(value), durable=False)

@@ -34,6 +34,7 @@ MANIFEST = "_snapshot.json"
 FUNCTION = "_function.pickle"
 _VENDORED = "_vendor"
 _INSTRUCTIONS = (".py", ".yaml", ".yml", ".sh")
+_TO_SHRINK = "List them in .gitignore or under `exclude` in pyproject.toml's [tool.heliostat], and pass data as inputs."
 
 
 @dataclass(frozen=True)
@@ -166,9 +167,8 @@ def take_snapshot(
         mentions = _with_programs(mentions, program, root)
     name = script.relative_to(root).as_posix() if script.is_relative_to(root) else f"_job/{script.name}"
     roots = list(dict.fromkeys([str(PurePosixPath(name).parent), *(source_roots(root) if project else ["."])]))
-    own_script = None if script in shipped_scripts().values() else script
-    is_shipped = own_script is None
-    own_script = own_script if script.is_file() else None
+    is_shipped = script in shipped_scripts().values()
+    own_script = script if script.is_file() and not is_shipped else None
     if is_shipped:  # it reads files through its declared inputs alone
         mentions = Mentions(mentions.modules, (), mentions.inputs, mentions.secrets)
     if project:
@@ -180,7 +180,7 @@ def take_snapshot(
             each: path for each, path in paths.items() if each.endswith(_INSTRUCTIONS) or not LEFT_BY_A_RUN.search(each)
         }
     paths |= {name: script} if script.is_file() else {}
-    _check_size(paths, root)
+    check_upload_size({each: path.stat().st_size for each, path in paths.items()}, root, _TO_SHRINK)
     files = {each: path.read_bytes() for each, path in paths.items()}
     files |= {FUNCTION: program.pickled} if program and program.pickled else {}
     private = {
@@ -225,14 +225,6 @@ def _with_programs(mentions: Mentions, job: ProgramJob, root: Path) -> Mentions:
 
 def python_sources(files: dict[str, bytes]) -> Iterator[bytes]:
     return (content for name, content in files.items() if name.endswith(".py"))
-
-
-def _check_size(paths: dict[str, Path], root: Path) -> None:
-    check_upload_size(
-        {name: path.stat().st_size for name, path in paths.items()},
-        root,
-        "List them in .gitignore or under `exclude` in pyproject.toml's [tool.heliostat], and pass data as inputs.",
-    )
 
 
 def check_upload_size(sizes: dict[str, int], root: Path, advice: str) -> None:

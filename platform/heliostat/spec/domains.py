@@ -68,3 +68,10 @@ class Domain:
         if self.kind.endswith("uniform"):
             count = min(max(count, math.ceil(low / unit - 1e-9)), math.floor(high / unit + 1e-9))
         return count * unit if isinstance(unit, int) else float(f"{count * unit:.12g}")
+
+
+def listed_values(setting: Any) -> list[Any]:
+    """Return the options of a grid or a choice, or a single value as a list. Other distributions list none."""
+    if isinstance(setting, Domain):
+        return setting.arguments if setting.kind == "choice" else []
+    return setting.options if isinstance(setting, Grid) else [setting]

@@ -12,7 +12,6 @@ from pydantic.fields import FieldInfo
 
 from heliostat.spec.config import MOSTLY_WHOLE, WORD, Arguments
 from heliostat.spec.jobs import JobSpec
-from heliostat.spec.objective import Objective
 from heliostat_base.errors import UsageError
 
 OPTIONS = "${options}"  # among a program's words: its options, spelt as its parser wants them
@@ -21,6 +20,7 @@ FOLDER = "_trial"  # what `{dir}` names, in the attempt's working folder
 
 ValueType = Literal["int", "float", "number", "bool", "text", "word", "any"]
 Unit = Literal["epoch", "step"]
+VALUE_TYPES: dict[Any, ValueType] = {int: "int", float: "float", bool: "bool", str: "text"}
 _TYPES: dict[ValueType, Any] = {"int": int, "float": float, "number": int | float, "bool": bool, "text": str}
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _PLAIN_IN_A_SHELL = re.compile(r"[\w@%+=:,./-]*")
@@ -164,7 +164,7 @@ class ProgramJob(JobSpec):
     texts: Sequence[str] = field(default=(), repr=False)  # its literals, which may name files
 
     @classmethod
-    def of(cls, program: Program, file: Path, objectives: Sequence[Objective] = (), **more: Any) -> "ProgramJob":
+    def of(cls, program: Program, file: Path, **more: Any) -> "ProgramJob":
         declared: dict[str, FieldInfo] = {}
         for option in program.options:  # subcommands may each have one of the same name
             known = declared.setdefault(option.name, option.field)
@@ -177,7 +177,7 @@ class ProgramJob(JobSpec):
             program=program,
             file=file,
             config_class=config_class,
-            objectives=list(objectives),
+            objectives=[],
             budget=program.budget,
             check=program.check,
             cpus=program.cpus,

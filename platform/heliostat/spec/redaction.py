@@ -7,7 +7,7 @@ import re
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
-from heliostat.spec.trees import map_leaves
+from heliostat.spec.trees import map_keys, map_leaves
 
 MASK = "***"
 FROM_ENVIRONMENT = "env:"
@@ -152,16 +152,11 @@ class Scrubber:
     def tree(self, tree: Any) -> Any:
         """Mask the secrets in JSON-like data: in its keys, in its text, and under names such as `api_key`."""
 
-        def scrubbed(node: Any) -> Any:
-            if isinstance(node, dict):
-                return {self(name): scrubbed(value) for name, value in node.items()}
-            if isinstance(node, list):
-                return [scrubbed(value) for value in node]
-            return self(node) if isinstance(node, str) else node
-
         def mask(path: str, leaf: Any) -> Any:
+            if not isinstance(leaf, str):
+                return leaf
             # In a table of results, a column called `token` holds words.
-            is_secret = isinstance(leaf, str) and leaf and _is_secret(re.sub(r"(^|\.)token$", r"\1key", path), leaf)
-            return MASK if is_secret else leaf
+            is_secret = leaf and _is_secret(re.sub(r"(^|\.)token$", r"\1key", path), leaf)
+            return MASK if is_secret else self(leaf)
 
-        return scrubbed(map_leaves(tree, mask))
+        return map_keys(map_leaves(tree, mask), self)

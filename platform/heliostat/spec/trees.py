@@ -133,10 +133,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def to_json(tree: Any, indent: int | None = 2) -> str:
+def to_json(tree: Any) -> str:
     """Standard JSON, in which a number that is not finite is null and every key is text."""
     finite = map_leaves(tree, lambda _, leaf: None if isinstance(leaf, float) and not math.isfinite(leaf) else leaf)
-    return json.dumps(map_keys(finite, as_text), indent=indent)
+    return json.dumps(map_keys(finite, as_text), indent=2)
 
 
 def digest(tree: Any) -> str:

@@ -27,9 +27,8 @@ class Course:
     stops_anywhere: bool  # it may be stopped at the rung without a checkpoint
     resumed_step: int | None
     highest_steps: dict[str, int]  # of the objectives, before this attempt
-    best: tuple[Objective, float] | None = (
-        None  # if trials rank at their best: the objective, and its lowest loss so far
-    )
+    # If trials rank at their best step: the objective, and its lowest loss so far.
+    best: tuple[Objective, float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

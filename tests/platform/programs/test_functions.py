@@ -1,6 +1,7 @@
 """`heliostat.sweep`, Tune's spaces, and a dataclass as a config."""
 
 import sys
+import sysconfig
 
 import pytest
 
@@ -44,6 +45,13 @@ def score(config):
 def test_what_is_returned_is_the_result(inline, body, expected):
     function = defined(f"def score(config):\n    {body}")
     assert curve(inline.launch(lambda: heliostat.sweep(function, objective="loss")).trials[0]) == expected
+
+
+def test_under_an_installed_command_the_project_is_the_current_folder(inline, project, monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", f"{sysconfig.get_path('scripts')}/pytest", raising=False)
+    write_files(project, {"helper.py": "LOSS = 7"})
+    function = defined("def score(config):\n    import helper\n    return helper.LOSS")
+    assert finished(inline.launch(lambda: heliostat.sweep(function, objective="loss"))) == [{"loss": 7}]
 
 
 def test_a_function_is_reused_until_its_code_or_a_variable_that_it_uses_changes(inline):

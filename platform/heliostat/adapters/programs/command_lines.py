@@ -66,15 +66,12 @@ def spell_options(program: Program, values: Mapping[str, Any]) -> list[str]:
     words: list[str] = []
     for depth in sorted({len(each.under) for each in given}):
         level = [each for each in given if len(each.under) == depth]
-        is_positional = [not each.flag and not each.off_flag and each.form in ("value", "list") for each in level]
-        spelt = [list(_words_of(each, values[each.name])) for each in level]
-        positional = [word for chosen, some in zip(is_positional, spelt, strict=True) if chosen for word in some]
+        bare = [each for each in level if not each.flag and not each.off_flag and each.form in ("value", "list")]
+        flagged = [each for each in level if each not in bare]
         # A list takes all words up to the next flag, so no positional may follow one.
-        flagged = sorted(
-            (each for each in zip(level, spelt, is_positional, strict=True) if not each[2]),
-            key=lambda each: {"list": 0, "subcommand": 2}.get(each[0].form, 1),
-        )
-        others = [word for _, some, _ in flagged for word in some]
+        flagged.sort(key=lambda each: {"list": 0, "subcommand": 2}.get(each.form, 1))
+        positional = [word for each in bare for word in _words_of(each, values[each.name])]
+        others = [word for each in flagged for word in _words_of(each, values[each.name])]
         looks_like_flag = any(word.startswith("-") for word in positional)
         words += [*others, "--", *positional] if looks_like_flag else [*positional, *others]
     return words

@@ -16,7 +16,7 @@ from heliostat.sources.libraries import installed_folders
 from heliostat.sources.nearby import missing_data_hint
 from heliostat.sources.reads.places import variables_named_in
 from heliostat.sources.snapshot import PLATFORM_ROOT, Snapshot, inherited_path, python_sources
-from heliostat.spec.programs import Option, ValueType
+from heliostat.spec.programs import VALUE_TYPES, Option
 from heliostat.spec.redaction import Scrubber
 from heliostat.spec.trees import digest
 from heliostat.storage.home import machine_folder
@@ -24,7 +24,6 @@ from heliostat_base.errors import UsageError
 
 LONGEST_WAIT_S = 180
 _SHOWN_LINES = 12
-_LITERAL_TYPES: dict[type, ValueType] = {int: "int", float: "float", bool: "bool", str: "text"}
 
 
 def probe_options(
@@ -116,7 +115,7 @@ def options_among_globals(source: bytes) -> list[Option]:
             default = None
             with suppress(ValueError, TypeError):
                 default = ast.literal_eval(node.value or "")
-            kind = _LITERAL_TYPES.get(type(default), "word")
+            kind = VALUE_TYPES.get(type(default), "word")
             for name in _names(node.targets if isinstance(node, ast.Assign) else [node.target]):
                 options.setdefault(
                     name, Option(name=name, type=kind, flag=f"--{name}", default=default if kind != "word" else None)

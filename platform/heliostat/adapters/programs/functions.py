@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import pickle
 import sys
+import sysconfig
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -42,7 +43,8 @@ def function_job(function: Callable[..., Any], names: list[str], objects: Object
         size = f"{len(pickled) >> 20} MiB of data, and the limit is {MAX_BYTES >> 20}"
         raise UsageError(f"{name} uses variables with {size}. Save the data, and load it inside the function.")
     main = getattr(sys.modules["__main__"], "__file__", None)
-    is_script = main and Path(main).is_file() and not any(Path(main).is_relative_to(each) for each in default_path())
+    installed = [*default_path(), sysconfig.get_path("scripts")]  # a tool such as pytest is not the user's script
+    is_script = main and Path(main).is_file() and not any(Path(main).is_relative_to(each) for each in installed)
     folder = Path(main).resolve().parent if main and is_script else Path.cwd()
     options = [Option(name=each, type="any") for each in names]
     program = Program(

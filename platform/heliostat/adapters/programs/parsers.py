@@ -8,10 +8,9 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-from heliostat.spec.programs import Option, ValueType
-from heliostat.spec.trees import plain_data
+from heliostat.spec.programs import VALUE_TYPES, Option, ValueType
+from heliostat.spec.trees import flatten, plain_data
 
-_BY_CLASS: dict[Any, ValueType] = {int: "int", float: "float", bool: "bool", str: "text"}
 _BY_CLICK_NAME: dict[str, ValueType] = {
     "integer": "int",
     "float": "float",
@@ -39,7 +38,7 @@ def _type_of(declared: Any, default: Any) -> ValueType:
     """Return the type that a parser's converter gives. Of an unknown converter, only the default tells."""
     if isinstance(declared, type) and issubclass(declared, PurePath):
         return "text"
-    return _BY_CLASS.get(declared) or ("bool" if type(default) is bool else "word")
+    return VALUE_TYPES.get(declared) or ("bool" if type(default) is bool else "word")
 
 
 def of_argparse(parser: Any, under: Sequence[str] = ()) -> list[Option]:
@@ -185,15 +184,11 @@ def of_hydra(hydra: Any, config_name: str | None, overrides: list[str], given: M
     for variant in [{}, *({flags[name]: each} for name in flags for each in chosen[name][1:])]:
         tree: Any = OmegaConf.to_container(compose(first | variant), resolve=False)
         tree.pop("hydra", None)
-        options = {each.name: each for each in _of_values(tree)} | options
+        options = {name: _of_value(name, value) for name, value in flatten(tree).items()} | options
     return list(options.values())
 
 
-def _of_values(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[Option]:
-    for name, value in tree.items():
-        if isinstance(value, dict) and value:
-            yield from _of_values(value, f"{prefix}{name}.")
-        else:
-            is_open = value == "???" or (isinstance(value, str) and "${" in value)
-            kind = "number" if type(value) in (int, float) else "any" if is_open else _BY_CLASS.get(type(value), "any")
-            yield Option(name=f"{prefix}{name}", type=kind, form="override", default=_plain(value))
+def _of_value(name: str, value: Any) -> Option:
+    is_open = value == "???" or (isinstance(value, str) and "${" in value)
+    kind = "number" if type(value) in (int, float) else "any" if is_open else VALUE_TYPES.get(type(value), "any")
+    return Option(name=name, type=kind, form="override", default=_plain(value))

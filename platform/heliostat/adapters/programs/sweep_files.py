@@ -11,7 +11,7 @@ from heliostat.adapters.programs import traits
 from heliostat.adapters.programs.command_lines import MACROS
 from heliostat.adapters.programs.commands import start_of
 from heliostat.adapters.programs.scripts import Request, Survey
-from heliostat.spec.domains import Domain, Grid
+from heliostat.spec.domains import Domain, Grid, listed_values
 from heliostat.spec.objective import Objective
 from heliostat.spec.parsing import verbatim
 from heliostat.spec.programs import OPTIONS, Option, Program, ProgramJob
@@ -83,7 +83,7 @@ def _read(sweep: dict[str, Any], path: Path, request: Request) -> SweepFile:
     if stopping := _mapping(sweep, "early_terminate"):
         ignored += _other_keys(stopping, "early_terminate.", ("type", "min_iter", "max_iter", "s", "eta"), ("strict",))
         launch |= _halving(stopping)
-    texts = {name: [as_text(each) for each in _listed(setting)] for name, setting in space.items()}
+    texts = {name: [as_text(each) for each in listed_values(setting)] for name, setting in space.items()}
     job = _job(sweep, path, options, replace(request, given=texts | dict(request.given)), counts_reports=bool(stopping))
     objectives = [Objective(str(metric["name"]), mode)] if "name" in metric else []
     notices += [f"{path}: {', '.join(ignored)} cannot be honoured, and will be passed over."] if ignored else []
@@ -206,9 +206,3 @@ def _distribution(name: str, spec: Mapping[str, Any]) -> Domain:
     if not (first > lowest and second > (first if keys == _BOUNDS else 0) and unit > 0):
         raise UsageError(f"the {' and '.join(keys)} of {name} do not suit the distribution {spelt}.")
     return Domain(f"q{kind}", [*arguments, unit]) if spelt.startswith("q_") else Domain(kind, arguments)
-
-
-def _listed(setting: Any) -> list[Any]:
-    if isinstance(setting, Domain):
-        return setting.arguments if setting.kind == "choice" else []
-    return setting.options if isinstance(setting, Grid) else [setting]

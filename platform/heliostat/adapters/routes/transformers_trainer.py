@@ -115,9 +115,8 @@ class _Training:
     def _write(self, folder: Path) -> None:
         """Make the Trainer's own kind of checkpoint, and leave its folder, its rotation and its best one alone."""
         trainer = self._trainer
-        scratch = Path(
-            tempfile.mkdtemp()
-        )  # it insists on a subfolder, and `from_pretrained` should take `folder` itself
+        # The Trainer insists on a subfolder, and `from_pretrained` should take `folder` itself.
+        scratch = Path(tempfile.mkdtemp())
         (scratch / f"checkpoint-{trainer.state.global_step}").symlink_to(folder)
         own = {"output_dir": str(scratch), "save_only_model": False, "push_to_hub": False, "save_total_limit": None}
         usual, state = {name: getattr(trainer.args, name) for name in own}, trainer.state

@@ -22,7 +22,6 @@ class Session:
         self._link = link
         self._step: int | None = None
         self._checkpoints: Checkpoints | None = None
-        self._generators: generators.States | None = None
 
     @classmethod
     def of(cls, link: Link) -> "Session":

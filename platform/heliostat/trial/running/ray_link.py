@@ -29,7 +29,7 @@ def take_over_init(place: RayPlace | None, folder: Path, import_path: list[str],
                 Channel.of_this_attempt().tell("used_ray")
                 on_sigterm = signal.getsignal(signal.SIGTERM)
                 with generators.undisturbed():
-                    contexts.append(_join(ray, init, place, setup) if place else _start_private(init, setup))
+                    contexts.append(_connect(ray, init, place, setup))
                 if threading.current_thread() is threading.main_thread():
                     signal.signal(signal.SIGTERM, on_sigterm)
             return contexts[-1]
@@ -39,15 +39,17 @@ def take_over_init(place: RayPlace | None, folder: Path, import_path: list[str],
     register_post_import_hook(replace, "ray")
 
 
-def _join(ray: Any, init: Callable[..., Any], place: RayPlace, setup: dict[str, Any]) -> Any:
-    from heliostat.cluster.connection import CLIENT_SETTINGS, environment
+def _connect(ray: Any, init: Callable[..., Any], place: RayPlace | None, setup: dict[str, Any]) -> Any:
+    from heliostat.cluster.connection import CLIENT_SETTINGS, environment, start_private
 
-    if place.placement_group:
+    if place and place.placement_group:
         # To Ray this process is a driver, whose tasks would wait for CPUs outside those that its trial holds.
         worker_class, group = ray._private.worker.Worker, ray.PlacementGroupID(place.placement_group)
         worker_class.placement_group_id = group
         worker_class.should_capture_child_tasks_in_placement_group = True
     with environment(CLIENT_SETTINGS):
+        if place is None:
+            return start_private(init, {"runtime_env": setup, "logging_level": logging.ERROR})
         return init(
             place.address,
             namespace=place.namespace,
@@ -55,13 +57,6 @@ def _join(ray: Any, init: Callable[..., Any], place: RayPlace, setup: dict[str, 
             logging_level=logging.ERROR,
             _node_ip_address=place.node_address,
         )
-
-
-def _start_private(init: Callable[..., Any], setup: dict[str, Any]) -> Any:
-    from heliostat.cluster.connection import CLIENT_SETTINGS, environment, start_private
-
-    with environment(CLIENT_SETTINGS):
-        return start_private(init, {"runtime_env": setup, "logging_level": logging.ERROR})
 
 
 def _entering(folder: Path, import_path: list[str], variables: dict[str, str]) -> Callable[[], None]:

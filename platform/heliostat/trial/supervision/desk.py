@@ -120,7 +120,7 @@ class Desk:
         self.recorder.flush(segments)
         self.stored_pace = pace
         if self.recorder.has_dropped_names:
-            self._notice(f"It logged more than {MOST_ADAPTED_NAMES:,} names, and the later ones are not recorded.")
+            self.notice(f"It logged more than {MOST_ADAPTED_NAMES:,} names, and the later ones are not recorded.")
         if not self._is_described:
             self._is_described = True
             self._folder.save("described.json", Described(**self.scrub(self._described.model_dump())))
@@ -141,7 +141,7 @@ class Desk:
     def _record(self, route: Route, step: int | None, logged_at: float, name: str, value: float) -> None:
         self.recorder.log_adapted(route, step, logged_at, name, value)
 
-    def _notice(self, text: str) -> None:
+    def notice(self, text: str) -> None:
         if text not in self.notices:
             self.notices.append(text)
 

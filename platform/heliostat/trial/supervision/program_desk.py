@@ -116,7 +116,7 @@ class ProgramDesk(Desk):
         if not self._pauses and self._is_folder_ahead():
             self._keep_folder()
         if self._printed.has_dropped_names:
-            self._notice(f"It printed values under more than {MOST_NAMES} names, and the later names are not recorded.")
+            self.notice(f"It printed values under more than {MOST_NAMES} names, and the later names are not recorded.")
         return fields
 
     # Output.
@@ -254,7 +254,7 @@ class ProgramDesk(Desk):
     def _point_out_overwrite(self, path: str) -> None:
         name = path.removeprefix(f"{self._work.path}/")
         if path in self._opened and name in self._context.snapshot.files:
-            self._notice(f"It read your {name} and then overwrote it. If an earlier run left that file, move it away.")
+            self.notice(f"It read your {name} and then overwrote it. If an earlier run left that file, move it away.")
 
     # Requests.
 

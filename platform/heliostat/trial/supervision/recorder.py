@@ -92,8 +92,7 @@ class Recorder:
 
     def objective_steps(self) -> dict[str, int]:
         """The highest step of each objective that has one."""
-        logged = self._logged()
-        return {name: int(logged[name].step) for name in self._objectives if name in logged}
+        return {name: step for name, step in self.steps().items() if name in self._objectives}
 
     def has_reached(self, rung: int | None) -> bool:
         """Whether every objective has a value at or past `rung`."""

@@ -92,8 +92,7 @@ class Supervisor:
     def run(self, attempt: Attempt, on_exit: Callable[[AttemptEnd], None] = lambda _: None) -> AttemptEnd:
         """Run an attempt and return its end. `on_exit` hears that too, before the attempt's files are stored."""
         context, started_at = self._context, time.time()
-        step, metrics, notices = None, dict[str, float](), list[str]()
-        steps: dict[str, int] = {}
+        facts: dict[str, Any] = {}
         try:
             if not context.home.trial(attempt.trial).folder.has("trial.json"):
                 raise UsageError(f"This node cannot see the home {context.home}. Use a bucket or a shared disk.")
@@ -101,8 +100,8 @@ class Supervisor:
                 scratch = Path(tempfile.mkdtemp(dir=machine_folder("scratch")))
                 stack.callback(shutil.rmtree, scratch, ignore_errors=True)
                 end, desk = self._run(attempt, scratch, stack, on_exit)
-                (step, metrics), notices = desk.recorder.last_values(), desk.notices
-                steps = desk.recorder.steps()
+                step, metrics = desk.recorder.last_values()
+                facts = {"step": step, "metrics": metrics, "steps": desk.recorder.steps(), "notices": desk.notices}
         except Exception as error:
             self.close()
             scrub = Scrubber(context.secrets.values())
@@ -114,8 +113,7 @@ class Supervisor:
                 traceback=scrub(traceback.format_exc()),
                 bad_input=is_bad_input,
             )
-        facts = {"seconds": time.time() - started_at, "step": step, "metrics": metrics, "notices": notices}
-        return end.model_copy(update=facts | {"steps": steps})
+        return end.model_copy(update=facts | {"seconds": time.time() - started_at})
 
     def _run(
         self, attempt: Attempt, scratch: Path, stack: ExitStack, on_exit: Callable[[AttemptEnd], None]
@@ -344,9 +342,7 @@ def _lingers(desk: Desk) -> bool:
     grace_s = _EXIT_GRACE_S.get(desk.outcome["status"], _SHORT_EXIT_GRACE_S)
     if time.time() - desk.outcome["ended_at"] <= grace_s:
         return False
-    notice = f"A thread or child was still running {grace_s:g} s after the job had ended, and was stopped."
-    if notice not in desk.notices:
-        desk.notices.append(notice)
+    desk.notice(f"A thread or child was still running {grace_s:g} s after the job had ended, and was stopped.")
     return True
 
 
