@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 from scipy.sparse import csr_array
 
+from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.records import QUOTED
 from heliostat_algorithms.elmo.labels import Tags
 from heliostat_algorithms.elmo.matrices import RowBuilder
@@ -69,10 +70,8 @@ def read_arff(lines: Iterable[str], place: str, label_names: Collection[str]) ->
 
 
 def read_mulan_names(lines: Iterable[str], place: str) -> list[str]:
-    try:
+    with refusing(f"{place} is not XML", ElementTree.ParseError):
         elements = ElementTree.fromstring("".join(lines)).iter()
-    except ElementTree.ParseError as error:
-        raise UsageError(f"{place} is not XML: {error}.") from None
     return [element.attrib["name"] for element in elements if "name" in element.attrib]
 
 

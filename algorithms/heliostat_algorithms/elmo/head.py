@@ -128,7 +128,7 @@ class Head:
         workers: Workers = ALONE,
         device: torch.device | str = "cpu",
     ) -> None:
-        self.config, self.label_count, self.width, self.chunk_labels = config, label_count, width, chunk_labels
+        self.config, self.width, self.chunk_labels = config, width, chunk_labels
         self.seed, self.workers, self.device = seed, workers, torch.device(device)
         self.labels = workers.share_of(label_count)
         self.weights = torch.zeros(len(self.labels), width, dtype=DTYPES[config.format], device=device)

@@ -1,7 +1,5 @@
 """Which rows carry which labels, and one numbering of the labels for all files."""
 
-import json
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from heliostat_algorithms.common.records import QUOTED, unprinted
 from heliostat_base.errors import UsageError
 
 MAX_LABELS = 100_000_000
 SEPARATORS = {"tab": "\t", "pipe": "|", "semicolon": ";", "comma": ",", "space": " "}
-_QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
 
 
 @dataclass(frozen=True)
@@ -120,11 +118,10 @@ def _unpacked(cell: Any, place: str) -> str | list[str]:
     cell = cell.strip()
     if not (cell.startswith("[") and cell.endswith("]")):
         return cell
-    try:
-        return _unpacked(json.loads(cell), place)
-    except json.JSONDecodeError:
-        quoted = [re.sub(r"\\(.)", r"\1", single or double) for single, double in _QUOTED.findall(cell)]
-        return quoted if cell[1:].lstrip()[0] in "'\"" else cell[1:-1]
+    if isinstance(listed := unprinted(cell), list):
+        return _unpacked(listed, place)
+    quoted = [word[1:-1] for word in QUOTED.findall(cell)]  # of a list that holds more than names, such as a nan
+    return quoted if cell[1:].lstrip()[0] in "'\"" else cell[1:-1]
 
 
 def _name(label: Any, place: str) -> str:

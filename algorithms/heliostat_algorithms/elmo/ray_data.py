@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import ray.data
 import torch
-from ray.exceptions import RayTaskError
 from scipy.sparse import csr_array
 
+from heliostat_algorithms.common.ray_data import in_order
 from heliostat_algorithms.common.training import Workers
 from heliostat_algorithms.elmo.dataset import fitted
 from heliostat_algorithms.elmo.evaluation import prediction_columns
@@ -31,7 +32,12 @@ class Predictor:
     """
 
     def __init__(self, folder: str, top_k: int = 5, device: str = "cpu") -> None:
-        self._tagger, self._top_k = Tagger.load(folder, device), top_k
+        self._folder, self._top_k, self._device = folder, top_k, device
+
+    @cached_property
+    def _tagger(self) -> Tagger:
+        """Loaded on first use, where a damaged tagger is an error with a message, and not a dead actor."""
+        return Tagger.load(self._folder, self._device)
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         if self._tagger.encoder:
@@ -54,13 +60,7 @@ class _Guest(Predictor):
         if visible_gpus is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpus
         torch.set_num_threads(threads)
-        self._arguments, self._is_loaded = (folder, top_k, device), False
-
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        if not self._is_loaded:  # here a damaged tagger is an error with a message, not a dead actor
-            super().__init__(*self._arguments)
-            self._is_loaded = True
-        return super().__call__(batch)
+        super().__init__(folder, top_k, device)
 
 
 def predict_share(
@@ -79,25 +79,18 @@ def predict_share(
     guest = str(tagger), top_k, device, torch.get_num_threads(), os.environ.get("CUDA_VISIBLE_DEVICES")
     dataset: ray.data.Dataset = ray.data.from_items([source])  # unlike from_arrow, it starts no task that needs a CPU
     context = dataset.context
-    context.enable_progress_bars, context.target_max_block_size = False, 1 << 20
-    context.raise_original_map_exception = context.execution_options.preserve_order = True
+    context.target_max_block_size, context.raise_original_map_exception = 1 << 20, True
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=_WAITING_BYTES)
     context.execution_options.resource_limits = limits
     dataset = dataset.map_batches(read, compute=ray.data.TaskPoolStrategy(size=1), **here)
     dataset = dataset.map_batches(_Guest, fn_constructor_args=guest, compute=ray.data.ActorPoolStrategy(size=1), **here)
-    try:
-        return _write(dataset, output / f"part-{workers.rank:05}.parquet")
-    except RayTaskError as error:
-        if isinstance(error.cause, ValueError):  # as are the readers' errors and the tagger's
-            raise UsageError(str(error.cause)) from None
-        raise
+    return _write(dataset, output / f"part-{workers.rank:05}.parquet")
 
 
 def _write(dataset: ray.data.Dataset, file: Path) -> int:
     file.parent.mkdir(parents=True, exist_ok=True)
     writer, rows = None, 0
-    batch: pa.Table
-    for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+    for batch in in_order(dataset):
         writer = writer or pq.ParquetWriter(file, batch.schema)
         writer.write_table(batch)
         rows += len(batch)
