@@ -123,8 +123,7 @@ def conclude(study: "heliostat.StudyResult", folder: Path) -> "heliostat.Conclus
         means = {key: np.mean([each[key].values.mean() for each in curves]) for key in shared}
         health[name] = {key.removeprefix("learner/"): mean for key, mean in means.items()}
     title = "return" if len(envs) == 1 else "IQM of scaled returns"
-    ends = {name: (each.mean, each.low or each.mean, each.high or each.mean) for name, each in ranked}
-    draw_splits(ends, title, health, folder / "splits.png")
+    draw_splits(dict(ranked), title, health, folder / "splits.png")
     (best, lead), (second, chase) = ranked[:2]
     is_clear = lead.low is not None and chase.high is not None and lead.low > chase.high
     verdict = "Their intervals do not overlap" if is_clear else "These seeds do not separate them"

@@ -32,7 +32,10 @@ def auroc(high: Tensor, low: Tensor) -> float:
 
 
 def _identified(network: Network, contexts: np.ndarray, references: np.ndarray, pooling: Pooling | None) -> float:
-    """The share of contexts [tasks, n, rows, columns] nearest to their task, among [these and more, rows, columns]."""
+    """The share of contexts [tasks, n, rows, columns] whose z is nearest to that of their own task's reference.
+
+    `references` has [rows, columns] for each of these tasks, and then for any others to tell them from.
+    """
     z, centroids = (network.infer_task(torch.from_numpy(each), pooling=pooling) for each in (contexts, references))
     nearest = torch.cdist(z.flatten(0, 1), centroids).argmin(1).view(z.shape[:2])
     return (nearest == torch.arange(len(z))[:, None]).float().mean().item()

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     actions: Tensor  # in [-1, 1]
     rewards: Tensor
     next_states: Tensor
-    goes_on: Tensor  # 0 after a termination. A time limit is none
+    goes_on: Tensor  # 0 after a termination, and 1 otherwise, also at a time limit
 
 
 def make_optimizers(network: Network) -> dict[str, torch.optim.Optimizer]:

@@ -92,8 +92,9 @@ class Protocols:
         return self.with_task(torch.zeros(self.network.settings.latent), self.network.settings.first_episode_noise)
 
     @torch.no_grad()
-    def after(self, first: Played) -> Played:
-        return self.with_task(self.network.infer_task(torch.from_numpy(first.rows), torch.from_numpy(first.mask)))
+    def after(self, first: Played, task_filter: TaskFilter | None = None) -> Played:
+        infer = partial(task_filter.infer_task, self.network) if task_filter else self.network.infer_task
+        return self.with_task(infer(torch.from_numpy(first.rows), torch.from_numpy(first.mask)))
 
     @torch.no_grad()
     def returns(self, logged: np.ndarray | None, baselines: bool) -> dict[str, float]:
@@ -123,8 +124,7 @@ class Protocols:
             return self._act(seen, z) + noise * self.rng.standard_normal(self._shape)
 
         first = self._play(act)
-        infer = partial(task_filter.infer_task, network) if task_filter else network.infer_task
-        second = self.with_task(infer(torch.from_numpy(first.rows), torch.from_numpy(first.mask)))
+        second = self.after(first, task_filter)
         return {"first_episode": float(first.returns.mean()), "second_episode": float(second.returns.mean())}
 
     def _random_then_adapting(self, random_steps: int) -> Played:

@@ -16,7 +16,7 @@ def focal(points: Tensor, centres: Tensor) -> Tensor:
 
 
 def club(z: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-    """CSRO's bound on what z says about (s, a) within a task, for [tasks, n, latent]. The pairs' mean is closed."""
+    """CSRO's bound on what z [tasks, n, latent] says about (s, a) in a task. The mean over pairs is in closed form."""
     with_any = z.square().mean(1, keepdim=True) - 2 * mean * z.mean(1, keepdim=True) + mean.square()
     return ((with_any - (z - mean).square()) / variance).mean()
 

@@ -3,8 +3,9 @@
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -12,14 +13,13 @@ import pyarrow as pa
 import torch
 from pyarrow import dataset as arrow_dataset
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
-from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.metrics import LEARNER_RESULTS
 from torch import Tensor
 
 from heliostat_algorithms.common.environments import in_lockstep
 from heliostat_algorithms.common.errors import refusing
 from heliostat_algorithms.common.ray_data import spread
-from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
+from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, ArrayModule, Rows
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner, as_tensor
 from heliostat_algorithms.common.training import descend
 from heliostat_algorithms.comrl.config import CertainSettings
@@ -36,14 +36,11 @@ from heliostat_base.tables import refuse_pickled_columns
 _READING_TASKS = 4
 
 
-class CertainModule(TorchRLModule):
+class CertainModule(ArrayModule):
     """The agent as an RLModule. A batch may hold `task`, from `infer_task`; without it, z is 0."""
 
-    model_config: Any
-    observation_space: Any
-
     def setup(self) -> None:
-        self.network = Network(*bounds_of(self.observation_space, self.action_space), self.model_config["settings"])
+        self.network = Network(*bounds_of(self.observation_space, self.action_space), self.settings)
 
     def infer_task(self, context: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.network.infer_task(context, mask)
@@ -154,19 +151,6 @@ def _read_parquet(path: str | list[str]) -> Logs:
     return Logs.of_tables(spread(read, len(files), _READING_TASKS, files=local), str(path))
 
 
-def _returns(
-    contexts: Mapping[str, np.ndarray | None], episodes: int, baselines: bool, runner: TaskRunner
-) -> dict[str, dict[str, float]]:
-    tasks = list(contexts)[runner.share]
-    return {task: runner.protocols(task, episodes).returns(contexts[task], baselines) for task in tasks}
-
-
-def _stepwise_returns(
-    tasks: Sequence[str], episodes: int, task_filter: TaskFilter | None, runner: TaskRunner
-) -> dict[str, dict[str, float]]:
-    return {task: runner.protocols(task, episodes).stepwise_returns(task_filter) for task in tasks[runner.share]}
-
-
 class Certain(ArrayAlgorithm):
     config_class = CertainConfig
 
@@ -200,15 +184,20 @@ class Certain(ArrayAlgorithm):
         """Means over the tasks: zero-shot, one-shot, and with a context from the logs of those that have any."""
         shape, rng = (episodes, self.config.context), np.random.default_rng(self.config.seed)
         contexts = {task: self.logs.draw([task], shape, rng)[0] if task in self.logs.tasks else None for task in tasks}
-        return self._mean_over_tasks(partial(_returns, contexts, episodes, baselines))
+        return self._mean_over(tasks, episodes, lambda task, protocols: protocols.returns(contexts[task], baselines))
 
     def stepwise_returns(self, tasks: Sequence[str], episodes: int, task_filter: TaskFilter | None) -> dict[str, float]:
         """Means over the tasks of both episodes' returns, with z inferred at every step by a filter or the encoder."""
-        return self._mean_over_tasks(partial(_stepwise_returns, tasks, episodes, task_filter))
+        return self._mean_over(tasks, episodes, lambda _, protocols: protocols.stepwise_returns(task_filter))
 
-    def _mean_over_tasks(self, measure: Callable[[TaskRunner], dict[str, dict[str, float]]]) -> dict[str, float]:
+    def _mean_over(
+        self, tasks: Sequence[str], episodes: int, measure: Callable[[str, Protocols], dict[str, float]]
+    ) -> dict[str, float]:
+        def measure_share(runner: TaskRunner) -> list[dict[str, float]]:
+            return [measure(task, runner.protocols(task, episodes)) for task in tasks[runner.share]]
+
         found = defaultdict(list)
-        for part in self.collect(measure):
-            for name, value in (item for figures in part.values() for item in figures.items()):
+        for figures in chain.from_iterable(self.collect(measure_share)):
+            for name, value in figures.items():
                 found[name].append(value)
         return {name: math.fsum(values) / len(values) for name, values in found.items()}

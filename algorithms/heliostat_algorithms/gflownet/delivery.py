@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from heliostat_algorithms.gflownet.evaluation import Evaluation, chains, log_rewards_at, weighed_walks
+from heliostat_algorithms.gflownet.evaluation import Evaluation, chains, weighed_walks
 from heliostat_algorithms.gflownet.sampler import Sampler
-from heliostat_algorithms.gflownet.spaces import Space
+from heliostat_algorithms.gflownet.spaces import Space, log_rewards_at
 
 Draw = Callable[[np.random.Generator], np.ndarray]
 _STATES_AT_ONCE = 16_384

@@ -11,7 +11,7 @@ from heliostat_algorithms.gflownet.exact import Table
 from heliostat_algorithms.gflownet.losses import Flows
 from heliostat_algorithms.gflownet.network import FlowNetwork
 from heliostat_algorithms.gflownet.problem import Problem
-from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward
+from heliostat_algorithms.gflownet.spaces import Space, log_rewards_at
 from heliostat_algorithms.gflownet.walks import Walks
 
 _STATES_AT_ONCE, _WALKS_AT_ONCE, _MOST_IN_A_PROGRAMME = 4096, 512, 5000
@@ -140,11 +140,3 @@ def _neighbours(space: Space, states: np.ndarray) -> np.ndarray:
     around = np.repeat(states[:, None], space.moves, 1)
     around[rows, actions] = space.move(states[rows], actions)
     return around
-
-
-def log_rewards_at(space: Space, states: np.ndarray) -> np.ndarray:
-    """Each state's log reward, which is −∞ where a walk may not stop."""
-    may_stop = space.forward_mask(states)[:, -1]
-    values = np.full(len(states), -np.inf)
-    values[may_stop] = checked_log_reward(space, states[may_stop])
-    return values

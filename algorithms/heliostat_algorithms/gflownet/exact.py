@@ -6,7 +6,7 @@ from scipy.optimize import linprog
 from scipy.sparse.linalg import lgmres, spsolve
 from scipy.special import logsumexp
 
-from heliostat_algorithms.gflownet.spaces import Space, checked_log_reward, state_keys
+from heliostat_algorithms.gflownet.spaces import Space, log_rewards_at, state_keys
 from heliostat_base.errors import UsageError
 
 _MOST_DIRECT = 3000  # beyond it a factorisation fills in, on permutations above all
@@ -29,8 +29,7 @@ class Table:
         if wrong.any():
             state = space.describe(states[wrong])[0]
             raise UsageError(f"env: backward_mask at {state} must mark one column for each move into it, and no other.")
-        self.log_rewards = np.full(len(states), -np.inf)
-        self.log_rewards[self.allowed[:, -1]] = checked_log_reward(space, states[self.allowed[:, -1]])
+        self.log_rewards = log_rewards_at(space, states)
         self.log_z = float(logsumexp(self.log_rewards))
         self.target = np.exp(self.log_rewards - self.log_z)
 

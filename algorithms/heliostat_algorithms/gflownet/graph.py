@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas
 import pyarrow as pa
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
@@ -36,7 +37,8 @@ class Graph(OneHotSpace):
         first = None if start is None else self.from_descriptions([start])[0]
         self._check_paths(sources, targets, first)
 
-        exits, entries = _ranks_within(sources), _ranks_within(targets)
+        # Each edge's number among those that leave its source, and among those that enter its target.
+        exits, entries = (pandas.Series(ends).groupby(ends).cumcount().to_numpy() for ends in (sources, targets))
         if (degree := max(exits.max(), entries.max()) + 1) > MOST_DEGREE:
             raise UsageError(f"A state has {degree:,} edges in or out, and the limit is {MOST_DEGREE:,}.")
         moves = int(exits.max()) + 1
@@ -88,13 +90,6 @@ class Graph(OneHotSpace):
         if unknown := [name for name in descriptions if str(name) not in self._numbers]:
             raise UsageError(f"The state {unknown[0]!r} is on no edge of the graph.")
         return np.array([[self._numbers[str(name)]] for name in descriptions])
-
-
-def _ranks_within(groups: np.ndarray) -> np.ndarray:
-    order = groups.argsort(kind="stable")
-    ranks = np.empty_like(groups)
-    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return ranks
 
 
 def graph_arguments(edges: pa.Table, rewards: pa.Table, undirected: bool = False) -> dict[str, Any]:

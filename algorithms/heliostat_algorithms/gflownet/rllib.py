@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
-from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from heliostat_algorithms.common.environments import in_lockstep
-from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
+from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, ArrayModule, Rows
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner, as_tensor
 from heliostat_algorithms.common.training import descend
 from heliostat_algorithms.gflownet.config import GFlowNetSettings
@@ -21,14 +20,11 @@ from heliostat_algorithms.gflownet.spaces import as_space, make_space
 from heliostat_algorithms.gflownet.walks import Walks
 
 
-class GFlowNetModule(TorchRLModule):
+class GFlowNetModule(ArrayModule):
     """The sampler as an RLModule. It always draws: the likeliest actions give the wrong law, and can circle."""
 
-    model_config: Any
-    observation_space: Any
-
     def setup(self) -> None:
-        space, settings = self.observation_space, self.model_config["settings"]
+        space, settings = self.observation_space, self.settings
         moves, backward_moves = space["forward_mask"].shape[0] - 1, space["backward_mask"].shape[0]
         self.network = FlowNetwork(space["state"].shape[0], moves, backward_moves, settings.hidden)
         torch.nn.init.constant_(self.network.log_start_flow, settings.log_z_offset)
@@ -43,10 +39,13 @@ class GFlowNetModule(TorchRLModule):
 class WalkRunner(ArrayEnvRunner):
     """Steps all walks as one array through the space's own methods. A walk's return is log R."""
 
+    @cached_property
+    def problem(self) -> Problem:
+        """The problem, made at first use: beside remote runners, the local one needs it though it has no env."""
+        return Problem(as_space(self._single_env(make_space)), self.config.settings)
+
     def make_env(self) -> None:
-        space = as_space(self._single_env(make_space))
-        self.env = in_lockstep(lambda: space, 1, flatten=False)
-        self.problem = Problem(space, self.config.settings)
+        self.env = in_lockstep(lambda: self.problem.space, 1, flatten=False)
 
     def collect_walks(self, count: int, rng: np.random.Generator) -> Walks:
         walks = self.problem.walks(self.module.network, count, self.config.max_episode_steps, rng)
@@ -106,21 +105,15 @@ def _collect_walks(count: int, runner: WalkRunner) -> Walks | None:
 class GFlowNet(ArrayAlgorithm):
     config_class = GFlowNetConfig
 
-    @cached_property
-    def problem(self) -> Problem:
-        runner = self.env_runner
-        if runner.env is None:  # with remote runners, RLlib gives the local one no env
-            runner.make_env()
-        return runner.problem
-
     def improve(self) -> dict[str, float]:
-        settings, history = self.problem.settings, []
+        problem = self.env_runner.problem
+        settings, history = problem.settings, []
         for _ in range(settings.updates_per_iteration):
             walks = self._batch(settings)
             seen = {"mean_length": float(walks.lengths.mean()), "truncated_share": 1 - float(walks.stopped.mean())}
             if seen["mean_length"] > (settings.max_mean_length or math.inf):
                 return seen | {"diverged": 1}
-            history.append(seen | self.learn(self.problem.rows(walks), settings=settings))
+            history.append(seen | self.learn(problem.rows(walks), settings=settings))
             if history[-1]["diverged"]:
                 return history[-1]
         return {name: sum(each[name] for each in history) / len(history) for name in history[0]}

@@ -273,3 +273,11 @@ def checked_log_reward(space: Space, states: np.ndarray) -> np.ndarray:
         state = space.describe(states[~is_finite])[0]
         raise UsageError(f"log_reward is {values[~is_finite][0]} at {state}. A reward must be positive and finite.")
     return values
+
+
+def log_rewards_at(space: Space, states: np.ndarray) -> np.ndarray:
+    """Each state's log reward, which is −∞ where a walk may not stop."""
+    may_stop = space.forward_mask(states)[:, -1]
+    values = np.full(len(states), -np.inf)
+    values[may_stop] = checked_log_reward(space, states[may_stop])
+    return values

@@ -8,9 +8,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
-from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
+from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, ArrayModule, Rows
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner
 from heliostat_algorithms.common.rollouts import Policy
 from heliostat_algorithms.linear_q import learning
@@ -22,14 +21,11 @@ from heliostat_base.errors import UsageError
 logger = logging.getLogger(__name__)
 
 
-class LinearQModule(TorchRLModule):
-    model_config: Any
-
+class LinearQModule(ArrayModule):
     def setup(self) -> None:
-        settings, mdp, space = self.model_config["settings"], self.model_config["mdp"], self.observation_space
+        settings, mdp, space = self.settings, self.model_config["mdp"], self.observation_space
         if not isinstance(self.action_space, gym.spaces.Discrete):
             raise UsageError(f"Linear Q-learning needs Discrete actions, not {self.action_space}.")
-        assert space is not None
         actions = int(self.action_space.n)
         self.features = mdp.features.__getitem__ if mdp else feature_map(space, actions, settings)
         self.rule = learning.Rule.of(settings, actions)

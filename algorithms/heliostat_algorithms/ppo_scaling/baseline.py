@@ -15,15 +15,6 @@ from heliostat_algorithms.common.settings import AgentConfig
 from heliostat_algorithms.ppo_scaling.config import PPOSettings
 
 
-class _Clock:
-    def __init__(self, seconds: float) -> None:
-        self._began, self._seconds = time.process_time(), seconds
-
-    @property
-    def share_left(self) -> float:
-        return max(0.0, 1 - (time.process_time() - self._began) / self._seconds)
-
-
 def _single_env(task: AgentConfig, settings: PPOSettings) -> gym.Env:
     """One environment, without a vector env's cost around it where that can be had."""
     vector = make_vector_env(task.env, 1, task.env_args)
@@ -46,11 +37,15 @@ def stable_baselines3(
     """Train for `seconds`, over which the rate falls to zero, and return the evaluation's mean and the steps taken."""
     library = require("stable_baselines3", extra="baselines")
     activation = torch.nn.ReLU if settings.activation == "relu" else torch.nn.Tanh
-    clock = _Clock(seconds)
+    began = time.process_time()
+
+    def share_left() -> float:
+        return max(0.0, 1 - (time.process_time() - began) / seconds)
+
     model = library.PPO(
         "MlpPolicy",
         library.common.vec_env.DummyVecEnv([lambda: _single_env(task, settings)] * envs),
-        learning_rate=lambda _: lr * clock.share_left,
+        learning_rate=lambda _: lr * share_left(),
         n_steps=rollout,
         batch_size=settings.minibatch_size or max(2, envs * rollout // settings.num_minibatches),
         n_epochs=settings.num_epochs,
@@ -65,7 +60,7 @@ def stable_baselines3(
         seed=seed,
         device="cpu",
     )
-    model.learn(sys.maxsize, callback=lambda *_: clock.share_left > 0)
+    model.learn(sys.maxsize, callback=lambda *_: share_left() > 0)
     evaluation = make_vector_env(task.env, task.evaluation_episodes, task.env_args, seed)
     episodes = Collector(evaluation, np.random.default_rng(seed)).episodes(
         lambda observations, _: model.predict(observations, deterministic=False)[0],  # ours draws its actions too

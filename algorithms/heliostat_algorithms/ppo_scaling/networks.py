@@ -12,7 +12,6 @@ from heliostat_algorithms.ppo_scaling.config import PPOSettings
 from heliostat_base.errors import UsageError
 
 _CONVOLUTIONS = {  # channels, kernel and stride
-    "mlp": [],
     "small_cnn": [(16, 3, 1)],
     "nature_cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
 }

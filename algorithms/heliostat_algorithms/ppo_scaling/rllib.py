@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
-from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
 from heliostat_algorithms.common.distributions import log_probability_and_entropy
-from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
+from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, ArrayModule, Rows
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner, as_tensor
 from heliostat_algorithms.common.rollouts import Rollout, draw_actions
 from heliostat_algorithms.ppo_scaling import diagnostics, objective
@@ -24,12 +23,9 @@ from heliostat_algorithms.ppo_scaling.networks import Trunk, orthogonal
 _ROWS_AT_ONCE = 2048  # in passes without gradients, to bound the memory that images take
 
 
-class ActorCritic(TorchRLModule, ValueFunctionAPI):
-    model_config: Any
-
+class ActorCritic(ArrayModule, ValueFunctionAPI):
     def setup(self) -> None:
-        settings, space = self.model_config["settings"], self.observation_space
-        assert space is not None and self.action_space is not None
+        settings, space = self.settings, self.observation_space
         outputs = gym.spaces.flatdim(self.action_space)
         self.trunk = Trunk(space, settings)
         self.value_trunk = Trunk(space, settings) if settings.trunk == "separate" else None

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
-from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, Rows
+from heliostat_algorithms.common.rllib.algorithm import ArrayAlgorithm, ArrayConfig, ArrayLearner, ArrayModule, Rows
 from heliostat_algorithms.common.rllib.runner import ArrayEnvRunner, as_tensor
 from heliostat_algorithms.common.rollouts import Episodes, Policy
 from heliostat_algorithms.random_horizon import estimators
@@ -17,14 +16,10 @@ from heliostat_algorithms.random_horizon.config import RandomHorizonSettings
 from heliostat_algorithms.random_horizon.policies import PolicyNetwork
 
 
-class RandomHorizonModule(TorchRLModule):
-    model_config: Any
-
+class RandomHorizonModule(ArrayModule):
     def setup(self) -> None:
-        settings = self.model_config["settings"]
-        assert self.observation_space is not None and self.action_space is not None
-        self.network = PolicyNetwork(self.observation_space, self.action_space, settings)
-        self._output = Columns.ACTIONS if settings.deterministic else Columns.ACTION_DIST_INPUTS
+        self.network = PolicyNetwork(self.observation_space, self.action_space, self.settings)
+        self._output = Columns.ACTIONS if self.settings.deterministic else Columns.ACTION_DIST_INPUTS
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
         return {self._output: self.network(batch[Columns.OBS])}

@@ -11,10 +11,11 @@ from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.utils.postprocessing.value_predictions import compute_value_targets
 
 from heliostat_algorithms.common.rollouts import Collector, Rollout
-from heliostat_algorithms.ppo_scaling import diagnostics
+from heliostat_algorithms.ppo_scaling import diagnostics, figures
 from heliostat_algorithms.ppo_scaling.config import PPOSettings
 from heliostat_algorithms.ppo_scaling.objective import advantages, losses
 from heliostat_algorithms.ppo_scaling.rllib import ActorCritic, Behaviour, PPOScalingConfig
+from heliostat_base.statistics import Interval
 from support.environments import Coin
 
 
@@ -172,3 +173,12 @@ def test_rank_dormancy_and_kurtosis_of_known_cases():
     assert (diagnostics.feature_rank(hidden), diagnostics.dormant_share(hidden)) == (48, 0.25)
     assert diagnostics.feature_rank(0 * hidden) == 0
     assert diagnostics.gradient_kurtosis([torch.randn(100_000, generator=generator).exp()]) == pytest.approx(3, abs=0.1)
+
+
+def test_the_figure_draws_an_interval_that_ends_at_zero(monkeypatch, tmp_path):
+    drawn = []
+    monkeypatch.setattr(figures, "save_figure", lambda figure, _: drawn.append(figure))
+    scores = {"three seeds": Interval(0.25, 0.0, 0.75, 3), "one seed": Interval(0.1, None, None, 1)}
+    figures.draw_splits(scores, "return", {name: {} for name in scores}, tmp_path / "splits.png")
+    (bars,) = drawn[0].axes[0].collections
+    assert [bar[:, 0].tolist() for bar in bars.get_segments() if len(bar)] == [[0.0, 0.75]]

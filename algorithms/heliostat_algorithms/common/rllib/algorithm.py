@@ -1,4 +1,4 @@
-"""The config, algorithm and learner that a method on the array runner extends."""
+"""The config, module, algorithm and learner that a method on the array runner extends."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -10,6 +10,7 @@ from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils import metrics as keys
 
@@ -36,6 +37,7 @@ class ArrayConfig(AlgorithmConfig):
         self.max_episode_steps = 10_000
         # The runner has no connectors, and so no state of theirs to merge.
         self.merge_env_runner_states = self.broadcast_env_runner_states = False
+        self.add_default_connectors_to_learner_pipeline = False  # nor has the learner, and each is slow to build
         self._dont_auto_sync_env_runner_states = True
         self.__dict__.update(self.settings_class())
 
@@ -77,6 +79,18 @@ class ArrayConfig(AlgorithmConfig):
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:
         return super()._model_config_auto_includes | {"settings": self.settings}
+
+
+class ArrayModule(TorchRLModule):
+    """An RLModule with the method's settings, which `ArrayConfig` passes in `model_config`."""
+
+    model_config: Any
+    observation_space: Any
+    action_space: Any
+
+    @property
+    def settings(self) -> Any:
+        return self.model_config["settings"]
 
 
 class ArrayAlgorithm(Algorithm):

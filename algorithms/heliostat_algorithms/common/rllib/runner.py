@@ -61,7 +61,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
 
     @property
     def share(self) -> slice:
-        """This runner's part of anything that all of them divide."""
+        """The slice of a sequence that falls to this runner when the runners divide it."""
         return slice(max((self.worker_index or 0) - 1, 0), None, self.config.num_env_runners or 1)
 
     def update_rng(self) -> np.random.Generator:
@@ -110,10 +110,9 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         log(keys.NUM_EPISODES_LIFETIME, len(returns), reduce="lifetime_sum")
         log(RETURN_LIFETIME, float(sum(returns)), reduce="lifetime_sum")
         if self._shown:
-            for key, mean in zip(
-                (keys.EPISODE_RETURN_MEAN, keys.EPISODE_LEN_MEAN), np.mean(self._shown, 0), strict=True
-            ):
-                log(key, float(mean), window=1)
+            mean_return, mean_length = np.mean(self._shown, 0).tolist()
+            log(keys.EPISODE_RETURN_MEAN, mean_return, window=1)
+            log(keys.EPISODE_LEN_MEAN, mean_length, window=1)
         self._ended, self._shown, self._steps = [], [], 0
         return self.metrics.reduce()
 
