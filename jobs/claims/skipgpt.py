@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
 from heliostat.claims import Arm, Dataset, Finding, claim, every_run, exact
 from heliostat.results import StudyResult
 from heliostat.statistics import Interval, mean_interval, ratio_interval
@@ -62,10 +60,6 @@ def ratio(study: StudyResult, ours: str, theirs: str, metric: str = "perplexity"
 
 def perplexities(study: StudyResult, labels: dict[str, str]) -> str:
     return ", ".join(f"{label} {study.values(f'{name}/perplexity').mean():.1f}" for name, label in labels.items())
-
-
-def curves(study: StudyResult, name: str) -> np.ndarray:
-    return np.array([trial.curves()[name].values for trial in study.trials])
 
 
 @by_default(
@@ -131,7 +125,7 @@ def beats_own_mask(study: StudyResult) -> Finding:
 
 @on_tuned("The budget's penalty holds the sampled gates within 0.03 of it (share skipped in the last 20 steps)")
 def sampled_budget(study: StudyResult) -> Finding:
-    skipped = curves(study, "skipgpt/train/sparsity")[:, -20:].mean(1)
+    skipped = [trial.curves()["skipgpt/train/sparsity"].values[-20:].mean() for trial in study.trials]
     return Finding.within(mean_interval(skipped), BUDGET - 0.03, BUDGET + 0.03)
 
 
@@ -171,31 +165,27 @@ on_llama_2 = partial(
 )
 
 
-def accuracy_kept(study: StudyResult, ours: str, theirs: str) -> Interval:
-    return ratio(study, ours, theirs, "mean_acc")
-
-
 @on_llama_3(
     "At 25%, routers keep over 90% of dense accuracy", published="94.1% (second-hand)", arms={"study": LLAMA_25}
 )
 def keeps_accuracy_at_25(study: StudyResult) -> Finding:
-    return Finding.above(accuracy_kept(study, "skipgpt", "dense"), 0.9)
+    return Finding.above(ratio(study, "skipgpt", "dense", "mean_acc"), 0.9)
 
 
 @on_llama_3(
     "At 40%, routers keep over 80% of dense accuracy", published="81.2% (second-hand)", arms={"study": LLAMA_40}
 )
 def keeps_accuracy_at_40(study: StudyResult) -> Finding:
-    return Finding.above(accuracy_kept(study, "skipgpt", "dense"), 0.8)
+    return Finding.above(ratio(study, "skipgpt", "dense", "mean_acc"), 0.8)
 
 
 @on_llama_2("LoRA brings accuracy back to 98% of dense + LoRA", published="69.50 against 69.98 (second-hand)")
 def lora_recovers_accuracy(study: StudyResult) -> Finding:
-    return Finding.above(accuracy_kept(study, "skipgpt_lora", "dense_lora"), 0.98)
+    return Finding.above(ratio(study, "skipgpt_lora", "dense_lora", "mean_acc"), 0.98)
 
 
 @on_llama_2(
     "Two stages beat training routers and LoRA together (accuracy ratio)", published="69.50 against 48.16 (second-hand)"
 )
 def two_stages_beat_joint(study: StudyResult) -> Finding:
-    return Finding.above(accuracy_kept(study, "skipgpt_lora", "joint"), 1.0)
+    return Finding.above(ratio(study, "skipgpt_lora", "joint", "mean_acc"), 1.0)

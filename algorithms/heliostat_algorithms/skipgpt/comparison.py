@@ -127,13 +127,13 @@ class Comparison:
         self._trainer.progress.close()
 
         validation = self._validation_score(self._serve(tuned))
-        candidates = {row.name: validation.perplexity.value}
+        candidates = {row.name: validation.perplexity}
         static = None
         if "static" in config.baselines:  # last, since it changes the model's own weights
             in_parameters = float(validation.skip_rates @ routed_costs.shares("parameters"))
             model = self._narrow(config.sparsity if config.budget_unit == "parameters" else in_parameters)
             rows.append(self._score("static", _LABELS["static"], model)[0])
-            candidates["static"] = self._validation_score(model).perplexity.value
+            candidates["static"] = self._validation_score(model).perplexity
             static = model.unwrap()
         self._loaded = None
         delivered = min(candidates, key=lambda name: np.nan_to_num(candidates[name], nan=math.inf))

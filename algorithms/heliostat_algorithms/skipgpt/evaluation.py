@@ -18,16 +18,7 @@ from heliostat_algorithms.skipgpt.block import Routing
 from heliostat_algorithms.skipgpt.gates import Policy
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.questions import Question
-from heliostat_base.statistics import mean_interval
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A value with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
+from heliostat_base.statistics import Interval, mean_interval
 
 
 @dataclass(frozen=True)
@@ -36,8 +27,8 @@ class TextScore:
     gates: NDArray[np.bool_]  # [modules, windows, tokens]
 
     @property
-    def perplexity(self) -> Estimate:
-        return exp_of_mean(self.losses)
+    def perplexity(self) -> float:
+        return exp_of_mean(self.losses).mean
 
     @property
     def skip_rates(self) -> NDArray[np.float64]:
@@ -57,13 +48,14 @@ def score_text(model: SkipModel, windows: Tensor, batch_size: int, policy: Polic
     return TextScore(torch.cat(losses).double().numpy(), torch.cat(gates, dim=1).numpy())
 
 
-def exp_of_mean(losses: NDArray[np.float64]) -> Estimate:
+def exp_of_mean(losses: NDArray[np.float64]) -> Interval:
     """Return exp of the mean loss, with a t interval over windows, whose tokens are not independent."""
     interval = mean_interval(losses)
     low = -math.inf if interval.low is None else interval.low
     high = math.inf if interval.high is None else interval.high
     with np.errstate(over="ignore"):
-        return Estimate(*np.exp([interval.mean, low, high]).tolist())
+        mean, low, high = np.exp([interval.mean, low, high]).tolist()
+    return Interval(mean, low, high, interval.n)
 
 
 @dataclass(frozen=True)
@@ -73,11 +65,9 @@ class ChoiceScore:
     skip_rates: NDArray[np.float64]
 
 
-def score_choices(
-    model: SkipModel, tokenizer: Any, questions: Sequence[Question], policy: Policy | None = None
-) -> ChoiceScore:
+def score_choices(model: SkipModel, tokenizer: Any, questions: Sequence[Question]) -> ChoiceScore:
     def answer(question: Question) -> tuple[bool, bool, Tensor, int]:
-        scores, skipped, tokens = option_scores(model, tokenizer, question, policy or model.policy)
+        scores, skipped, tokens = option_scores(model, tokenizer, question, model.policy)
         per_character = scores / torch.tensor([max(len(text.strip()), 1) for _, text in question.options])
         is_right = int(scores.argmax()) == question.gold
         return is_right, int(per_character.argmax()) == question.gold, skipped, tokens
@@ -107,11 +97,11 @@ def option_scores(model: SkipModel, tokenizer: Any, question: Question, policy: 
     return torch.stack(scores).cpu(), ((1 - output.gates) * real).sum((1, 2)).cpu(), int(real.sum())
 
 
-def accuracy(correct: NDArray[np.float64]) -> Estimate:
+def accuracy(correct: NDArray[np.float64]) -> Interval:
     """Return the share of right answers, with Wilson's 95% interval."""
     count = len(correct)
     share = float(correct.mean())
     z = 1.959964
     centre = share + z**2 / (2 * count)
     margin = z * math.sqrt(max(share * (1 - share), 0) / count + z**2 / (4 * count**2))
-    return Estimate(share, (centre - margin) / (1 + z**2 / count), (centre + margin) / (1 + z**2 / count))
+    return Interval(share, (centre - margin) / (1 + z**2 / count), (centre + margin) / (1 + z**2 / count), count)

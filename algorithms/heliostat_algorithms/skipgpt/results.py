@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heliostat_algorithms.skipgpt.cost import Sparsity
-from heliostat_algorithms.skipgpt.evaluation import ChoiceScore, Estimate, accuracy, exp_of_mean
+from heliostat_algorithms.skipgpt.evaluation import ChoiceScore, accuracy, exp_of_mean
+from heliostat_base.statistics import Interval
 
 _PAIRS = (
     ("skipgpt", "shortgpt"),
@@ -32,10 +33,6 @@ class Row:
     sparsity_elsewhere: dict[str, float]  # the share of block parameters skipped on "other" and on each task
     choices: dict[str, ChoiceScore]
 
-    @property
-    def perplexity(self) -> Estimate:
-        return exp_of_mean(self.losses)
-
 
 def interpolate(name: str, label: str, rows: Sequence[Row], weights: Sequence[float]) -> Row:
     """Make a row between those of static masks: linear in log perplexity, accuracy and sparsity."""
@@ -57,12 +54,12 @@ def interpolate(name: str, label: str, rows: Sequence[Row], weights: Sequence[fl
 def table(rows: Sequence[Row], delivered: str) -> list[dict[str, Any]]:
     lines = []
     for row in rows:
-        perplexity = row.perplexity
+        perplexity = exp_of_mean(row.losses)
         line: dict[str, Any] = {
             "model": f"{row.label} (delivered)" if row.name == delivered else row.label,
-            "perplexity": round(perplexity.value, 2),
+            "perplexity": round(perplexity.mean, 2),
             "95% interval": f"{perplexity.low:.1f} to {perplexity.high:.1f}",
-            "on other text": round(exp_of_mean(row.other_losses).value, 2),
+            "on other text": round(exp_of_mean(row.other_losses).mean, 2),
             "modules skipped": f"{row.sparsity.modules:.1%}",
             "parameters skipped": f"{row.sparsity.parameters:.1%}",
             "FLOPs saved": f"{row.sparsity.flops:.1%}",
@@ -70,20 +67,20 @@ def table(rows: Sequence[Row], delivered: str) -> list[dict[str, Any]]:
         for task, score in row.choices.items():
             for column, correct in (("acc", score.correct), ("acc_norm", score.correct_normalised)):
                 share = accuracy(correct)
-                line[f"{task} {column}"] = f"{share.value:.1%} ({share.low:.1%} to {share.high:.1%})"
+                line[f"{task} {column}"] = f"{share.mean:.1%} ({share.low:.1%} to {share.high:.1%})"
         lines.append(line)
     return lines
 
 
 def metrics(rows: Sequence[Row]) -> dict[str, float]:
-    values: dict[str, float] = {}
+    values: dict[str, Any] = {}
 
-    def add(name: str, estimate: Estimate) -> None:
-        values.update({name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high})
+    def add(name: str, estimate: Interval) -> None:
+        values.update({name: estimate.mean, f"{name}_low": estimate.low, f"{name}_high": estimate.high})
 
     by_name = {row.name: row for row in rows}
     for row in rows:
-        add(f"{row.name}/perplexity", row.perplexity)
+        add(f"{row.name}/perplexity", exp_of_mean(row.losses))
         add(f"{row.name}/other/perplexity", exp_of_mean(row.other_losses))
         if "dense" in by_name and row.name != "dense":
             dense = by_name["dense"]

@@ -140,7 +140,7 @@ class Trainer:
             threshold = calibrate(model, windows, batch_size, config.sparsity, config.budget_unit, policy)
             policy = replace(policy, threshold=threshold)
         score = score_text(model, windows, batch_size, policy)
-        perplexity = score.perplexity.value
+        perplexity = score.perplexity
         if stage.name not in self._kept or perplexity < self._kept[stage.name].perplexity:
             self._kept[stage.name] = Kept(engine.trained_weights(), threshold, perplexity)
         metrics = {

@@ -13,7 +13,7 @@ from heliostat_algorithms.skipgpt import pruning
 from heliostat_algorithms.skipgpt.base_model import Base
 from heliostat_algorithms.skipgpt.comparison import Comparison
 from heliostat_algorithms.skipgpt.config import Baseline, BypassConfig
-from heliostat_algorithms.skipgpt.evaluation import score_text
+from heliostat_algorithms.skipgpt.evaluation import exp_of_mean, score_text
 from heliostat_algorithms.skipgpt.gates import DENSE, Static
 from heliostat_algorithms.skipgpt.model import SkipModel
 from heliostat_algorithms.skipgpt.samples import sample_windows
@@ -26,8 +26,8 @@ def test_perplexity_and_its_interval_match_transformers_and_scipy(llama, windows
     plain = llama.load().requires_grad_(False)
     losses = [plain(row[None], labels=row[None]).loss.item() for row in windows.test]
     low, high = stats.ttest_1samp(losses, 0).confidence_interval()
-    perplexity = score_text(SkipModel(plain), windows.test, 3, DENSE).perplexity
-    assert [perplexity.value, perplexity.low, perplexity.high] == pytest.approx(
+    perplexity = exp_of_mean(score_text(SkipModel(plain), windows.test, 3, DENSE).losses)
+    assert [perplexity.mean, perplexity.low, perplexity.high] == pytest.approx(
         np.exp([np.mean(losses), low, high]), rel=1e-5
     )
 

@@ -73,7 +73,7 @@ def test_a_bf16_model_is_scored_as_it_is_saved(llama, small, windows, tmp_path):
     save_static(outcome.static, base, tmp_path / "static")
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "static").dtype == torch.bfloat16
     score = score_text(SkipModel(load(tmp_path / "static")[0]), windows.test, 8, DENSE)
-    assert score.perplexity.value == pytest.approx(outcome.metrics["static/perplexity"], rel=1e-6)
+    assert score.perplexity == pytest.approx(outcome.metrics["static/perplexity"], rel=1e-6)
 
 
 def test_a_routed_model_survives_save_pretrained_and_from_pretrained(base, trial, tokens, tmp_path):

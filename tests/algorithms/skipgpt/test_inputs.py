@@ -223,7 +223,7 @@ def test_a_special_token_in_a_question_stays_text(llama, unwrapped):
 def test_accuracy_has_wilsons_interval():
     estimate = accuracy(np.array([1.0] * 7 + [0.0] * 13))
     expected = stats.binomtest(7, 20).proportion_ci(method="wilson")
-    assert (estimate.value, estimate.low, estimate.high) == pytest.approx((0.35, *expected))
+    assert (estimate.mean, estimate.low, estimate.high) == pytest.approx((0.35, *expected))
 
 
 @pytest.mark.parametrize(("name", "count", "choices"), [("arc_easy", 2376, 4), ("piqa", 1838, 2)])
