@@ -28,18 +28,13 @@ def saved(training: StudyResult, seed: int) -> str:
     return str(training.trials[SEEDS.index(seed)].artifact("model"))
 
 
-def floorplans(seed: int, training: StudyResult, **_: StudyResult) -> Arm:
-    values = {"data": FLOORPLANS, "layout": {"circuit": ",".join(CIRCUITS)}, **EQUAL_TIME}
-    return Arm(values={"saved": saved(training, seed), **values}, first_seed=seed)
+def for_each_seed(name: str, **values: Any) -> dict[str, Any]:
+    """The arms `NAME SEED`, each of which places with the model that its seed trained."""
 
+    def arm(seed: int, training: StudyResult, **_: StudyResult) -> Arm:
+        return Arm(values={"saved": saved(training, seed), **values}, first_seed=seed)
 
-def macros(seed: int, training: StudyResult, **_: StudyResult) -> Arm:
-    return Arm(values={"saved": saved(training, seed), "data": IBM01, **EQUAL_TIME}, first_seed=seed)
-
-
-def by_default(seed: int, training: StudyResult, **_: StudyResult) -> Arm:
-    values = {"saved": saved(training, seed), "data": FLOORPLANS, "layout": {"circuit": ",".join(RACED)}}
-    return Arm(values=values, first_seed=seed)
+    return {f"{name} {seed}": partial(arm, seed) for seed in SEEDS}
 
 
 def annealer_alone(place: int, training: StudyResult, **studies: StudyResult) -> Arm:
@@ -69,9 +64,9 @@ def default_seconds(studies: dict[str, StudyResult]) -> np.ndarray:
 
 
 REAL: dict[str, Any] = {"training": TRAINING}
-REAL |= {f"floorplans {seed}": partial(floorplans, seed) for seed in SEEDS}
-REAL |= {f"ibm01 {seed}": partial(macros, seed) for seed in SEEDS}
-DEFAULT: dict[str, Any] = {"training": TRAINING} | {f"default {seed}": partial(by_default, seed) for seed in SEEDS}
+REAL |= for_each_seed("floorplans", data=FLOORPLANS, layout={"circuit": ",".join(CIRCUITS)}, **EQUAL_TIME)
+REAL |= for_each_seed("ibm01", data=IBM01, **EQUAL_TIME)
+DEFAULT = {"training": TRAINING} | for_each_seed("default", data=FLOORPLANS, layout={"circuit": ",".join(RACED)})
 RACE = DEFAULT | {circuit: partial(annealer_alone, place) for place, circuit in enumerate(RACED)}
 
 on_generated = partial(

@@ -84,6 +84,10 @@ def lead(study: StudyResult, first: str, second: str, metric: str = "robust_accu
     return mean_interval(leads(study, first, second, metric))
 
 
+def gap(study: StudyResult, model: str, first: str, second: str) -> Interval:
+    return mean_interval(study.values(f"{model}/{first}") - study.values(f"{model}/{second}"))
+
+
 def triples(study: StudyResult, *models: str) -> str:
     metrics = "accuracy", "plain_accuracy", "robust_accuracy"
     cells = (f"{name} {' / '.join(f'{mean(study, name, each):.2f}' for each in metrics)}" for name in models)
@@ -125,11 +129,8 @@ def the_standard_mixture_learns(study: StudyResult) -> Finding:
     published="over 50% against under 4% (second-hand)",
 )
 def experts_are_the_weak_point(study: StudyResult) -> Finding:
-    def gaps(model: str) -> np.ndarray:
-        return study.values(f"{model}/router_attacked") - study.values(f"{model}/experts_attacked")
-
-    found = Finding.above(mean_interval(gaps("standard")), 0.3)
-    return found.against("after adversarial training", mean_interval(gaps("at")))
+    standard, trained = (gap(study, model, "router_attacked", "experts_attacked") for model in ("standard", "at"))
+    return Finding.above(standard, 0.3).against("after adversarial training", trained)
 
 
 @on_fashion("Adversarial training and RT-ER raise accuracy under plain PGD and with the experts attacked (least gain)")
@@ -141,10 +142,8 @@ def robust_training_helps(study: StudyResult) -> Finding:
 
 @on_fashion("Plain PGD overstates the accuracy of an adversarially trained mixture under attack (by)", gated=True)
 def plain_pgd_overstates(study: StudyResult) -> Finding:
-    def gaps(model: str) -> np.ndarray:
-        return study.values(f"{model}/plain_accuracy") - study.values(f"{model}/robust_accuracy")
-
-    return Finding.above(mean_interval(gaps("at")), 0.2).against("no router", mean_interval(gaps("dense")))
+    mixture, dense = (gap(study, model, "plain_accuracy", "robust_accuracy") for model in ("at", "dense"))
+    return Finding.above(mixture, 0.2).against("no router", dense)
 
 
 @on_fashion(

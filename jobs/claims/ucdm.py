@@ -53,10 +53,8 @@ def photos() -> dict[str, Any]:
     from heliostat_algorithms.common.image_files import read_images
     from heliostat_algorithms.common.named_files import named_files
 
-    images, rng = (
-        read_images(named_files(list_files(str(CIFAR_SLICE.locate(Home.open())))), 32),
-        np.random.default_rng(0),
-    )
+    images = read_images(named_files(list_files(str(CIFAR_SLICE.locate(Home.open())))), 32)
+    rng = np.random.default_rng(0)
     classes, labels = np.unique(np.asarray(images.labels), return_inverse=True)
     training, testing = (
         np.array([np.flatnonzero((labels == each) & (images.is_test == is_test)) for each in range(len(classes))])

@@ -93,7 +93,7 @@ class AdaptiveGDConfig(Settings):
 
     @property
     def chooses(self) -> bool:
-        """Whether another method's model may be delivered. None gives a network, or meets a target for certain."""
+        """Whether another method's model may be delivered. No other fits a network, or is sure to meet a target."""
         return self.deliver == "best" and self.model == "linear" and not (self.target_risk or self.margin_share)
 
     @field_validator("loss")

@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -82,10 +83,7 @@ def _from_job_log(columns: Columns) -> Trace:
 
 
 def _job_numbers(workers: np.ndarray) -> np.ndarray:
-    order = np.argsort(workers, kind="stable")
-    jobs = np.empty_like(workers)
-    jobs[order] = np.arange(len(workers)) - np.searchsorted(workers[order], workers[order])
-    return jobs
+    return pandas.Series(workers).groupby(workers).cumcount().to_numpy()
 
 
 def _refuse(bad_rows: np.ndarray, problem: str) -> None:
@@ -129,8 +127,6 @@ def _times(columns: Columns) -> tuple[np.ndarray | None, np.ndarray]:
 
 
 def _seconds(columns: Columns, name: str) -> np.ndarray:
-    import pandas
-
     cells = _cells(columns, name)
     # One damaged cell makes text of a column of seconds, which must not then pass for years.
     numbers = cells.to_numpy() if _is_numeric(cells) else pandas.to_numeric(cells.cast("string").to_numpy(), "coerce")
@@ -141,8 +137,6 @@ def _seconds(columns: Columns, name: str) -> np.ndarray:
 
 def _of_dates(columns: Columns, name: str) -> np.ndarray:
     """Seconds since 1970. Both columns of times together settle whether the day or the month comes first."""
-    import pandas
-
     dated = [each for each in ("start", "end") if each in columns and not _is_numeric(columns[each])]
     texts = pandas.concat({each: pc.cast(_cells(columns, each), "string").to_pandas() for each in dated})
     moments = pandas.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")

@@ -1,6 +1,5 @@
 """Turn any method's proposals into one legal placement, with the same legaliser and refinement."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -104,18 +103,13 @@ class Placer:
             "seconds": spent,
             "cpu_seconds": time.process_time() - cpu_began,
         }
-        if not legal:
-            return None, figures | {
-                "legal_hpwl": math.nan,
-                "hpwl": math.nan,
-                "refining_seconds": 0,
-                "refining_cpu_seconds": 0,
-            }
-        best = min(legal, key=Circuit.hpwl)
-        refined = refine(best, config.refining_moves, np.random.default_rng(self.seed))
+        best = min(legal, key=Circuit.hpwl, default=None)
+        refined = refine(best, config.refining_moves, np.random.default_rng(self.seed)) if best else None
         figures["refining_seconds"] = time.perf_counter() - began - spent
         figures["refining_cpu_seconds"] = time.process_time() - cpu_began - figures["cpu_seconds"]
-        return refined, figures | {"legal_hpwl": best.hpwl(), "hpwl": refined.hpwl()}
+        figures["legal_hpwl"] = best.hpwl() if best else np.nan
+        figures["hpwl"] = refined.hpwl() if refined else np.nan
+        return refined, figures
 
     def _parts(
         self, method: str, problem: Reduction, moves: int, batches: Sequence[range], tasks: int

@@ -41,10 +41,8 @@ class Board(NamedTuple):
         sizes[circuit.fixed] = (high - low)[circuit.fixed, None]
         owners, nets = circuit.pin_objects, circuit.pin_nets
         moves, count = circuit.movable[owners], len(circuit.net_starts) - 1
-        boxes, at = (
-            np.tile([[np.inf], [-np.inf]], (count, 1, 2)),
-            circuit.centres[owners] + circuit.pin_offsets - origin,
-        )
+        boxes = np.tile([[np.inf], [-np.inf]], (count, 1, 2))
+        at = circuit.centres[owners] + circuit.pin_offsets - origin
         np.minimum.at(boxes[:, 0], nets[~moves], at[~moves])
         np.maximum.at(boxes[:, 1], nets[~moves], at[~moves])
         return cls(

@@ -75,10 +75,8 @@ def anneal_softly(
 
     def put(body: int, x: float, y: float, turn: int) -> None:
         width, height = sizes[body, turn, 0], sizes[body, turn, 1]
-        left, bottom = (
-            max(min(x - width / 2, limits[0] - width), 0.0),
-            max(min(y - height / 2, limits[1] - height), 0.0),
-        )
+        left = max(min(x - width / 2, limits[0] - width), 0.0)
+        bottom = max(min(y - height / 2, limits[1] - height), 0.0)
         boxes[0, body], boxes[1, body], boxes[2, body], boxes[3, body] = left, bottom, left + width, bottom + height
         turns[body] = turn
 

@@ -32,9 +32,9 @@ class Level(NamedTuple):
 CLEAN = Level(1.0, 0.0)
 
 
-def scaled_linear_fractions(steps: int = 1000) -> np.ndarray:
+def scaled_linear_fractions() -> np.ndarray:
     """Return the cumulative signal fractions of Stable Diffusion's schedule."""
-    return np.cumprod(1 - np.linspace(0.00085**0.5, 0.012**0.5, steps) ** 2)
+    return np.cumprod(1 - np.linspace(0.00085**0.5, 0.012**0.5, 1000) ** 2)
 
 
 def noised(clean: Tensor, signal: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

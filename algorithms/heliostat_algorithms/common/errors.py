@@ -5,8 +5,6 @@ from contextlib import contextmanager
 
 from heliostat_base.errors import UsageError
 
-__all__ = ["InputError", "refusing"]
-
 InputError = UsageError
 
 

@@ -50,9 +50,9 @@ class Episodes:
     @classmethod
     def join(cls, parts: Sequence["Episodes"]) -> "Episodes":
         rows = {name: np.concatenate([part.rows[name] for part in parts]) for name in parts[0].rows}
-        return cls(
-            rows, *(np.concatenate([getattr(part, name) for part in parts]) for name in ("lengths", "truncated"))
-        )
+        lengths = np.concatenate([part.lengths for part in parts])
+        truncated = np.concatenate([part.truncated for part in parts])
+        return cls(rows, lengths, truncated)
 
     @property
     def returns(self) -> np.ndarray:

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,13 +20,6 @@ from heliostat_base.errors import UsageError
 
 _VOTE_TEMPERATURE = 0.1
 _STANDARDISED_ON = 256
-
-
-class Arms(Protocol):
-    """The sets to choose from, in a random order, so that the first few are a random sample."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, number: int, /) -> Exemplars: ...
 
 
 class DrawnArms:
@@ -57,6 +49,10 @@ class DrawnArms:
             digits, digit = divmod(digits, len(members))
             exemplars.append(members[digit])
         return tuple(random.Random(f"{self._seed}/{number}").sample(exemplars, len(exemplars)))
+
+
+Arms = DrawnArms | list[Exemplars]
+"""The sets to choose from, in a random order, so that the first few are a random sample."""
 
 
 def cluster_groups(vectors: Array, count: int, seed: int) -> list[int]:

@@ -23,9 +23,8 @@ def word_cosines(examples: Sequence[Example], queries: Sequence[Example]) -> Arr
     """TF-IDF cosines [queries, examples]: the mean of those of words and their pairs, and of runs of characters."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    texts, asked = (
-        [f"^ {each.input}" for each in part] for part in (examples, queries)
-    )  # the mark shows what is first
+    texts = [f"^ {each.input}" for each in examples]  # the mark shows what is first
+    asked = [f"^ {each.input}" for each in queries]
     words = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|\S", sublinear_tf=True)
     characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True)
     parts = [(each.fit_transform(texts) @ each.transform(asked).T).toarray() for each in (words, characters)]

@@ -7,7 +7,7 @@ import numpy as np
 from heliostat_algorithms.exemplar_selection.bandit import Array
 from heliostat_algorithms.exemplar_selection.classifier import MOST_EXAMPLES, TextClassifier, one_hot, opinions_of
 from heliostat_algorithms.exemplar_selection.config import SelectionConfig
-from heliostat_algorithms.exemplar_selection.evaluation import Policy, scores_of
+from heliostat_algorithms.exemplar_selection.evaluation import Policy, scores_of, votes_on
 from heliostat_algorithms.exemplar_selection.problem import Problem
 
 
@@ -19,9 +19,6 @@ class Delivery:
     tests: dict[str, Array]  # of the classifier and the blend, by item
 
 
-PROMPT_ALONE = Delivery("selected", None, {}, {})
-
-
 def choose(config: SelectionConfig, problem: Problem, policy: Policy, offsets: list[float]) -> Delivery:
     """Compare the candidates on examples of the pool, since the search has inflated the validation items' scores.
 
@@ -29,16 +26,14 @@ def choose(config: SelectionConfig, problem: Problem, policy: Policy, offsets: l
     """
     task, split = problem.task, problem.split
     if config.deliver == "prompt" or not (task.labels and split.pool):
-        return PROMPT_ALONE
+        return Delivery("selected", None, {}, {})
     examples = [*split.pool, *split.validation][:MOST_EXAMPLES]
     plain, held_out = TextClassifier.fitted(examples, task.labels, problem.similarity)
     pool = split.pool[:MOST_EXAMPLES]
     unseen = [row for row, shown in enumerate(policy(pool)) if pool[row].input not in {each.input for each in shown}]
     rows = unseen[: config.choosing]
     items = [pool[row] for row in rows]
-    replies, test_replies = (
-        problem.answer(list(zip(policy(part), part, strict=True)), True) for part in (items, split.test)
-    )
+    replies, test_replies = votes_on(problem, policy, items), votes_on(problem, policy, split.test)
     opinions, targets = opinions_of(task, replies), one_hot(items, task.labels)
     blend = plain if np.isnan(opinions).all() else plain.blended(held_out[rows], opinions, targets)
 

@@ -41,15 +41,16 @@ def mean_of(scores: Array, max_failures: float) -> float:
     return float(np.nanmean(scores)) if np.isnan(scores).mean() <= max_failures else math.nan
 
 
+def votes_on(problem: Problem, policy: Policy, items: Sequence[Example]) -> list[list[Reply]]:
+    return problem.answer(list(zip(policy(items), items, strict=True)), True)
+
+
 def tested(problem: Problem, policy: Policy) -> tuple[Array, list[float]]:
     """The score of each test item, and the offsets used, which come from the validation items."""
 
-    def replies(items: Sequence[Example]) -> list[list[Reply]]:
-        return problem.answer(list(zip(policy(items), items, strict=True)), True)
-
     task, split = problem.task, problem.split
-    offsets = offsets_of(task, replies(split.validation)) if task.scoring.calibrate else []
-    return scores_of(task, split.test, replies(split.test), offsets), offsets
+    offsets = offsets_of(task, votes_on(problem, policy, split.validation)) if task.scoring.calibrate else []
+    return scores_of(task, split.test, votes_on(problem, policy, split.test), offsets), offsets
 
 
 class Ledger:

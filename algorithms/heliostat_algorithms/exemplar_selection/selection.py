@@ -13,7 +13,7 @@ from heliostat_algorithms.common.llm.progress import Progress
 from heliostat_algorithms.exemplar_selection.arms import features_of, tokens_in
 from heliostat_algorithms.exemplar_selection.bandit import Array
 from heliostat_algorithms.exemplar_selection.config import Baseline, SelectionConfig
-from heliostat_algorithms.exemplar_selection.delivery import PROMPT_ALONE, Delivery, choose
+from heliostat_algorithms.exemplar_selection.delivery import Delivery, choose
 from heliostat_algorithms.exemplar_selection.embeddings import choose_sets
 from heliostat_algorithms.exemplar_selection.evaluation import Ledger, Policy, always, tested
 from heliostat_algorithms.exemplar_selection.examples import Example, Exemplars, Split
@@ -64,7 +64,7 @@ class Selected:
     searched: Searched
     rows: dict[str, Row]
     spread: float | None  # between the best and the worst of the random sets, on test items
-    delivery: Delivery = PROMPT_ALONE
+    delivery: Delivery
 
     @property
     def route(self) -> str:

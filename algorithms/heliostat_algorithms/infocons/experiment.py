@@ -111,7 +111,7 @@ class Experiment:
         stages.seed("bottleneck")
         bottleneck = Bottleneck(self._channels, config.rank).to(self._device)
         untrained = copy.deepcopy(bottleneck)
-        scorer = scorers.of_bottleneck(bottleneck, self.classifier)
+        scorer = scorers.make_scorer("infocons", config, self.classifier, bottleneck)
         fit = self._fit_bottleneck(bottleneck)
         validation, test = self._evaluation(self._validation), self._evaluation(self._test)
         kept = stages.measure("validation", lambda: {"kept_probability": validation.kept_probability(scorer)})

@@ -109,10 +109,8 @@ def draw_deletion(config: InfoConsConfig, outcome: Outcome, path: Path) -> None:
     shares = np.linspace(0, config.deletion.share, CURVE_STEPS + 1)
     for name, found in outcome.scorers.items():
         curve = [outcome.accuracy, *(found[f"deletion_part_{n}"] for n in range(1, CURVE_STEPS)), found["deletion"]]
-        look: dict[str, Any] = (
-            {"color": "black", "linewidth": 2.5} if name == outcome.explainer.card.method else {"linewidth": 1.2}
-        )
-        axes.plot(shares, curve, label=name, **look)
+        colour, width = ("black", 2.5) if name == outcome.explainer.card.method else (None, 1.2)
+        axes.plot(shares, curve, label=name, color=colour, linewidth=width)
     axes.set_title("Deletion test: lower is better")
     axes.set(xlabel="share of points deleted", ylabel="accuracy", ylim=(0, 1.02))
     figure.legend(loc="outside right center", frameon=False)

@@ -18,10 +18,6 @@ _LIME_KERNEL_WIDTH = 0.25
 _SHARE_FOR_LIME = 0.6  # of refined's passes. LIME finds the scattered points that keep a class, which no region does
 
 
-def of_bottleneck(bottleneck: Bottleneck, classifier: Classifier) -> Scorer:
-    return lambda clouds, _: bottleneck.score(classifier, clouds)
-
-
 def make_scorer(name: str, config: InfoConsConfig, classifier: Classifier, bottleneck: Bottleneck) -> Scorer:
     """The scorer of this name. For `untrained`, pass a bottleneck that is."""
 
@@ -33,12 +29,12 @@ def make_scorer(name: str, config: InfoConsConfig, classifier: Classifier, bottl
         return refine(classifier, clouds, classes, starts, config.deletion.share, left)
 
     scorers: dict[str, Scorer] = {
-        "infocons": of_bottleneck(bottleneck, classifier),
+        "infocons": lambda clouds, _: bottleneck.score(classifier, clouds),
         "refined": refined,
         "random": lambda clouds, _: torch.rand(clouds.shape[:2]).to(clouds),
         "patch": _patch,
         "radius": lambda clouds, _: (clouds - clouds.mean(1, keepdim=True)).norm(dim=-1),
-        "untrained": of_bottleneck(bottleneck, classifier),
+        "untrained": lambda clouds, _: bottleneck.score(classifier, clouds),
         "cp": lambda clouds, _: classifier.score(clouds, channels_won),
         "cp_plus": lambda clouds, _: classifier.score(clouds, lambda z: z.abs().mean(-1)),
         "pcsam": partial(pcsam, classifier),

@@ -84,8 +84,8 @@ class Points(ABC):
             raise UsageError("The data has no rows.")
         return Extent(rows, lowest, highest)
 
-    def collect(self, function: Callable[[Block], Block] = lambda block: block) -> Block:
-        return Block.join([block.moved(offset) for offset, block in self.scan(function)])
+    def collect(self) -> Block:
+        return Block.join([block.moved(offset) for offset, block in self.scan(_same)])
 
     def top(self, choose: Callable[[Block], Block]) -> tuple[Block, int]:
         """What `choose` would keep of all the rows, if it is a rule like "the best m", and how many rows there are."""

@@ -34,7 +34,7 @@ class Trainer:
         network = parameterize(make_model, config, width, seed)
         self.model, self.scaling = network.model.to(device), network.scaling
         self.optimizer, self.step = network.optimizer(config), 0
-        self._task, self._config, self._seed, self._device = task, config, seed, device
+        self._task, self._seed, self._device = task, seed, device
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
         self._start = {name: weight.detach().clone() for name, weight in self.model.named_parameters()}
         self._batches: Iterator[Batch] = task.batches(0)

@@ -1,7 +1,7 @@
 """Run tests of pairs against the judges: side by side, in a fixed order, and within the budget."""
 
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import cache
 from typing import Literal, NamedTuple, Protocol
 
@@ -82,6 +82,10 @@ class Arena:
     def points(self) -> Array:
         """[i, j]: the verdicts of all judges for i over j, with a tie as half of one."""
         return self.wins.sum(axis=2) + (self._tossed.T - self._tossed) / 2
+
+    def askable(self, pairs: Iterable[Pair]) -> list[Pair]:
+        """Those of the pairs that some judge can still be asked about."""
+        return [pair for pair in pairs if len(self.judges.available(pair))]
 
     def agreement(self, beats: NDArray[np.bool_]) -> tuple[Counts, Counts]:
         """Each judge's verdicts for the winners of these pairs, and against them."""

@@ -36,7 +36,7 @@ def audit(arena: Arena, graph: Graph, queries: int, delta: float) -> Audit:
         disagreed[asked.judges] += lost
         return 0
 
-    if pairs := [pair for pair in pairs_in(graph.beats) if len(arena.judges.available(pair))]:
+    if pairs := arena.askable(pairs_in(graph.beats)):
         drawn = Counter(arena.generator((0, 0)).integers(len(pairs), size=queries).tolist())
         arena.run([ask(pairs[place], count) for place, count in drawn.items()])
 

@@ -64,8 +64,7 @@ class Focused:
         """The pairs that can still settle a wanted place, and how far apart they are. Places below `top` are one."""
         places = np.minimum(np.argsort(order), self._config.top or len(order))
         distances = abs(places - places[:, None])
-        pairs = pairs_in(self._graph.undecided & (distances > 0))
-        pairs = [pair for pair in pairs if len(self._arena.judges.available(pair))]
+        pairs = self._arena.askable(pairs_in(self._graph.undecided & (distances > 0)))
         return pairs, np.array([distances[pair] for pair in pairs], float)
 
     def _make_room(self, pairs: list[Pair]) -> None:

@@ -24,12 +24,12 @@ def probe(arena: Arena, graph: Graph, test: PairTest, delta: float, top: int | N
             wanted = graph.undecided & np.outer(unranked, unranked) & (leaders[:, None] | leaders)
             if halvings:
                 wanted &= arena.made <= arena.affordable / 2**halvings
-            if not (pairs := _askable(arena, pairs_in(wanted))):
+            if not (pairs := arena.askable(pairs_in(wanted))):
                 unranked &= ~leaders
                 continue
             lowest = int(min(levels[pair] for pair in pairs))
             pairs = [pair for pair in pairs if levels[pair] == lowest]
-            answers = arena.run([test(pair, lowest, _each(delta, size)) for pair in pairs])
+            answers = arena.run([test(pair, lowest, delta / math.comb(size, 2)) for pair in pairs])
             for pair, answer in zip(pairs, answers, strict=True):
                 graph.add(pair, answer)
                 levels[pair] += 1
@@ -38,9 +38,9 @@ def probe(arena: Arena, graph: Graph, test: PairTest, delta: float, top: int | N
 def all_pairs(arena: Arena, graph: Graph, test: PairTest, delta: float) -> None:
     pairs = pairs_in(graph.undecided)
     for level in count(1):
-        if arena.stopped or not (pairs := _askable(arena, pairs)):
+        if arena.stopped or not (pairs := arena.askable(pairs)):
             return
-        answers = arena.run([test(pair, level, _each(delta, arena.size)) for pair in pairs])
+        answers = arena.run([test(pair, level, delta / math.comb(arena.size, 2)) for pair in pairs])
         for pair, answer in zip(pairs, answers, strict=True):
             graph.add(pair, answer)
         pairs = [pair for pair, answer in zip(pairs, answers, strict=True) if not answer]
@@ -53,14 +53,6 @@ def uniform(arena: Arena, graph: Graph) -> None:
         yield spread(arena, pair, arena.judges.available(pair), queries)
         return 0
 
-    while not arena.stopped and (pairs := _askable(arena, pairs_in(graph.undecided))):
+    while not arena.stopped and (pairs := arena.askable(pairs_in(graph.undecided))):
         each = max(1, min(arena.queries // 4, arena.budget - arena.queries) // len(pairs))
         arena.run([ask(pair, each) for pair in pairs])
-
-
-def _each(delta: float, size: int) -> float:
-    return 2 * delta / (size * (size - 1))
-
-
-def _askable(arena: Arena, pairs: list[Pair]) -> list[Pair]:
-    return [pair for pair in pairs if len(arena.judges.available(pair))]

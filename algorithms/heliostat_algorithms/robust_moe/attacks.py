@@ -54,9 +54,8 @@ class CarriedAttack:
     def __call__(self, model: nn.Module, rows: Tensor, images: Tensor, loss: Loss) -> Tensor:
         moved = self._pgd(model, images, loss, self._offsets[rows].to(images.device) / _BYTE)
         if self._pgd.eps:
-            self._offsets[rows] = (
-                ((moved - images) / self._pgd.eps).clamp(-1, 1).mul(_BYTE).round().to("cpu", torch.int8)
-            )
+            offsets = ((moved - images) / self._pgd.eps).clamp(-1, 1)
+            self._offsets[rows] = offsets.mul(_BYTE).round().to("cpu", torch.int8)
         return moved
 
     def state_dict(self) -> dict[str, Any]:

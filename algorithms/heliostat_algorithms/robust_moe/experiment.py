@@ -1,7 +1,7 @@
 """A whole trial: train each mixture from the same start, audit it, choose one, and turn the dual model's dial."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -34,8 +34,8 @@ class Outcome:
     joint: Dual | None
     audits: dict[str, Figures]  # on the test images
     validation_accuracy: float  # the robust mixture's, under the route-aware attack
-    method: Method | None = None  # that of the robust mixture
-    candidates: dict[str, float] = field(default_factory=dict)  # the validation accuracy of each
+    method: Method  # that of the robust mixture
+    candidates: dict[str, float]  # the validation accuracy of each
 
 
 def dial_name(alpha: float) -> str:

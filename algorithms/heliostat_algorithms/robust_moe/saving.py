@@ -36,7 +36,7 @@ def save_models(config: RobustMoEConfig, outcome: Outcome, images: Images, folde
         mixtures |= {"joint_standard": outcome.joint.standard, "joint_robust": outcome.joint.robust}
     card = Card(
         architecture=Architecture.taken_from(config),
-        method=outcome.method or config.candidates[0],
+        method=outcome.method,
         shape=images.pixels.shape[1:],
         classes=outcome.classes,
         alpha=config.dual.alpha,

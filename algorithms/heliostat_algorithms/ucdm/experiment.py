@@ -38,9 +38,8 @@ class Outcome:
         rows: list[dict[str, Any]] = []
         for name, figures in self.figures.items():
             delivered = "yes" if name == self.classifier.card.method else ""
-            rows.append(
-                {"method": name, **figures, "validation": self.candidates.get(name, ""), "delivered": delivered}
-            )
+            validation = self.candidates.get(name, "")
+            rows.append({"method": name, **figures, "validation": validation, "delivered": delivered})
         return rows
 
 
@@ -77,9 +76,8 @@ class Experiment:
     def run(self) -> Outcome:
         task, stages, learner = self._task, self._stages, self._learnt("ucdm")
         card, networks = self._card, dict[Method, Judge](ucdm=learner.network)
-        figures = {
-            "ucdm": stages.measure("ucdm/test", lambda: self._labelling(learner) | self._scores(learner.network))
-        }
+        own = stages.measure("ucdm/test", lambda: self._labelling(learner) | self._scores(learner.network))
+        figures = {"ucdm": own}
         if "kernel" in self._config.candidates:
             kernel = KernelClassifier.fitted(task.folder.pixels, self._pairs, self._training)
             networks["kernel"] = kernel.to(self._device)

@@ -112,14 +112,9 @@ class SharedEngine:
 
         if (key := _key(name)) not in self._handles:
             # No CPU, and outside the trial's placement group: its callers hold their CPUs while they wait for it.
-            holder: Any = ray.remote(_Holder)
-            placement = {
-                "num_cpus": 0,
-                "num_gpus": self._gpus,
-                "scheduling_strategy": "DEFAULT",
-                "lifetime": "detached",
-            }
-            self._handles[key] = holder.options(name=name, get_if_exists=True, **placement).remote(*self._arguments)
+            holder: Any = ray.remote(num_cpus=0, num_gpus=self._gpus, scheduling_strategy="DEFAULT")(_Holder)
+            named = holder.options(name=name, get_if_exists=True, lifetime="detached")
+            self._handles[key] = named.remote(*self._arguments)
         return self._handles[key]
 
 

@@ -122,13 +122,10 @@ class Client:
             ((cause, count),) = self.meter.failures.most_common(1)
             raise UsageError(f"{error} {count} calls failed with: {cause}.") from None
         finally:
-            self._write_usage(folder)
-
-    def _write_usage(self, folder: Path) -> None:
-        if self.meter.usage:
-            models = {name: asdict(usage) for name, usage in self.meter.usage.items()}
-            document = {"models": models, "unconfirmed": self.meter.unconfirmed, "failures": self.meter.failures}
-            (folder / "usage.json").write_text(json.dumps(document, indent=2))
+            if self.meter.usage:
+                models = {name: asdict(usage) for name, usage in self.meter.usage.items()}
+                document = {"models": models, "unconfirmed": self.meter.unconfirmed, "failures": self.meter.failures}
+                (folder / "usage.json").write_text(json.dumps(document, indent=2))
 
     def _reuse(self, model: Model, key: str, reply: Reply) -> Reply | None:
         if key not in self._counted:

@@ -130,6 +130,5 @@ class Engine:
         if self._prefixes is None:  # an encoder-decoder's reply follows nothing
             before, gap = "", ""
         skipped = len(self.tokenizer.encode(before, add_special_tokens=False))
-        return self.tokenizer.encode(before + gap + choice, add_special_tokens=False, split_special_tokens=True)[
-            skipped:
-        ]
+        tokens = self.tokenizer.encode(before + gap + choice, add_special_tokens=False, split_special_tokens=True)
+        return tokens[skipped:]

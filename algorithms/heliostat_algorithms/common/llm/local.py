@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from heliostat_algorithms.common.llm import actors
 from heliostat_algorithms.common.llm.cache import Cache
 from heliostat_algorithms.common.llm.calls import Prices, Reply, Request, digest
 from heliostat_algorithms.common.llm.config import ClientConfig, portable
@@ -20,8 +21,6 @@ class LocalModel:
     repeats_failures = True
 
     def __init__(self, name: str, source: str, config: ClientConfig, cache: Cache, *, device: str, among: int) -> None:
-        from heliostat_algorithms.common.llm import actors
-
         self._source, self._config, self._device = portable(source), config, device
         self._is_shared = device == "cpu" and actors.is_connected()
         self._gpus = actors.gpu_share(config, among) if self._is_shared else float(device != "cpu")
@@ -37,9 +36,7 @@ class LocalModel:
     @cached_property
     def _engine(self) -> Any:
         if self._is_shared:
-            from heliostat_algorithms.common.llm.actors import SharedEngine
-
-            return SharedEngine(self.identity, self._source, self._dtype, self._gpus, self._config.replicas)
+            return actors.SharedEngine(self.identity, self._source, self._dtype, self._gpus, self._config.replicas)
         from heliostat_algorithms.common.llm.engine import Engine
 
         return Engine(self._source, self._dtype, self._device)
