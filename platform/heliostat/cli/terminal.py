@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from heliostat.adapters.routes.printed import MEASURE
+from heliostat.adapters.routes.printed_lines import MEASURE
 from heliostat.spec.csv_text import columns_of, is_number
 from heliostat.spec.trees import as_text, counted
 from heliostat.study.display import Display, Pulse, RunningTrial

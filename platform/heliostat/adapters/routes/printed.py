@@ -1,54 +1,22 @@
 """Find metrics in what a program prints: `loss=0.3`, `val loss: 1e-5`, `step 10: loss 2.5` and lines of JSON."""
 
-import json
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from heliostat.adapters.routes.link import scalars
+from heliostat.adapters.routes.printed_layout import Heading, Tables, heading_in
+from heliostat.adapters.routes.printed_lines import Line, Sentence, Words, json_values, plain
 from heliostat.spec.programs import Unit
 from heliostat.spec.redaction import is_secret_field
 from heliostat.spec.routes import Route
 
 MOST_NAMES = 200
 _LONGEST_LINE = 1 << 16
-_NAME = r"[A-Za-z_][\w/.@-]{0,99}+"
-_NUMBER = r"(?>[-+]?(?:\d{1,3}(?:,\d{3})++(?![\d.])|(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?))"
-_WRAPPERS = r"""(?:(?:tensor|array|Array|np\.float\d+)\(|[\["']){0,3}"""
-# No digit may follow across a sign, which would make it a time, a date or a version.
-_TOKEN = re.compile(
-    rf"""(?P<name>{_NAME})(?:["']?(?:\s*(?P<mark>[:=])\s*|\s+)(?P<wrappers>{_WRAPPERS})\s*(?P<number>{_NUMBER})"""
-    rf"""(?:\s?/\s?(?P<whole>\d+))?(?:ms|s|dB|[MG]i?B)?(?!\w|[:.-]\d| (?-i:[KMB])\b(?![:=])))?""",
-    re.IGNORECASE,
-)
 _SEGMENT = re.compile(r"([^\r\n]*+)(\r?\n|\r)")
 COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08")
 _HAS_NUMBER = re.compile(r"\d|nan|inf", re.IGNORECASE)
 _PROGRESS_BAR = re.compile(r"%\||it/s|s/it")
 _BEFORE_SOURCE = re.compile(r'^\s*File "|\.py:\d+: \w*Warning:')  # Python quotes a line of code after these
-MEASURE = re.compile(r"loss|acc|err|ppl|perplexity|reward|return|score|f1|auc|bleu|m[sa]e|norm|(^|_)lr$", re.IGNORECASE)
-_UNITS: dict[str, Unit] = {
-    **dict.fromkeys(("epoch", "ep"), "epoch"),
-    **dict.fromkeys(("step", "global_step", "iter", "iteration", "timestep", "update", "episode", "round"), "step"),
-}
-_PARTS = {
-    "train",
-    "training",
-    "val",
-    "valid",
-    "validation",
-    "test",
-    "testing",
-    "eval",
-    "evaluation",
-    "dev",
-    "best",
-    "final",
-}
-_PROSE = {"be", "is", "are", "was", "were", "has", "have", "of", "to", "at", "in", "for", "with"}
-_QUALIFIERS = {"average", "avg", "mean", "total", "running", "learning", "grad", "policy", "value", "max", "min"}
 
 
 class Printed(NamedTuple):
@@ -56,19 +24,6 @@ class Printed(NamedTuple):
     step: int
     name: str
     value: float
-
-
-@dataclass
-class _Line:
-    """The values of a line, each under the words of its name, and its counters."""
-
-    values: list[tuple[list[str], float]] = field(default_factory=list)
-    counters: dict[Unit, int] = field(default_factory=dict)
-
-
-def plain(name: str) -> str:
-    """Return a name without its letter case and its separators."""
-    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
 class PrintedMetrics:
@@ -91,7 +46,8 @@ class PrintedMetrics:
         self._counted: dict[str, tuple[int, int]] = {}  # each name's last printed counter, and what is added to it
         self._counter: tuple[Unit, int] | None = None  # the last that any line had
         self._unread, self._is_source = "", False
-        self._held: _Line | None = None  # a line that the next one may overwrite
+        self._held: Line | None = None  # a line that the next one may overwrite
+        self._tables, self._heading = Tables(), Heading([])
         self.units: dict[str, Unit | None] = {}  # what each name's steps count, if the program says
         self.guesses: dict[str, set[str]] = {}  # the longer names that an objective was taken from
         self.has_dropped_names = False
@@ -107,9 +63,9 @@ class PrintedMetrics:
         """A line that is drawn again and again, as a progress bar is, counts only as it last stood at each step."""
         is_source, self._is_source = self._is_source, bool(_BEFORE_SOURCE.search(text))
         is_prose = is_source or self._is_source or text.startswith("Namespace(")
-        line = _Line() if is_prose or not _HAS_NUMBER.search(text) else self._parse(COLOURS.sub("", text))
+        line = Line() if is_prose else self._parse(COLOURS.sub("", text))
         held, self._held = self._held, None
-        is_redrawn = held and line.counters == held.counters and _names(held) <= _names(line)
+        is_redrawn = held and line.counters == held.counters and held.names <= line.names
         if held and not is_redrawn:
             yield from self._record(held)
         if is_overwritten and (line.values or _PROGRESS_BAR.search(text)):
@@ -117,66 +73,44 @@ class PrintedMetrics:
         else:
             yield from self._record(line)
 
-    def _parse(self, text: str) -> _Line:
-        line = _Line()
-        for words, value in _json_values(text) or self._text_values(text):
-            unit = _UNITS.get(plain(words[-1]))
-            if unit and value.is_integer() and 0 <= value < 2**62:
-                line.counters.setdefault(unit, int(value))
-            else:
-                line.values.append((words, value))
+    def _parse(self, text: str) -> Line:
+        values = self._tables.values(text)
+        if not values and _HAS_NUMBER.search(text):
+            values = json_values(text) or list(Sentence(text, self._objectives).values())
+        line = Line.of(values, may_be_glued=bool(values and _PROGRESS_BAR.search(text)))
+        line.heading = [] if line.values else heading_in(text)
         return line
 
-    def _text_values(self, text: str) -> Iterator[tuple[list[str], float]]:
-        part: list[str] = []  # as `val` in `val loss: 0.3 acc: 0.9`, where it holds for both
-        qualifiers: list[str] = []
-        tokens = list(_TOKEN.finditer(text))
-        has_counter = any(each["number"] and plain(each["name"]) in _UNITS for each in tokens)
-        for token in tokens:
-            name, number = token["name"], token["number"]
-            is_counter = plain(name) in _UNITS
-            is_measure = bool(number and MEASURE.search(name) and not number.isdigit())
-            is_named = token["mark"] or is_counter or is_measure or plain(name) in self._objectives
-            is_bare_count = token["mark"] == ":" and token.group().endswith(number) and number.isdigit()
-            if is_bare_count and not (has_counter or MEASURE.search(name) or plain(name) in self._objectives):
-                is_named = False  # a fact of the set-up, such as `workers: 4` or `[rank: 0]`
-            is_list = (
-                number and "[" in token["wrappers"] and text.startswith((",", " "), token.end()) and not is_counter
-            )
-            if not number or not is_named or is_list or name.endswith(".py") or name in _PROSE:
-                part = [name] if name.lower() in _PARTS else part
-                qualifiers = [*qualifiers, name] if name.lower() in _QUALIFIERS else []
-                continue
-            value = float(number.replace(",", ""))
-            if token["whole"] and int(token["whole"]) and not is_counter:
-                value /= int(token["whole"])
-            has_own_part = not _PARTS.isdisjoint(plain(name).split("_"))
-            yield (
-                [*([] if has_own_part and plain("".join(part)) not in ("best", "final") else part), *qualifiers, name],
-                value,
-            )
-            qualifiers = []
-
-    def _record(self, line: _Line) -> Iterator[Printed]:
+    def _record(self, line: Line) -> Iterator[Printed]:
         own = next(((unit, line.counters[unit]) for unit in self._preferred if unit in line.counters), None)
         self._counter = own or self._counter
-        for words, value in line.values:
-            name = words[0] if len(words) == 1 else "_".join(words).lower()
-            name = self._objectives.get(plain(name), name)
-            if is_secret_field(name) or (not own and plain(name) in self._options):
+        values = self._heading.applied_to(line, any(self._name_of(words) in self._steps for words, _ in line.values))
+        self._heading = Heading(line.heading) if line.heading else self._heading
+        for words, value in values:
+            name = self._name_of(words)
+            if is_secret_field(name) or is_secret_field(words[-1]) or (not own and plain(name) in self._options):
                 continue
             if name not in self._steps and len(self._steps) >= MOST_NAMES and plain(name) not in self._objectives:
                 self.has_dropped_names = True
                 continue
             step = self._step_of(name, own)
             yield Printed(Route.PRINTED, step, name, value)
-            shorter = {"_".join(words[first:]) for first in range(1, len(words))} | {f"{words[0]}_{words[-1]}"}
-            for objective in {self._objectives[each] for each in map(plain, shorter) if each in self._objectives} - {
-                name
-            }:
+            for objective in self._guessed_from(name, words):
                 self.guesses.setdefault(objective, set()).add(name)
                 self.units.setdefault(objective, self.units[name])
                 yield Printed(Route.GUESSED, step, objective, value)
+
+    def _name_of(self, words: Words) -> str:
+        name = words[0] if len(words) == 1 else "_".join(words).lower()
+        return self._objectives.get(plain(name), name)
+
+    def _guessed_from(self, name: str, words: Words) -> Iterator[str]:
+        """Yield the objectives that may be short for this name. The best so far is one only where no other name is."""
+        for each, objective in self._objectives.items():
+            if objective != name and _may_mean(each, words):
+                others = self.guesses.get(objective, set()) - {name}
+                if not (others and "best" in plain(name).split("_") and "best" not in "".join(others)):
+                    yield objective
 
     def _step_of(self, name: str, own: tuple[Unit, int] | None) -> int:
         """Return the line's counter or else the last one printed, kept rising so that the last value stays last."""
@@ -193,12 +127,7 @@ class PrintedMetrics:
         return step
 
 
-def _names(line: _Line) -> set[tuple[str, ...]]:
-    return {tuple(words) for words, _ in line.values}
-
-
-def _json_values(text: str) -> list[tuple[list[str], float]]:
-    with suppress(ValueError, RecursionError):
-        if text.rstrip().endswith("}"):
-            return [([name], value) for name, value in scalars(json.loads(text[text.index("{") :])) if name]
-    return []
+def _may_mean(objective: str, words: Words) -> bool:
+    """Whether the objective is the last of these words, after any of the others."""
+    start, found, rest = f"_{objective}".rpartition(f"_{plain(words[-1])}")
+    return bool(found) and not rest and set(start.split("_")[1:]) <= set(plain("_".join(words[:-1])).split("_"))
