@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
-from heliostat_algorithms.common.compiled import njit
+from heliostat_algorithms.common.compiled import compiled
 
 
 class Scaled(NamedTuple):
@@ -49,7 +49,7 @@ def at_scaled_centres(circuit: Circuit, scaled: np.ndarray) -> Circuit:
     return circuit.at_centres(centres)
 
 
-@njit(cache=True)
+@compiled()
 def overlap(scaled: Scaled, x: np.ndarray, kappa: float, weight: float, gradient: np.ndarray) -> float:
     """Return the overlap P, and add its weighted gradient. In a pair, the smaller object gives way more.
 
@@ -86,7 +86,7 @@ def overlap(scaled: Scaled, x: np.ndarray, kappa: float, weight: float, gradient
     return total
 
 
-@njit(cache=True)
+@compiled()
 def wirelength(scaled: Scaled, x: np.ndarray, weight: float, gradient: np.ndarray) -> float:
     """Return the HPWL, and add its weighted gradient."""
     total, bodies = 0.0, len(x)
@@ -109,7 +109,7 @@ def wirelength(scaled: Scaled, x: np.ndarray, weight: float, gradient: np.ndarra
     return total
 
 
-@njit(cache=True)
+@compiled()
 def descend(scaled: Scaled, x: np.ndarray, schedule: np.ndarray) -> None:
     """Move x in place with a fresh Adam. A row of `schedule` is a step's rate, κ, λ and w."""
     gradient, first, second = np.zeros_like(x), np.zeros_like(x), np.zeros_like(x)

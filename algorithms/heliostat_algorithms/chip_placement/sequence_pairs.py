@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
-from heliostat_algorithms.common.compiled import njit
+from heliostat_algorithms.common.compiled import compiled
 
 _SLACK = 1e-9  # of a grid step: what dividing by one may be off by
 _CHECKS = 400  # times in an annealing that the temperature and the weight of the excess change
@@ -103,7 +103,7 @@ def _topological(before: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.array(order)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _highest_below(tree: np.ndarray, place: int) -> int:
     """The highest value before `place` in a Fenwick tree of maxima."""
     highest = 0
@@ -112,7 +112,7 @@ def _highest_below(tree: np.ndarray, place: int) -> int:
     return highest
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _raise(tree: np.ndarray, place: int, value: int) -> None:
     place += 1
     while place < len(tree) and tree[place] < value:
@@ -120,7 +120,7 @@ def _raise(tree: np.ndarray, place: int, value: int) -> None:
         place += place & -place
 
 
-@njit(cache=True)
+@compiled()
 def pack(board: Board, state: Arrangement, corners: np.ndarray) -> float:
     """Put each body as near to its wish as the others allow. Gives the total length that does not fit, 0 if legal."""
     count, excess, second = len(corners), 0.0, state.orders[1]
@@ -145,7 +145,7 @@ def pack(board: Board, state: Arrangement, corners: np.ndarray) -> float:
     return excess
 
 
-@njit(cache=True)
+@compiled()
 def _wirelength(board: Board, turns: np.ndarray, corners: np.ndarray) -> float:
     total, boxes = 0.0, board.net_boxes
     for net in range(len(boxes)):
@@ -160,7 +160,7 @@ def _wirelength(board: Board, turns: np.ndarray, corners: np.ndarray) -> float:
     return total
 
 
-@njit(cache=True)
+@compiled()
 def _cost(board: Board, turns: np.ndarray, corners: np.ndarray, origins: np.ndarray, for_wires: bool) -> float:
     """The wirelength, or else how far the bodies have moved from their `origins`."""
     if for_wires:
@@ -173,7 +173,7 @@ def _cost(board: Board, turns: np.ndarray, corners: np.ndarray, origins: np.ndar
     return total
 
 
-@njit(cache=True)
+@compiled()
 def _copy(source: Arrangement, target: Arrangement) -> None:
     for body in range(len(source.turns)):
         target.turns[body] = source.turns[body]
@@ -181,7 +181,7 @@ def _copy(source: Arrangement, target: Arrangement) -> None:
             target.orders[k, body], target.wishes[body, k] = source.orders[k, body], source.wishes[body, k]
 
 
-@njit(cache=True)
+@compiled()
 def _place_of(order: np.ndarray, body: int) -> int:
     place = 0
     while order[place] != body:
@@ -189,7 +189,7 @@ def _place_of(order: np.ndarray, body: int) -> int:
     return place
 
 
-@njit(cache=True)
+@compiled()
 def _perturb(board: Board, state: Arrangement, corners: np.ndarray, movable: np.ndarray, may_shift: bool) -> None:
     """Turn a body, shift it, exchange it with one nearby, or put it beside that one in one order or both."""
     body = movable[np.random.randint(len(movable))]
@@ -225,7 +225,7 @@ def _perturb(board: Board, state: Arrangement, corners: np.ndarray, movable: np.
             order[end] = body
 
 
-@njit(cache=True)
+@compiled()
 def anneal(
     board: Board, state: Arrangement, moves: int, heats: tuple[float, float], for_wires: bool, seed: int
 ) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from heliostat_algorithms.chip_placement.circuit import Circuit
 from heliostat_algorithms.chip_placement.sequence_pairs import Board
-from heliostat_algorithms.common.compiled import njit
+from heliostat_algorithms.common.compiled import compiled
 
 _ROUNDS, _ACCEPTED_SHARE = 200, 0.3
 # Each goes from the first value to the last, and was chosen on ami33 and n30. A heat of 1 accepts moving a body by
@@ -32,7 +32,7 @@ def softly_annealed(start: Circuit, moves: int, rng: np.random.Generator) -> Cir
     return start.turned(is_turned & start.turnable).at_centres(centres)
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@compiled(fastmath=True, inline="always")
 def _overlap(boxes: np.ndarray, body: int) -> float:
     """The area that a body shares with the others. `boxes` has rows of left, bottom, right and top."""
     left, bottom, right, top, total = boxes[0, body], boxes[1, body], boxes[2, body], boxes[3, body], 0.0
@@ -43,7 +43,7 @@ def _overlap(boxes: np.ndarray, body: int) -> float:
     return total - (right - left) * (top - bottom)
 
 
-@njit(cache=True)
+@compiled()
 def anneal_softly(
     board: Board,
     boxes: np.ndarray,

@@ -8,7 +8,7 @@ import torch
 from numpy import float32, uint32
 from torch import Tensor
 
-from heliostat_algorithms.common.compiled import njit
+from heliostat_algorithms.common.compiled import compiled
 from heliostat_algorithms.elmo.rounding import FP8, FP8_LARGEST, FP8_SMALLEST_NORMAL, Noise
 
 # Numba widens integers to 64 bits, which would halve the vectors, so each result below is cast back.
@@ -30,7 +30,7 @@ def round_stochastically(stored: Tensor, values: Tensor, noise: Noise, labels: r
         _encode_bf16(stored.view(torch.uint16).numpy(), values.numpy().view(uint32), *words)
 
 
-@njit(cache=True)
+@compiled()
 def _decode_fp8(codes: np.ndarray, values: np.ndarray) -> None:
     for place in range(len(codes)):
         code = codes[place]
@@ -39,7 +39,7 @@ def _decode_fp8(codes: np.ndarray, values: np.ndarray) -> None:
         values[place] = uint32(float32(magnitude).view(uint32) | uint32((code & 0x80) << 24)).view(float32)
 
 
-@njit(cache=True)
+@compiled()
 def _encode_fp8(
     codes: np.ndarray, values: np.ndarray, keys: np.ndarray, multipliers: np.ndarray, offsets: np.ndarray
 ) -> None:
@@ -54,7 +54,7 @@ def _encode_fp8(
             row_codes[column] = uint32(top - uint32(_LIFTED_ZERO)) | sign
 
 
-@njit(cache=True)
+@compiled()
 def _encode_bf16(
     codes: np.ndarray, bits: np.ndarray, keys: np.ndarray, multipliers: np.ndarray, offsets: np.ndarray
 ) -> None:

@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from heliostat_algorithms.common.compiled import njit
+from heliostat_algorithms.common.compiled import compiled
 
 TILE = 256  # rows whose coordinates lie side by side, so that one instruction serves several rows
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
-compiled = njit(cache=True, nogil=True)
 
-
-@compiled
+@compiled(nogil=True)
 def farthest_first(points: np.ndarray, k: int, fixed: int) -> tuple[np.ndarray, np.ndarray]:
     """Gonzalez's rule after the first `fixed` rows: the rows picked, and the radius after each. Ties go to the first.
 
@@ -43,7 +41,7 @@ def farthest_first(points: np.ndarray, k: int, fixed: int) -> tuple[np.ndarray, 
     return picked, radii
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _squared_distances(tile: np.ndarray, centre: np.ndarray, squares: np.ndarray) -> None:
     first = centre[0]
     for place in range(TILE):
@@ -56,7 +54,7 @@ def _squared_distances(tile: np.ndarray, centre: np.ndarray, squares: np.ndarray
             squares[place] += gap * gap
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _lower_and_find_top(nearest: np.ndarray, squares: np.ndarray) -> int:
     top = 0
     for place in range(TILE):
@@ -66,7 +64,7 @@ def _lower_and_find_top(nearest: np.ndarray, squares: np.ndarray) -> int:
     return top
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _mix(key: np.uint64) -> np.uint64:
     """SplitMix64's finaliser: a bijection in which every bit moves every other."""
     key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -74,7 +72,7 @@ def _mix(key: np.uint64) -> np.uint64:
     return key ^ (key >> np.uint64(31))
 
 
-@compiled
+@compiled(nogil=True)
 def first_in_cells(
     points: np.ndarray, corner: np.ndarray, side: float, shift: np.ndarray, multipliers: np.ndarray, limit: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +101,7 @@ def first_in_cells(
     return firsts[:found], keys[:found]
 
 
-@compiled
+@compiled(nogil=True)
 def content_keys(points: np.ndarray, salt: np.uint64) -> np.ndarray:
     """A random rank for each row that depends on its numbers alone, and so not on its block or its position."""
     keys = np.empty(len(points), np.uint64)
@@ -115,7 +113,7 @@ def content_keys(points: np.ndarray, salt: np.uint64) -> np.ndarray:
     return keys
 
 
-@compiled
+@compiled(nogil=True)
 def distances_to(points: np.ndarray, centres: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     distances = np.empty(len(points))
     for row in range(len(points)):
@@ -126,7 +124,7 @@ def distances_to(points: np.ndarray, centres: np.ndarray, chosen: np.ndarray) ->
     return distances
 
 
-@compiled
+@compiled(nogil=True)
 def bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's least and greatest value. NumPy takes ten times as long on a narrow array."""
     lowest, highest = np.full(points.shape[1], np.inf), np.full(points.shape[1], -np.inf)

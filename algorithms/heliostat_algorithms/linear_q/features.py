@@ -7,7 +7,7 @@ from itertools import product
 import gymnasium as gym
 import numpy as np
 
-from heliostat_algorithms.common.compiled import njit
+from heliostat_algorithms.common.compiled import compiled
 from heliostat_algorithms.common.settings import resolve
 from heliostat_algorithms.linear_q.config import LinearQSettings
 from heliostat_base.errors import UsageError
@@ -67,7 +67,7 @@ def _bounds(space: gym.Space, settings: LinearQSettings) -> np.ndarray:
     return bounds
 
 
-@njit(cache=True)
+@compiled()
 def _tiles(points: np.ndarray, tilings: int, tiles: int) -> np.ndarray:
     """Tile points of the unit cube. Grid k is shifted by k (1, 3, 5, ...) / tilings of a tile, to avoid diagonals."""
     cells = tiles ** points.shape[1]

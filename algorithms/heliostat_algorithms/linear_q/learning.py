@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heliostat_algorithms.common.compiled import njit
+from heliostat_algorithms.common.compiled import compiled
 from heliostat_algorithms.linear_q.config import LinearQSettings
 from heliostat_base.errors import UsageError
 
@@ -78,7 +78,7 @@ def diagnostics(weights: Weights, sums: np.ndarray, rule: Rule) -> dict[str, flo
     }
 
 
-@njit(cache=True)
+@compiled()
 def behaviour(features: np.ndarray, weights: np.ndarray, rule: Rule) -> np.ndarray:
     """μ(· | s), from the state's features [actions, d]."""
     if rule.behaviour == _FIXED:
@@ -92,18 +92,18 @@ def behaviour(features: np.ndarray, weights: np.ndarray, rule: Rule) -> np.ndarr
     return rule.epsilon / len(odds) + (1 - rule.epsilon) * odds / odds.sum()
 
 
-@njit(cache=True)
+@compiled()
 def _draw(probabilities: np.ndarray, uniform: float) -> int:
     return min(int(np.searchsorted(probabilities.cumsum(), uniform, side="right")), len(probabilities) - 1)
 
 
-@njit(cache=True)
+@compiled()
 def act(features: np.ndarray, weights: np.ndarray, rule: Rule, uniforms: np.ndarray) -> np.ndarray:
     """An action for each of the states' features [states, actions, d]."""
     return np.array([_draw(behaviour(features[row], weights, rule), uniforms[row]) for row in range(len(features))])
 
 
-@njit(cache=True)
+@compiled()
 def _update(
     here: np.ndarray,
     action: int,
@@ -137,7 +137,7 @@ def _update(
     return bool(norm <= rule.max_norm)
 
 
-@njit(cache=True)
+@compiled()
 def walk(
     here: np.ndarray,
     actions: np.ndarray,
@@ -154,7 +154,7 @@ def walk(
             return
 
 
-@njit(cache=True)
+@compiled()
 def simulate(
     transitions: np.ndarray,
     rewards: np.ndarray,

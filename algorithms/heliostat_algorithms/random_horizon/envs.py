@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from heliostat_algorithms.common.compiled import njit
+from heliostat_algorithms.common.compiled import compiled
 
 Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 Field = Callable[[np.ndarray], np.ndarray]  # of states [N, d]
@@ -59,7 +59,7 @@ class MountainCar(_Restarting):
         return self._arrive(*_drive(self._states, actions), self._never)
 
 
-@njit(cache=True)
+@compiled()
 def _drive(states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     following = np.empty_like(states)
     arrived = np.empty(len(states), np.bool_)
