@@ -38,7 +38,8 @@ class Option(BaseModel):
     )
     flag: str = ""  # none for a positional argument
     off_flag: str = ""  # which turns a switch off
-    false_text: str = "False"  # argparse's `type=bool` takes any text but the empty one for True
+    false_text: str = "False"  # to argparse's `type=bool`, or with no type, all but the empty text is true
+    takes_literals: bool = False  # Python's, as Fire does, to which `false` is a text and so true
     aliases: list[str] = []
     choices: list[Any] = []
     required: bool = False

@@ -157,6 +157,13 @@ def test_hydras_groups_are_swept_beside_their_own_values(inline, project):
     assert [(each["model"], each["extra"]) for each in seen] == [({"width": 7}, 1), ({"width": 7, "depth": 3}, 1)]
 
 
+def test_fire_gets_pythons_literals(inline, project):
+    write_files(project, {"train.py": f"import fire\ndef main(**got):\n    {REPORT}\nfire.Fire(main)"})
+    values = ["amp=false", "ema=true", "clip=null", "masks=[true,false]", "lr=1e-3", "name=adam"]
+    expected = {"amp": False, "ema": True, "clip": None, "masks": [True, False], "lr": 1e-3, "name": "adam"}
+    assert got(inline.typed("train.py", *values, "--objective", "loss:min")) == [expected]
+
+
 def test_a_script_that_sets_its_globals_from_its_arguments(inline, project):
     settings = """
         for word in sys.argv[1:]:
@@ -178,7 +185,12 @@ def test_a_script_that_sets_its_globals_from_its_arguments(inline, project):
 
 @pytest.mark.parametrize(
     "script",
-    ["lr = 0.1", "import sys; lr = float(sys.argv[1])", "import argparse; argparse.ArgumentParser().parse_args([])"],
+    [
+        "lr = 0.1",
+        "import sys; code = open(sys.argv[0]).read()",
+        "import sys; lr = float(sys.argv[1])",
+        "import argparse; argparse.ArgumentParser().parse_args([])",
+    ],
 )
 def test_a_value_that_would_not_reach_the_script_is_refused(home, project, script):
     write_files(project, {"train.py": script})

@@ -19,6 +19,8 @@ _PAIRS = {
     "${args_override_hydra}": "++{}={}",
 }
 MACROS = (*_PAIRS, "${args_no_equals}", "${args_json}", "${args_json_file}")
+_LITERALS = {"true": "True", "false": "False", "null": "None"}
+_ITEM = re.compile(r""" "[^"]*" | '[^']*' | [^][{}(),:\s][^][{}(),:]* """, re.VERBOSE)
 _VARIABLE = re.compile(r"\$\{envvar:(\w+)\}")
 
 
@@ -79,6 +81,8 @@ def spell_options(program: Program, values: Mapping[str, Any]) -> list[str]:
 
 def _words_of(option: Option, value: Any) -> Iterator[str]:
     def text(item: Any) -> str:
+        if option.takes_literals:
+            return _as_literal(as_text(item))
         return option.false_text if item is False else str(item) if item is True else as_text(item)
 
     items = value if isinstance(value, list) else [value]
@@ -98,6 +102,13 @@ def _words_of(option: Option, value: Any) -> Iterator[str]:
     else:
         for item in items if option.form == "repeated" else [value]:
             yield from [f"{option.flag}={text(item)}"] if option.flag.startswith("--") else [option.flag, text(item)]
+
+
+def _as_literal(text: str) -> str:
+    """Spell the words for true, false and nothing as Python does, alone or as items."""
+    if text.startswith(("[", "{", "(")):
+        return _ITEM.sub(lambda item: _LITERALS.get(item[0].strip().lower(), item[0]), text)
+    return _LITERALS.get(text.lower(), text)
 
 
 def _for_hydra(value: Any) -> str:

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from heliostat.sources.libraries import installed_folders
 from heliostat.sources.nearby import missing_data_hint
@@ -117,9 +118,8 @@ def options_among_globals(source: bytes) -> list[Option]:
                 default = ast.literal_eval(node.value or "")
             kind = VALUE_TYPES.get(type(default), "word")
             for name in _names(node.targets if isinstance(node, ast.Assign) else [node.target]):
-                options.setdefault(
-                    name, Option(name=name, type=kind, flag=f"--{name}", default=default if kind != "word" else None)
-                )
+                fields: dict[str, Any] = {"takes_literals": True} if kind == "word" else {"default": default}
+                options.setdefault(name, Option(name=name, type=kind, flag=f"--{name}", **fields))
     return list(options.values())
 
 

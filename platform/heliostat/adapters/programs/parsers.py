@@ -66,7 +66,9 @@ def _of_action(action: Any, kind: str, under: list[str]) -> Iterator[Option]:
     }
     common |= {"default": default, "help": str(action.help or "").replace(argparse.SUPPRESS, "")}
     off_flag = _longest([each for each in flags[1:] if _name_of(each).rpartition(".")[2].startswith("no_")])
-    if action.nargs == 0 and off_flag:
+    if action.nargs == 0 and off_flag and action.const is None:  # with a constant, all its flags mean the same
+        # To argparse's own pair of flags, any that starts with `--no-` means false.
+        flag = "" if type(action) is argparse.BooleanOptionalAction and flag.startswith("--no-") else flag
         yield Option(name=name, type="bool", form="switch", flag=flag, off_flag=off_flag, **common)
     elif "_CountAction" in kind:
         yield Option(name=name, type="int", form="count", flag=flag, **common)
@@ -88,7 +90,7 @@ def _of_action(action: Any, kind: str, under: list[str]) -> Iterator[Option]:
             type=value_type,
             form=form,
             flag=flag,
-            false_text="" if action.type is bool else "False",
+            false_text="" if action.type is bool or (value_type == "bool" and not action.type) else "False",
             aliases=list(map(_name_of, flags)),
             choices=choices if is_plain else [],
             **common,

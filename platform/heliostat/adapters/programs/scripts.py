@@ -28,6 +28,7 @@ _TAKE_ANY_FLAG = {
     "getopt",
 }
 _SUBCLASSED_PARSER = re.compile(rb"HfArgumentParser|TrlParser")
+_ARGUMENTS = re.compile(rb"argv(?!\[0\])")
 _POSITIONAL_ARGV = re.compile(rb"argv\[[1-9]\]|= *sys\.argv\[1:\d?\]\s*$(?<!args = sys\.argv\[1:\])", re.MULTILINE)
 
 
@@ -116,10 +117,10 @@ def _placed(
 def _options_without_parser(script: Path, survey: Survey, request: Request) -> list[Option]:
     imported, whole = imported_names(survey.sources), b"\n".join(survey.sources)
     if imported & _TAKE_ANY_FLAG or b"LightningCLI" in whole:
-        return [Option(name=name, flag=f"--{name}") for name in request.given]
+        return [Option(name=name, flag=f"--{name}", takes_literals="fire" in imported) for name in request.given]
     if b"from_cli(" in whole:  # OmegaConf's
         return [Option(name=name, type="any", form="override") for name in request.given]
-    if b"argv" in whole and not _POSITIONAL_ARGV.search(whole):
+    if _ARGUMENTS.search(whole) and not _POSITIONAL_ARGV.search(whole):
         found = options_among_globals(script.read_bytes())
         sets_globals = b"globals()" in whole and found
         return found if sets_globals else [Option(name=name, flag=f"--{name}") for name in request.given]
