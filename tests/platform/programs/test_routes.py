@@ -54,6 +54,54 @@ def test_event_files_of_any_other_writer_are_read(inline, project):
     assert trial.curves()["loss"].values.tolist() == [0, 0.25, 0.5]
 
 
+TWO_WRITERS = {
+    "calls": """
+        from torch.utils.tensorboard import SummaryWriter
+        train, val = SummaryWriter("runs/train"), SummaryWriter("runs/val")
+        log = lambda writer, value, step: writer.add_scalar("loss", value, step)
+    """,
+    "files": """
+        from tensorboardX import FileWriter, summary
+        train, val = FileWriter("runs/train"), FileWriter("runs/val")
+        log = lambda writer, value, step: writer.add_summary(summary.scalar("loss", value), step)
+    """,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", TWO_WRITERS)
+def test_two_writers_of_one_tag_have_a_curve_each(inline, project, route):
+    loop = """
+        for step in range(6):
+            log(train, step, step)
+            if step in (2, 4):
+                log(val, -step, step)
+        train.close(), val.close()
+    """
+    write_files(project, {"train.py": TWO_WRITERS[route] + loop})
+    with pytest.raises(heliostat.UsageError, match="'loss' could be 'train/loss' or 'val/loss'"):
+        inline.typed("train.py", "--objective", "loss:min")
+    curves = inline.typed("train.py", "--objective", "val/loss:min").trials[0].curves()
+    assert curves["train/loss"].values.tolist() == list(range(6))
+    assert (curves["val/loss"].steps.tolist(), curves["val/loss"].values.tolist()) == ([2, 4], [-2, -4])
+
+
+@pytest.mark.slow
+def test_a_writer_continues_the_curve_of_one_that_is_gone_and_so_does_add_hparams(inline, project):
+    script = """
+        from torch.utils.tensorboard import SummaryWriter
+        with SummaryWriter("a") as closed:
+            closed.add_scalar("loss", 4, 0)
+        SummaryWriter("b").add_scalar("loss", 3, 1)
+        writer = SummaryWriter("c")
+        writer.add_scalar("loss", 2, 2)
+        writer.add_hparams({"lr": 0.1}, {"loss": 1})
+    """
+    write_files(project, {"train.py": script})
+    (trial,) = inline.typed("train.py", "--objective", "loss:min").trials
+    assert trial.curves()["loss"].values.tolist() == [4, 3, 2, 1]
+
+
 def test_log_does_nothing_outside_a_trial(tmp_path):
     assert heliostat.log(3, {"loss": object()}, accuracy=1) is None
     assert run(sys.executable, "-c", "import heliostat; heliostat.log(loss=1)", cwd=tmp_path).stdout == ""

@@ -4,13 +4,13 @@ import codecs
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from heliostat.adapters.routes import ports, wandb_calls
 from heliostat.adapters.routes.printed import COLOURS, MOST_NAMES, PrintedMetrics
-from heliostat.adapters.routes.tensorboard_calls import read_events
+from heliostat.adapters.routes.tensorboard_calls import Tags, read_events
 from heliostat.sources.reads.startup import _heliostat_child
 from heliostat.spec.programs import FOLDER, Pace
 from heliostat.spec.routes import Route
@@ -50,6 +50,7 @@ class ProgramDesk(Desk):
         self._bytes = self._lines = 0
         self._began_at = time.monotonic()
         self._counted: set[str] = set()  # the names whose steps only count their values
+        self._shared_tags: dict[str, list[str]] = {}  # each with the names of its curves
         self._best = self.best_so_far()
         self._pauses = False
         self._last_step: int | None = None
@@ -151,9 +152,13 @@ class ProgramDesk(Desk):
     def _read_event_files(self) -> None:
         """Read what a writer that has no adapter, such as TensorFlow's, has left."""
         if not self.recorder.last_steps(Route.TENSORBOARD):
-            for name in sorted(each for each in self._work.changes().files if "tfevents" in each):
-                for step, logged_at, metrics in read_events(self._work / name):
-                    self._on_adapted(Route.TENSORBOARD, step, logged_at, metrics)
+            tags = Tags(self._on_shared_tag)
+            for file in sorted(each for each in self._work.changes().files if "tfevents" in each):
+                folder = Path(Path(file).parent.name)  # those above it may be named by the time of an attempt
+                for step, logged_at, metrics in read_events(self._work / file):
+                    for tag, value in metrics.items():
+                        for name, at, each in tags.named(folder, (tag, step, value), is_open=lambda _: True):
+                            self._on_adapted(Route.TENSORBOARD, at, logged_at, {name: each})
 
     def _explained(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Add the last words of a program that failed without an exception of its own process."""
@@ -170,8 +175,10 @@ class ProgramDesk(Desk):
         return fields
 
     def _unless_ambiguous(self, fields: dict[str, Any]) -> dict[str, Any]:
-        for objective, names in self._printed.guesses.items():
-            if len(names) > 1 and self.recorder.extent(objective)[2] == Route.GUESSED:
+        meanings: dict[Any, Mapping[str, Collection[str]]]
+        meanings = {Route.GUESSED: self._printed.guesses, Route.TENSORBOARD: self._shared_tags}
+        for objective in self._objectives:
+            if len(names := meanings.get(self.recorder.extent(objective)[2], {}).get(objective, ())) > 1:
                 error = f"The objective {objective!r} could be {' or '.join(map(repr, sorted(names)))}. Name one."
                 return {"status": "failed", "error": error, "bad_input": True}
         return fields
@@ -216,6 +223,9 @@ class ProgramDesk(Desk):
         super()._record(route, step, logged_at, name, value)
 
     # News.
+
+    def _on_shared_tag(self, tag: str, names: list[str]) -> None:
+        self._shared_tags[tag] = names
 
     def _on_adapted(self, route: int, step: int | None, logged_at: float, metrics: dict[str, float]) -> None:
         self.has_begun = True
