@@ -59,6 +59,14 @@ def curves(*pieces, objective="objective", options=(), unit=None):
         ("Accuracy for class 3: 0.5, accuracy on the test set: 93 %", {"class_3_accuracy": 0.5, "test_accuracy": 93}),
         ("The test accuracy is 0.93", {"test_accuracy": 0.93}),
         ("accuracy of 10 classes, accuracy at threshold 0.5, loss improved from 0.5 to 0.4", {}),
+        ("10:11:12,345 fitting INFO: Test accuracy: 0.9", {"test_accuracy": 0.9}),
+        ('val: {"loss": 0.5, "train_loss": 0.3}', {"val_loss": 0.5, "train_loss": 0.3}),
+        ('{"loss": 0.5, "mode": "val"}', {"val_loss": 0.5}),
+        ("loss=0.5 split=val", {"val_loss": 0.5}),
+        ("val_step 10 loss 0.5", {"val_loss": 0.5}),
+        ("acc: 0.9 on train, acc: 0.7 [test]", {"train_acc": 0.9, "test_acc": 0.7}),
+        ("lr: 0.1 [val] loss: 0.5", {"lr": 0.1, "val_loss": 0.5}),
+        ("acc: 0.8 -> 0.9, loss = 0.2 + 0.3", {"acc": 0.9}),
         ("12:00:01 PM INFO device=cpu took: 1.5 s loss=0.3", {"took": 1.5, "loss": 0.3}),
     ],
 )
@@ -112,6 +120,7 @@ def test_steps_are_the_printed_ones_and_the_last_value_stays_last(text, unit, ex
         ("loss: 1|Val|acc: 2|loss: 3", {"loss": [1, 3], "val_acc": [2]}),
         ("Val|val loss: 1|loss: 2", {"val_loss": [1], "loss": [2]}),
         ("Training|step 5 loss: 1", {"loss": [1]}),
+        ("12:00 fit INFO Test Error:|12:00 fit INFO acc: 1", {"test_acc": [1]}),
         ("Loading test data|loss: 1", {"loss": [1]}),
     ],
 )

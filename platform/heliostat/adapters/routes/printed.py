@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from heliostat.adapters.routes.printed_layout import Heading, Tables, heading_in
-from heliostat.adapters.routes.printed_lines import Line, Sentence, Words, json_values, plain
+from heliostat.adapters.routes.printed_lines import Line, Sentence, Words, plain
 from heliostat.spec.programs import Unit
 from heliostat.spec.redaction import is_secret_field
 from heliostat.spec.routes import Route
@@ -76,7 +76,7 @@ class PrintedMetrics:
     def _parse(self, text: str) -> Line:
         values = self._tables.values(text)
         if not values and _HAS_NUMBER.search(text):
-            values = json_values(text) or list(Sentence(text, self._objectives).values())
+            values = list(Sentence(text, self._objectives).values())
         line = Line.of(values, may_be_glued=bool(values and _PROGRESS_BAR.search(text)))
         line.heading = [] if line.values else heading_in(text)
         return line

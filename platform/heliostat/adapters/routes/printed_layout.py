@@ -7,6 +7,7 @@ from heliostat.adapters.routes.printed_lines import (
     FILLER,
     NAME,
     NUMBER,
+    OF_A_LOGGER,
     SCOPES,
     UNITS,
     Line,
@@ -23,8 +24,9 @@ _NAMED_CELL = re.compile(rf"\s*[{_BARS}]\s*({NAME}(?: {NAME}){{0,5}})\s*[{_BARS}
 _BETWEEN_CELLS = re.compile(rf"[\s,;{_BARS}]+")
 _BETWEEN_LONG_NAMES = re.compile(rf"\s\s+|[\t,;{_BARS}]")
 _NAME, _NUMBER = re.compile(rf"{NAME}(?: {NAME})*"), re.compile(NUMBER, re.IGNORECASE)
+_BEFORE_MESSAGE = re.compile("|".join(OF_A_LOGGER))
 _OTHER_CELL = re.compile(r"[\d:./%]+s?|None|-+")  # a time, a count of a total, or no value
-_IN_HEADINGS = FILLER | AFTER_PARTS | {"scores", "performance", "phase", "model"}
+_IN_HEADINGS = FILLER | AFTER_PARTS | {"scores", "performance", "phase", "model", "error"}
 
 
 class Tables:
@@ -65,7 +67,9 @@ def _is_header(names: list[str]) -> bool:
 
 def heading_in(text: str) -> Words:
     """Return the scope that a line such as `== Test results ==` opens."""
-    words = [] if len(text) > _LONGEST or _NAMED_CELL.fullmatch(text) else re.findall(r"[^\W\d_]+", text.lower())
+    if len(text) > _LONGEST or _NAMED_CELL.fullmatch(text):
+        return []
+    words = re.findall(r"[^\W\d_]+", _BEFORE_MESSAGE.split(text)[-1].lower())
     is_heading = all(each in SCOPES or each in _IN_HEADINGS or each in UNITS for each in words)
     return [each for each in words if each in SCOPES] if is_heading else []
 

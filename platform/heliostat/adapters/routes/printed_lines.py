@@ -18,30 +18,33 @@ from heliostat.spec.programs import Unit
 Words = list[str]
 Value = tuple[Words, float]
 
+PARTS = {"train", "training", "val", "valid", "validation", "test", "testing", "eval", "evaluation", "dev"}
+_PART = "|".join(sorted(PARTS))
 _IN_THOUSANDS = r"\d{1,3}(?:,\d{3})++(?!\d)(?:\.\d+)?"
 _DECIMAL = r"(?:\d+(?:\.\d+|\.(?=e[-+]\d))?|\.\d+)(?:e[-+]?\d+)?"  # NumPy prints `1.e-05`
 NUMBER = rf"(?>[-+−]?(?:{_IN_THOUSANDS}|{_DECIMAL}|nan|inf(?:inity)?))"
 NAME = r"[A-Za-z_][\w/.@^+-]{0,99}+(?:(?<=\d):[\d.]{1,9}+(?=[:=]| \d))?"  # the end is for `mAP@0.5:0.95`
 MEASURE = re.compile(r"loss|acc|err|ppl|perplexity|reward|return|score|f1|auc|bleu|m[sa]e|norm|(^|_)lr$", re.IGNORECASE)
 _WRAPPERS = r"""(?:(?:(?:tf\.)?tensor|(?:device)?array|np\.(?:float|int)\d+)\(|[\["']){0,3}"""
-# No digit may follow across a sign, which would make it a time, a date, a version or a list.
-_END = r"(?:ms|s|dB|[MG]i?B)?(?!\w|[:.,/-]\d|\ (?-i:[KMB])\b(?![:=]|\ [a-z]+\s*[:=]))"
+# No digit may follow across a sign, which would make it a time, a date, a version, a list or a sum.
+_END = r"(?:ms|s|dB|[MG]i?B)?(?!\w|[:.,/-]\d|\ [+*]\ \d|\ (?-i:[KMB])\b(?![:=]|\ [a-z]+\s*[:=]))"
 _TOKEN = re.compile(
     rf"""(?P<name>{NAME})(?:'s\b)?(?:
         (?:\ ?[(\[](?P<aside>[a-z%][\w\ %/@-]{{0,40}}+)[)\]])?["']?
         (?:\s*+(?P<mark>[:=])\s*+|\ (?P<verb>is|was|of):?\s++|\s++)
+        (?:{NUMBER}%?\ ?(?:-+>|→)\ ?)?  # the value before a change
         (?P<wrappers>{_WRAPPERS})\s*+(?P<numbers>{NUMBER}(?:%?\ ?/\ ?{NUMBER}){{0,9}}+){_END}
         (?P<percent>\ ?%)?
         (?:(?:\ ?[:=]\ *+|\ is\ ){_WRAPPERS}(?P<indexed>{NUMBER})(?!\w|[:.,/-]\d))?
-        (?:\ \((?P<label>train|val|valid|test|dev)\))?
+        (?:\ (?:[(\[](?P<label>{_PART})[)\]](?!\ [a-z][\w/]*+\ ?[:=])|on\ (?:the\ )?(?P<place>{_PART})\b))?
     )?""",
     re.IGNORECASE | re.VERBOSE,
 )
+_SPLIT = re.compile(rf"""\b(?:split|phase|mode|stage|subset)["']?\ ?[:=]\ ?["']?({_PART})\b""", re.IGNORECASE)
 UNITS: dict[str, Unit] = {
     **dict.fromkeys(("epoch", "ep"), "epoch"),
     **dict.fromkeys(("step", "global_step", "iter", "iteration", "timestep", "update", "episode", "round"), "step"),
 }
-PARTS = {"train", "training", "val", "valid", "validation", "test", "testing", "eval", "evaluation", "dev"}
 # These hold for the rest of the line, as `val` does in `val loss: 0.3 acc: 0.9`. Each replaces one of its kind.
 SCOPES = {
     **dict.fromkeys(("best", "final"), "which"),
@@ -53,7 +56,7 @@ _PREPOSITIONS = {"on", "of", "for", "at", "in", "after", "over", "per"}
 _PROSE = _PREPOSITIONS | {"be", "is", "are", "was", "were", "has", "have", "to", "with", "from", "and", "by", "than"}
 FILLER = _PROSE | {"a", "an", "the", "this", "using", "done", "result", "results", "summary", "metrics", "stats", "%"}
 FILLER |= {"s", "ms", "sec", "secs", "seconds", "steps", "epochs", "iters", "batches", "samples"}  # after a number
-FILLER |= {"INFO", "DEBUG", "WARNING", "AM", "PM", "UTC"}  # a logger's
+OF_A_LOGGER = {"INFO", "DEBUG", "WARNING", "AM", "PM", "UTC", "__main__"}  # its message starts after them
 AFTER_PARTS = {"set", "data", "dataset"}  # these say nothing in `test data`, but do in `data loss`
 _MOST_WORDS = 12
 
@@ -109,10 +112,10 @@ def has_part(words: Words) -> bool:
     return not PARTS.isdisjoint(plain("_".join(words)).split("_"))
 
 
-def json_values(text: str) -> list[Value]:
+def _json_values(text: str) -> list[tuple[str, float]]:
     with suppress(ValueError, RecursionError):
         if text.rstrip().endswith("}"):
-            return [([name], value) for name, value in scalars(json.loads(text[text.index("{") :])) if name]
+            return [(name, value) for name, value in scalars(json.loads(text[text.index("{") :])) if name]
     return []
 
 
@@ -121,10 +124,11 @@ class Sentence:
 
     def __init__(self, text: str, objectives: Collection[str]) -> None:
         self._text, self._objectives = text, objectives
-        self._tokens = list(_TOKEN.finditer(text))
+        self._in_json = _json_values(text)
+        self._tokens = list(_TOKEN.finditer(text, 0, text.index("{") if self._in_json else len(text)))
         self._has_counter = any(each["numbers"] and plain(each["name"]) in UNITS for each in self._tokens)
         self._phrase: Words = []  # the words since the last number or punctuation
-        self._scope: dict[str, str] = {}
+        self._scope: dict[str, str] = {"part": split[1]} if (split := _SPLIT.search(text)) else {}
         self._has_values = False
 
     def values(self) -> Iterator[Value]:
@@ -140,17 +144,21 @@ class Sentence:
                 yield from found
             elif not gap[-1:].isdigit():  # as is the `nd` of `2nd`
                 self._add_word(token, is_setting=gap.endswith("="))
+        yield from ((self._in_scope([name]), value) for name, value in self._in_json)
 
     def _add_word(self, token: re.Match[str], is_setting: bool) -> None:
         word, numbers = token["name"].rstrip("."), token["numbers"]
+        if numbers and plain(word).partition("_")[2] in UNITS:  # `val_step 10`
+            word = plain(word).partition("_")[0]
         kind = SCOPES.get(word.lower())
         if kind == "part" and self._has_values:
             self._scope = {SCOPES[each.lower()]: each for each in self._phrase if each.lower() in SCOPES}
         if kind == "part" or (kind and not numbers):
             self._scope[kind] = word
+        ends_phrase = is_setting or word in OF_A_LOGGER or token["name"].endswith(("..", ".py"))
         if numbers and word.lower() in _NUMBERED:
             self._phrase += [word, numbers]
-        elif is_setting or token["name"].endswith(("..", ".py")) or (numbers and self._subject(word) is None):
+        elif ends_phrase or (numbers and self._subject(word) is None):
             self._phrase = []
         elif not (word.lower() in AFTER_PARTS and has_part(self._phrase[-1:])):
             self._phrase = [*self._phrase[-_MOST_WORDS:], word]
@@ -201,16 +209,22 @@ class Sentence:
     def _named(self, words: Words, subject: int | None, token: re.Match[str]) -> Words:
         """Put the word for what is measured last, and the scope first."""
         place = len(words) - 1 if subject is None else subject
-        others = [*f"{token['label'] or ''} {token['aside'] or ''}".split(), *words[:place], *words[place + 1 :]]
+        others = [
+            *f"{token['label'] or token['place'] or ''} {token['aside'] or ''}".split(),
+            *words[:place],
+            *words[place + 1 :],
+        ]
         others = others[:-1] if others and others[-1].lower() in AFTER_PARTS and has_part(others[-2:]) else others
-        words = [*filter(_says_something, others), words[place]]
+        return self._in_scope([*filter(_says_something, others), words[place]])
+
+    def _in_scope(self, words: Words) -> Words:
         own = {SCOPES.get(each) for each in plain("_".join(words)).split("_")}
         return [*(word for kind, word in self._scope.items() if kind not in own), *words]
 
 
 def _says_something(word: str) -> bool:
     """A single capital does, as in `A loss`."""
-    return not (word in FILLER or (len(word) > 1 and word.lower() in FILLER) or word.endswith("/s"))
+    return (word.lower() if len(word) > 1 else word) not in FILLER and not word.endswith("/s")
 
 
 def _each_of(words: Words, numbers: list[str]) -> Iterator[Value]:
