@@ -69,6 +69,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # later collections then pass over the libraries
+    gc.set_threshold(50_000, 10)  # more often than in `sitecustomize`, since a lane lives long
 
 
 @pytest.hookimpl(optionalhook=True)

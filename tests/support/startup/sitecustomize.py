@@ -7,7 +7,7 @@ import atexit
 import gc
 import os
 
-gc.set_threshold(50_000)
+gc.set_threshold(50_000, 100)
 atexit.register(gc.freeze)
 
 if "TESTS_WARM_SERVERS" in os.environ:
