@@ -125,3 +125,33 @@ def test_under_pbt_a_copied_trainer_takes_its_new_rate(launch):
                 assert (abs(stage[1] / stage[0] - 1) > 0.02) == (rate == 0.02)
                 has_slowed_a_good_copy |= rate < 0.02 and stage[0] < 1
     assert has_slowed_a_good_copy
+
+
+ON_OTHER_DATA = {  # what the script adds, and the curves that then hold the test set's loss
+    "transformers": (
+        """
+print("validation =", trainer.evaluate(ROWS)["eval_loss"])
+print("other =", trainer.evaluate(ROWS[:8])["eval_loss"])
+""",
+        ["eval_2_loss"],
+    ),
+    "lightning": (
+        """
+model, other = trainer.model, torch.utils.data.DataLoader(ROWS[:8], 8)
+Model.test_step = Model.validation_step
+print("validation =", trainer.validate(model, loader(False), verbose=False)[0]["eval_loss"])
+print("other =", trainer.validate(model, other, verbose=False)[0]["eval_loss"])
+trainer.test(model, other)
+""",
+        ["validate_2/eval_loss", "test/eval_loss"],
+    ),
+}
+
+
+@pytest.mark.parametrize("library", SCRIPTS)
+def test_an_evaluation_on_other_data_does_not_end_the_validation_curve(inline, project, tmp_path, library):
+    added, names = ON_OTHER_DATA[library]
+    write_files(project, {"train.py": HEAD + SCRIPTS[library] + added})
+    (metrics,) = finished(inline.typed("train.py", f"marks={tmp_path}", "--objective", "eval_loss:min"))
+    assert metrics["eval_loss"] == metrics["validation"] != metrics["other"]
+    assert [metrics[name] for name in names] == [metrics["other"]] * len(names)

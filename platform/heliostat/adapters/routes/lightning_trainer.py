@@ -10,7 +10,8 @@ from wrapt import wrap_function_wrapper
 
 from heliostat.adapters import generators, optimizers
 from heliostat.adapters.routes.checkpoints import Checkpoints
-from heliostat.adapters.routes.link import Link
+from heliostat.adapters.routes.data_sets import DataSets
+from heliostat.adapters.routes.link import Link, is_first_rank
 from heliostat.spec.routes import Route
 from heliostat.spec.trees import map_keys, map_leaves
 
@@ -22,13 +23,34 @@ _PATIENCE_WITHIN_AN_EPOCH = 5  # resuming there loads the epoch's earlier batche
 def adapt(lightning: Any, link: Link) -> None:
     fits: list[_Fit] = []
     sent: dict[str, Any] = {}
+    of_tests: set[str] = set()  # the names that only `test` has logged
+    data_sets, prefixes = DataSets(), [""]
+    validated_on: list[Any] = [None]  # in the last `fit`
+
+    def named(trainer: Any, metrics: dict[str, Any]) -> dict[str, Any]:
+        """A `test_step` often calls `validation_step`, and so logs under the same names."""
+        if trainer.state.fn != "test" or not is_first_rank():
+            return {f"{prefixes[-1]}{name}": value for name, value in metrics.items()}
+        taken = set(link.ask("logged_names", int(Route.TRAINER))) - of_tests
+        of_tests.update(metrics.keys() - taken)
+        return {f"test/{name}" if name in taken else name: value for name, value in metrics.items()}
+
+    def validate(original: Any, trainer: Any, arguments: Any, options: Any) -> Any:
+        given = inspect.signature(original).bind(*arguments, **options).arguments
+        data = getattr(given.get("dataloaders"), "dataset", None)
+        number = 1 if data is None else data_sets.number_of(data, validated_on[0])
+        prefixes.append("" if number == 1 else f"validate_{number}/")
+        try:
+            return original(*arguments, **options)
+        finally:
+            prefixes.pop()
 
     def log(trainer: Any, step: int) -> None:
         """Send the values that are new. Lightning keeps each name's last one, as an object that changes with it."""
         if not trainer.sanity_checking and not _is_trial_run(trainer):
             new = {name: value for name, value in trainer.callback_metrics.items() if sent.get(name) is not value}
             sent.update(new)
-            link.log(Route.TRAINER, step, new)
+            link.log(Route.TRAINER, step, named(trainer, new))
             if new and fits:
                 fits[-1].has_logged = True
 
@@ -61,10 +83,12 @@ def adapt(lightning: Any, link: Link) -> None:
                 return original(*given.args, **given.kwargs)
         finally:
             fits.pop().detach()
+            validated_on[0] = getattr(trainer.val_dataloaders, "dataset", None)
             link.steps_before += trainer.global_step
 
     wrap_function_wrapper(lightning.trainer.call, "_call_lightning_module_hook", call_hook)
     wrap_function_wrapper(lightning, "Trainer.fit", fit)
+    wrap_function_wrapper(lightning, "Trainer.validate", validate)
 
 
 def _is_trial_run(trainer: Any) -> bool:

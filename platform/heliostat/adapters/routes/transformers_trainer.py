@@ -1,15 +1,19 @@
 """Transformers' `Trainer`: its logs are the trial's metrics, and it pauses and resumes with no edit."""
 
 import copy
+import inspect
+import re
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from wrapt import wrap_function_wrapper
 
 from heliostat.adapters import optimizers
 from heliostat.adapters.routes.checkpoints import Checkpoints
+from heliostat.adapters.routes.data_sets import DataSets
 from heliostat.adapters.routes.link import Link
 from heliostat.spec.routes import Route
 
@@ -17,8 +21,23 @@ _RUNNING_LOSS = ("_total_loss_scalar", "_globalstep_last_logged", "_initial_glob
 
 
 def adapt(module: Any, link: Link) -> None:
+    data_sets: WeakKeyDictionary[Any, DataSets] = WeakKeyDictionary()
+    prefixes = ["eval_"]  # for the logs of the evaluation that is running
+
+    def evaluate(original: Any, trainer: Any, arguments: Any, options: Any) -> Any:
+        given = inspect.signature(original).bind(*arguments, **options).arguments
+        data, number = given.get("eval_dataset"), 1
+        if data is not None and not isinstance(data, str | dict) and given.get("metric_key_prefix", "eval") == "eval":
+            number = data_sets.setdefault(trainer, DataSets()).number_of(data, trainer.eval_dataset)
+        prefixes.append("eval_" if number == 1 else f"eval_{number}_")
+        try:
+            return original(*arguments, **options)
+        finally:
+            prefixes.pop()
+
     def log(original: Any, trainer: Any, arguments: Any, options: Any) -> None:
-        logs = dict(arguments[0] if arguments else options["logs"])
+        given = arguments[0] if arguments else options["logs"]
+        logs = {re.sub("^eval_", prefixes[-1], str(name)): value for name, value in given.items()}
         link.log(Route.TRAINER, getattr(trainer, "_steps_before", link.steps_before) + trainer.state.global_step, logs)
         original(*arguments, **options)
 
@@ -34,6 +53,7 @@ def adapt(module: Any, link: Link) -> None:
             training.detach()
             link.steps_before += trainer.state.global_step
 
+    wrap_function_wrapper(module, "Trainer.evaluate", evaluate)
     wrap_function_wrapper(module, "Trainer.log", log)
     wrap_function_wrapper(module, "Trainer.train", train)
 

@@ -277,6 +277,9 @@ class ProgramDesk(Desk):
     def next_step(self, route: int) -> int:
         return max(self.recorder.last_steps(Route(route)).values(), default=-1) + 1
 
+    def logged_names(self, route: int) -> list[str]:
+        return list(self.recorder.last_steps(Route(route)))
+
     def find_checkpoint(self, notes_file: str) -> str | None:
         """Return the checkpoint's local folder, if it is one with that file."""
         saved = self._attempt.resume_from
