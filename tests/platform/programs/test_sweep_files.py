@@ -43,6 +43,17 @@ def test_each_macro_gives_the_words_that_wandbs_agent_gives(inline, project):
     assert len(macros) == 7 and json.loads(study.trials[0].file("got").read_text()) == words
 
 
+def test_false_is_false_to_an_option_whose_type_is_bool(inline, project):
+    script = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--amp", type=bool)
+        print("loss =", int(parser.parse_args().amp))
+    """
+    study = inline.typed(written(project, script, method="grid", parameters={"amp": {"values": [True, False]}}))
+    assert finished(study) == [{"loss": 1}, {"loss": 0}]
+
+
 @pytest.mark.slow
 def test_wandb_config_holds_the_trials_values_whatever_the_script_sets(inline, project):
     script = """

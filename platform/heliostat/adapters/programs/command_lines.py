@@ -54,7 +54,8 @@ def spell(program: Program, values: Mapping[str, Any], seed: int, folder: Path, 
             seeded = {program.seed_option: seed} if program.seed_option else {}
             words += spell_options(program, seeded | dict(values))
         elif word in MACROS:
-            words += _expand(word, wandb_config(program, values), scratch)
+            empty = {each.name for each in program.options if not each.false_text and values.get(each.name) is False}
+            words += _expand(word, wandb_config(program, values), empty, scratch)
         elif whole and isinstance(known.get(whole[1]), list):
             words += map(as_text, known[whole[1]])
         else:
@@ -122,16 +123,17 @@ def _for_hydra(value: Any) -> str:
     return as_text(value)
 
 
-def _expand(macro: str, config: Mapping[str, Any], scratch: Path) -> list[str]:
-    """Expand one of W&B's macros as its agent does."""
+def _expand(macro: str, config: Mapping[str, Any], empty: set[str], scratch: Path) -> list[str]:
+    """Expand one of W&B's macros as its agent does. As flags, the names in `empty` get no text for false."""
     if macro == "${args_json}":
         return [json.dumps(config)]
     if macro == "${args_json_file}":
         (scratch / "args.json").write_text(json.dumps(config))
         return [str(scratch / "args.json")]
+    texts = {name: "" if name in empty else value for name, value in config.items()}
     if macro == "${args_no_equals}":
-        return [word for name, value in config.items() for word in (f"--{name}", str(value))]
+        return [word for name, value in texts.items() for word in (f"--{name}", str(value))]
     if macro == "${args_no_boolean_flags}":
         shown = {name: value for name, value in config.items() if value is not False}
         return [f"--{name}" if value is True else f"--{name}={value}" for name, value in shown.items()]
-    return [_PAIRS[macro].format(name, value) for name, value in config.items()]
+    return [_PAIRS[macro].format(name, value) for name, value in texts.items()]

@@ -117,8 +117,11 @@ def _job(
     made = Program(kind=kind, options=options, counts_reports=counts_reports, **fields)
     survey = Survey.of(ProgramJob.of(made, file), request)
     offered = survey.parser_options(request) if made.is_python else []
+    # W&B's own agent passes `False`, which such a parser takes for true.
+    needs_empty = {f"--{each.name}" for each in options} & {each.flag for each in offered if not each.false_text}
+    options = [e.model_copy(update={"false_text": ""}) if f"--{e.name}" in needs_empty else e for e in options]
     seed = traits.seed_option([each for each in offered if not each.under])
-    found = traits.of_sources(survey.sources) | traits.budget_fields(options, request.given)
+    found = {"options": options} | traits.of_sources(survey.sources) | traits.budget_fields(options, request.given)
     if seed and seed not in request.given and not any(seed in word for word in made.words):
         seeds = [each for each in offered if each.name == seed and not each.under]
         found |= {"options": [*options, *seeds], "seed_option": seed, "words": [*made.words, OPTIONS]}
