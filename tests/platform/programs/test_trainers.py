@@ -2,6 +2,7 @@
 
 import pytest
 
+from heliostat import UsageError
 from support.written import finished, write_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.warm_attempts]
@@ -155,3 +156,16 @@ def test_an_evaluation_on_other_data_does_not_end_the_validation_curve(inline, p
     (metrics,) = finished(inline.typed("train.py", f"marks={tmp_path}", "--objective", "eval_loss:min"))
     assert metrics["eval_loss"] == metrics["validation"] != metrics["other"]
     assert [metrics[name] for name in names] == [metrics["other"]] * len(names)
+
+
+def test_lightnings_training_and_validation_have_a_curve_each_under_one_name(inline, project, tmp_path):
+    write_files(project, {"apart.py": HEAD + SCRIPTS["lightning"]})
+    write_files(project, {"alike.py": HEAD + SCRIPTS["lightning"].replace("eval_loss", "loss")})
+    apart, alike = (
+        inline.typed(script, f"marks={tmp_path}", "--objective", objective).trials[0].curves()
+        for script, objective in [("apart.py", "eval_loss:min"), ("alike.py", "val/loss:min")]
+    )
+    assert alike["val/loss"].values.tolist() == apart["eval_loss"].values.tolist()
+    assert set(alike["train/loss"].values) <= set(apart["loss"].values)
+    with pytest.raises(UsageError, match="'loss' could be 'train/loss' or 'val/loss'"):
+        inline.typed("alike.py", f"marks={tmp_path}", "--objective", "loss:min")

@@ -23,12 +23,19 @@ _PATIENCE_WITHIN_AN_EPOCH = 5  # resuming there loads the epoch's earlier batche
 def adapt(lightning: Any, link: Link) -> None:
     fits: list[_Fit] = []
     sent: dict[str, Any] = {}
+    shared: set[str] = set()  # the names that both training and validation log
     of_tests: set[str] = set()  # the names that only `test` has logged
     data_sets, prefixes = DataSets(), [""]
     validated_on: list[Any] = [None]  # in the last `fit`
 
     def named(trainer: Any, metrics: dict[str, Any]) -> dict[str, Any]:
-        """A `test_step` often calls `validation_step`, and so logs under the same names."""
+        """Keep apart the stages that log under one name, as a `test_step` does that calls `validation_step`."""
+        if trainer.state.fn == "fit":
+            loop, stage = trainer.fit_loop.epoch_loop, "val" if trainer.validating else "train"
+            for name in (_names_logged_in(loop) & _names_logged_in(loop.val_loop)) - shared:
+                shared.add(name)
+                link.tell("shared_name", int(Route.TRAINER), name, [f"train/{name}", f"val/{name}"])
+            return {f"{stage}/{name}" if name in shared else name: value for name, value in metrics.items()}
         if trainer.state.fn != "test" or not is_first_rank():
             return {f"{prefixes[-1]}{name}": value for name, value in metrics.items()}
         taken = set(link.ask("logged_names", int(Route.TRAINER))) - of_tests
@@ -89,6 +96,10 @@ def adapt(lightning: Any, link: Link) -> None:
     wrap_function_wrapper(lightning.trainer.call, "_call_lightning_module_hook", call_hook)
     wrap_function_wrapper(lightning, "Trainer.fit", fit)
     wrap_function_wrapper(lightning, "Trainer.validate", validate)
+
+
+def _names_logged_in(loop: Any) -> set[str]:
+    return {each.meta.name for each in loop._results.result_metrics}
 
 
 def _is_trial_run(trainer: Any) -> bool:

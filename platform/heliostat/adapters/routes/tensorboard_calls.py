@@ -59,7 +59,7 @@ def _difference(folder: Path, other: Path) -> str:
 
 def adapt(module: Any, link: Link) -> None:
     """Take values from the calls, since the files hold float32 and are flushed only every two minutes."""
-    tags = Tags(partial(link.tell, "shared_tag"))
+    tags = Tags(partial(link.tell, "shared_name", int(Route.TENSORBOARD)))
     folders: WeakKeyDictionary[Any, Path] = WeakKeyDictionary()  # of the open writers
     summarised: list[Any] = []  # `add_hparams` makes a writer of its own
 

@@ -4,7 +4,8 @@ import codecs
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class ProgramDesk(Desk):
         self._bytes = self._lines = 0
         self._began_at = time.monotonic()
         self._counted: set[str] = set()  # the names whose steps only count their values
-        self._shared_tags: dict[str, list[str]] = {}  # each with the names of its curves
+        self._shared_names: dict[str, tuple[int, list[str]]] = {}  # each with its route, and the names of its curves
         self._best = self.best_so_far()
         self._pauses = False
         self._last_step: int | None = None
@@ -152,7 +153,7 @@ class ProgramDesk(Desk):
     def _read_event_files(self) -> None:
         """Read what a writer that has no adapter, such as TensorFlow's, has left."""
         if not self.recorder.last_steps(Route.TENSORBOARD):
-            tags = Tags(self._on_shared_tag)
+            tags = Tags(partial(self._on_shared_name, Route.TENSORBOARD))
             for file in sorted(each for each in self._work.changes().files if "tfevents" in each):
                 folder = Path(Path(file).parent.name)  # those above it may be named by the time of an attempt
                 for step, logged_at, metrics in read_events(self._work / file):
@@ -175,10 +176,12 @@ class ProgramDesk(Desk):
         return fields
 
     def _unless_ambiguous(self, fields: dict[str, Any]) -> dict[str, Any]:
-        meanings: dict[Any, Mapping[str, Collection[str]]]
-        meanings = {Route.GUESSED: self._printed.guesses, Route.TENSORBOARD: self._shared_tags}
         for objective in self._objectives:
-            if len(names := meanings.get(self.recorder.extent(objective)[2], {}).get(objective, ())) > 1:
+            route = self.recorder.extent(objective)[2]
+            names: Collection[str] = self._printed.guesses.get(objective, ()) if route == Route.GUESSED else ()
+            if (shared := self._shared_names.get(objective)) and (route or 0) <= shared[0]:
+                names = shared[1]
+            if len(names) > 1:
                 error = f"The objective {objective!r} could be {' or '.join(map(repr, sorted(names)))}. Name one."
                 return {"status": "failed", "error": error, "bad_input": True}
         return fields
@@ -224,8 +227,8 @@ class ProgramDesk(Desk):
 
     # News.
 
-    def _on_shared_tag(self, tag: str, names: list[str]) -> None:
-        self._shared_tags[tag] = names
+    def _on_shared_name(self, route: int, name: str, names: list[str]) -> None:
+        self._shared_names[name] = route, names
 
     def _on_adapted(self, route: int, step: int | None, logged_at: float, metrics: dict[str, float]) -> None:
         self.has_begun = True
