@@ -41,6 +41,8 @@ _TOKEN = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _SPLIT = re.compile(rf"""\b(?:split|phase|mode|stage|subset)["']?\ ?[:=]\ ?["']?({_PART})\b""", re.IGNORECASE)
+# A label that has a field to itself, as in `[source] acc: 0.9` or `epoch 3 | MNIST | acc: 0.9`.
+_OPENS_LABEL, _CLOSES_LABEL = re.compile(r"(?:^|[\[(|]|\s-\s)\s*$"), re.compile(r"\s*[\])|]|\s+-\s")
 UNITS: dict[str, Unit] = {
     **dict.fromkeys(("epoch", "ep"), "epoch"),
     **dict.fromkeys(("step", "global_step", "iter", "iteration", "timestep", "update", "episode", "round"), "step"),
@@ -129,21 +131,24 @@ class Sentence:
         self._has_counter = any(each["numbers"] and plain(each["name"]) in UNITS for each in self._tokens)
         self._phrase: Words = []  # the words since the last number or punctuation
         self._scope: dict[str, str] = {"part": split[1]} if (split := _SPLIT.search(text)) else {}
+        self._labels: Words = []  # they hold for the whole line
         self._has_values = False
 
     def values(self) -> Iterator[Value]:
-        end = 0
+        end, is_field = 0, True
         for token in self._tokens:
             gap, end = self._text[end : token.start()], token.end()
             if gap not in (" ", ": "):
-                self._phrase = []
+                self._phrase, is_field = [], bool(_OPENS_LABEL.search(gap[-8:])) and (bool(gap) or not token.start())
             found = list(self._values_of(token)) if token["numbers"] else []
             if found:
-                self._phrase = []
+                self._phrase, is_field = [], False
                 self._has_values |= any(plain(words[-1]) not in UNITS for words, _ in found)
                 yield from found
             elif not gap[-1:].isdigit():  # as is the `nd` of `2nd`
                 self._add_word(token, is_setting=gap.endswith("="))
+                if is_field and not self._has_values and _CLOSES_LABEL.match(self._text, end):
+                    self._labels += [each for each in self._phrase if _is_label(each)]
         yield from ((self._in_scope([name]), value) for name, value in self._in_json)
 
     def _add_word(self, token: re.Match[str], is_setting: bool) -> None:
@@ -155,6 +160,8 @@ class Sentence:
             self._scope = {SCOPES[each.lower()]: each for each in self._phrase if each.lower() in SCOPES}
         if kind == "part" or (kind and not numbers):
             self._scope[kind] = word
+        if word in OF_A_LOGGER:
+            self._labels = []
         ends_phrase = is_setting or word in OF_A_LOGGER or token["name"].endswith(("..", ".py"))
         if numbers and word.lower() in _NUMBERED:
             self._phrase += [word, numbers]
@@ -219,7 +226,14 @@ class Sentence:
 
     def _in_scope(self, words: Words) -> Words:
         own = {SCOPES.get(each) for each in plain("_".join(words)).split("_")}
-        return [*(word for kind, word in self._scope.items() if kind not in own), *words]
+        return [*self._labels, *(word for kind, word in self._scope.items() if kind not in own), *words]
+
+
+def _is_label(word: str) -> bool:
+    """A word with dots is a logger's module. Those of `SCOPES` hold in any case."""
+    is_module = "." in word.lstrip("0123456789.")
+    is_known = word.lower() in SCOPES or word.upper() in OF_A_LOGGER or plain(word) in UNITS
+    return _says_something(word) and not (is_module or is_known)
 
 
 def _says_something(word: str) -> bool:
