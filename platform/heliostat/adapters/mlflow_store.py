@@ -21,7 +21,7 @@ from mlflow.store.tracking.abstract_store import AbstractStore
 from mlflow.tracking._tracking_service.utils import _get_store
 
 from heliostat.adapters.mlflow_calls import READ_FROM, SCHEME
-from heliostat.adapters.routes.link import is_first_rank
+from heliostat.adapters.routes.link import Link, run_as_writer
 from heliostat.spec.routes import Route
 from heliostat.storage.records import SYSTEM_PREFIX
 
@@ -34,7 +34,7 @@ class TrialTrackingStore(AbstractStore):
 
     def __init__(self, tell: Callable[..., None], ask: Callable[..., Any]) -> None:
         super().__init__()
-        self._tell, self._ask = tell, ask
+        self._link = Link(tell, ask)
         self._started_ms = int(time.time() * 1000)
         self._runs: dict[str, tuple[str, str | None]] = {}  # their experiments and names
         self._metrics: dict[str, Metric] = {}
@@ -44,7 +44,7 @@ class TrialTrackingStore(AbstractStore):
 
     @cached_property
     def _artifacts(self) -> Path:
-        return Path(self._ask("artifacts"))
+        return Path(self._link.ask("artifacts"))
 
     @property
     def _real(self) -> AbstractStore:
@@ -78,20 +78,19 @@ class TrialTrackingStore(AbstractStore):
     def log_batch(
         self, run_id: str, metrics: Sequence[Metric], params: Sequence[Param], tags: Sequence[RunTag]
     ) -> None:
+        writer = run_as_writer(run_id, self._runs.get(run_id, ("0", None))[1])
         for metric in (each for each in metrics if not each.key.startswith(SYSTEM_PREFIX)):
             self._metrics[metric.key] = metric
-            if is_first_rank():
-                value = {str(metric.key): float(metric.value)}
-                self._tell("adapted", int(Route.MLFLOW), int(metric.step or 0), time.time(), value)
+            self._link.log(Route.MLFLOW, metric.step or 0, {metric.key: float(metric.value)}, writer)
         self._params |= {each.key: each for each in params}
         self._tags |= {each.key: each for each in tags}
         for kind, given in ("params", params), ("tags", tags):
             if given:
-                self._tell("describe", kind, {str(each.key): str(each.value) for each in given})
+                self._link.tell("describe", kind, {str(each.key): str(each.value) for each in given})
 
     def log_inputs(self, run_id: str, datasets: Any = None, models: Any = None) -> None:
         described = {each.dataset.digest: json.dumps(each.to_dictionary()) for each in datasets or ()}
-        self._tell("describe", "datasets", described)
+        self._link.tell("describe", "datasets", described)
 
     def get_metric_history(self, run_id: str, metric_key: str, *arguments: Any, **options: Any) -> Any:
         if not run_id.startswith(_OWN):

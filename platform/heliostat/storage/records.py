@@ -134,6 +134,7 @@ class Checkpoint(Record):
     automatic: bool = False  # made by `trial.steps`, which keeps only the best and the newest
     evaluated: bool = False  # automatic, and the objective was logged during its step
     of_folder: bool = False  # only the working folder, of a program that resumes by itself
+    shifts: dict[str, int] = {}  # what was being added to the steps of such a program's names, which had begun again
 
     @property
     def name(self) -> str:

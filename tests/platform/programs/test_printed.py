@@ -13,7 +13,7 @@ from heliostat.spec.routes import Route
 
 
 def curves(*pieces, objective="objective", options=(), unit=None):
-    reader, found = PrintedMetrics([objective], options, unit, {}), {}
+    reader, found = PrintedMetrics([objective], options, unit, {}, {}), {}
     for each in (each for piece in (*pieces, "\n") for each in reader.feed(piece)):
         found.setdefault(each.name, {})[each.step] = each.value
     return found
@@ -66,6 +66,11 @@ def curves(*pieces, objective="objective", options=(), unit=None):
         ("val_step 10 loss 0.5", {"val_loss": 0.5}),
         ("acc: 0.9 on train, acc: 0.7 [test]", {"train_acc": 0.9, "test_acc": 0.7}),
         ("lr: 0.1 [val] loss: 0.5", {"lr": 0.1, "val_loss": 0.5}),
+        ("[source] acc: 0.9, loss: 0.1", {"source_acc": 0.9, "source_loss": 0.1}),
+        ("epoch 0 | MNIST | test acc: 0.9", {"mnist_test_acc": 0.9}),
+        ("SVHN - acc: 0.9 [saved] loss: 0.1", {"svhn_acc": 0.9, "svhn_loss": 0.1}),
+        ("10:11:12 - fitting - INFO - lab.loop - [info] loss=0.5", {"loss": 0.5}),
+        ("10/10 [=====] - 1s 2ms/step - loss: 0.5", {"loss": 0.5}),
         ("acc: 0.8 -> 0.9, loss = 0.2 + 0.3", {"acc": 0.9}),
         ("12:00:01 PM INFO device=cpu took: 1.5 s loss=0.3", {"took": 1.5, "loss": 0.3}),
     ],
@@ -157,7 +162,7 @@ def test_the_objective_is_found_in_any_spelling_and_an_echoed_option_is_no_metri
 
 
 def test_a_shorter_name_is_only_a_guess():
-    reader = PrintedMetrics(["loss"], (), None, {})
+    reader = PrintedMetrics(["loss"], (), None, {}, {})
     found = [(each.route, each.name) for each in reader.feed("test loss: 1\nval_loss=2\n")]
     assert found == [(Route.PRINTED, "test_loss"), (Route.GUESSED, "loss"), (Route.PRINTED, "val_loss")]
 
@@ -172,7 +177,7 @@ def test_a_shorter_name_is_only_a_guess():
     ],
 )
 def test_the_names_that_an_objective_may_be_short_for(objective, text, names):
-    reader = PrintedMetrics([objective], (), None, {})
+    reader = PrintedMetrics([objective], (), None, {}, {})
     list(reader.feed(f"{text}\n"))
     assert reader.guesses == {objective: names}
 

@@ -65,6 +65,28 @@ TWO_WRITERS = {
         train, val = FileWriter("runs/train"), FileWriter("runs/val")
         log = lambda writer, value, step: writer.add_summary(summary.scalar("loss", value), step)
     """,
+    "comments": """
+        from tensorboardX import SummaryWriter
+        train, val = SummaryWriter(comment="_train"), SummaryWriter(comment="-val")
+        log = lambda writer, value, step: writer.add_scalar("loss", value, step)
+    """,
+    "child processes": """
+        import os, tensorboardX
+        train, val = (tensorboardX.SummaryWriter(name, write_to_disk=False) for name in ("train", "val"))
+        def log(writer, value, step):
+            if os.fork() == 0:
+                own = tensorboardX.SummaryWriter(writer.logdir)
+                own.add_scalar("loss", value, step)
+                os._exit(0)
+            os.wait()
+    """,
+    "mlflow runs": """
+        import mlflow
+        client = mlflow.MlflowClient()
+        train, val = (client.create_run("0", run_name=name) for name in ("train", "val"))
+        train.close = val.close = lambda: None
+        log = lambda run, value, step: client.log_metric(run.info.run_id, "loss", value, step=step)
+    """,
 }
 
 
@@ -100,6 +122,35 @@ def test_a_writer_continues_the_curve_of_one_that_is_gone_and_so_does_add_hparam
     write_files(project, {"train.py": script})
     (trial,) = inline.typed("train.py", "--objective", "loss:min").trials
     assert trial.curves()["loss"].values.tolist() == [4, 3, 2, 1]
+
+
+FOLDS = {
+    "mlflow": ("import mlflow", "mlflow.start_run()", "mlflow.log_metric('loss', loss, step)"),
+    "mlflow in one run": ("import mlflow", "nullcontext()", "mlflow.log_metric('loss', loss, step)"),
+    "wandb": ("import wandb", "wandb.init()", "run.log({'loss': loss}, step=step)"),
+    "tensorboard": ("import tensorboardX", "tensorboardX.SummaryWriter()", "run.add_scalar('loss', loss, step)"),
+    "heliostat": ("import heliostat", "nullcontext()", "heliostat.log(loss=loss, step=step)"),
+}
+
+
+@pytest.mark.parametrize(
+    "route", [pytest.param(each, marks=[] if each == "heliostat" else pytest.mark.slow) for each in FOLDS]
+)
+def test_folds_follow_one_another_on_a_curve_that_ends_at_the_last_value(inline, project, route):
+    imports, start, log = FOLDS[route]
+    script = f"""
+        from contextlib import nullcontext
+        {imports}
+        for fold in [[9, 8], [7, 6, 5, 4], [3, 2, 1]]:
+            with {start} as run:
+                for step, loss in enumerate(fold):
+                    {log}
+    """
+    write_files(project, {"train.py": script})
+    study = inline.typed("train.py", "--objective", "loss:min")
+    curve = study.trials[0].curves()["loss"]
+    assert finished(study) == [{"loss": 1}]
+    assert (curve.steps.tolist(), curve.values.tolist()) == (list(range(9)), list(range(9, 0, -1)))
 
 
 def test_log_does_nothing_outside_a_trial(tmp_path):

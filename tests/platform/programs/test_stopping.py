@@ -72,6 +72,24 @@ for epoch in range(first, args.epochs):
     assert finished(study) == [{"loss": 8, "began": 5}] and curve(study.trials[0]) == list(range(9))
 
 
+@pytest.mark.parametrize("log", ["print(f'epoch={epoch} loss={done}')", "heliostat.log(loss=done, step=epoch)"])
+def test_a_script_that_resumes_in_a_later_fold_leaves_the_earlier_ones_whole(inline, project, tmp_path, log):
+    body = f"""
+import heliostat
+for done in range(json.load(open("state.json")) if os.path.exists("state.json") else 0, 9):
+    epoch = done % 5
+    {log}
+    with open("state.json", "w") as file:
+        json.dump(done + 1, file)
+    if done == 6:
+        die_once()
+"""
+    write_files(project, {"train.py": HEAD + body})
+    (tmp_path / "marks").mkdir()
+    study = inline.typed("train.py", f"marks={tmp_path / 'marks'}", *GOAL)
+    assert study.trials[0].attempts == 2 and curve(study.trials[0]) == list(range(9))
+
+
 def test_steps_that_a_resumed_script_repeats_reach_mlflow_once(inline, project, tmp_path, home):
     body = """
 for epoch in range(json.load(open("state.json")) if os.path.exists("state.json") else 0, args.epochs):

@@ -3,12 +3,14 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from heliostat.spec.routes import Route
+
+RUN = ""  # the first part of a writer that is no folder
 
 
 @dataclass
@@ -21,10 +23,26 @@ class Link:
     trainings: int = 0  # calls of a Trainer so far
     steps_before: int = 0  # those of the calls that have ended, so that the steps of the next one follow them
 
-    def log(self, route: Route, step: int | None, metrics: Mapping[Any, Any]) -> None:
-        """Record the numbers among `metrics`. Without a step, each follows the last of its name."""
+    def log(
+        self,
+        route: Route,
+        step: int | None,
+        metrics: Mapping[Any, Any],
+        writer: tuple[str, ...] = (),
+        open_ones: Collection[tuple[str, ...]] = (),
+    ) -> None:
+        """Record the numbers among `metrics`. Without a step, each follows the last of its name.
+
+        `writer` is the folder or the run that they went to, and `open_ones` are those that are open beside it.
+        """
         if is_first_rank() and (numbers := dict(scalars(metrics))):
-            self.tell("adapted", int(route), None if step is None else int(step), time.time(), numbers)
+            step = None if step is None else int(step)
+            self.tell("adapted", int(route), step, time.time(), numbers, writer, open_ones)
+
+
+def run_as_writer(run_id: Any, name: Any) -> tuple[str, ...]:
+    """A run goes by its id, since a child process that joins it may not know its name."""
+    return RUN, str(run_id), str(name or "")
 
 
 def scalars(metrics: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

@@ -1,7 +1,7 @@
 """Find metrics in what a program prints: `loss=0.3`, `val loss: 1e-5`, `step 10: loss 2.5` and lines of JSON."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from heliostat.adapters.routes.printed_layout import Heading, Tables, heading_in
@@ -34,16 +34,23 @@ class PrintedMetrics:
         options: The program's options, whose echo at its start is no metric.
         unit: The counter to take where a line has both an epoch and a step.
         last_steps: Those of an earlier attempt, by name.
+        shifts: What that attempt was adding to the counters that had begun again, by name.
     """
 
     def __init__(
-        self, objectives: Collection[str], options: Collection[str], unit: Unit | None, last_steps: dict[str, int]
+        self,
+        objectives: Collection[str],
+        options: Collection[str],
+        unit: Unit | None,
+        last_steps: dict[str, int],
+        shifts: Mapping[str, int],
     ) -> None:
         self._objectives = {plain(name): name for name in objectives}
         self._options = set(map(plain, options)) - self._objectives.keys()
         self._preferred: tuple[Unit, Unit] = ("step", "epoch") if unit == "step" else ("epoch", "step")
         self._steps = dict(last_steps)
-        self._counted: dict[str, tuple[int, int]] = {}  # each name's last printed counter, and what is added to it
+        self._counts: dict[str, int] = {}  # each name's last printed counter
+        self.shifts = {name: shift for name, shift in shifts.items() if name in last_steps}
         self._counter: tuple[Unit, int] | None = None  # the last that any line had
         self._unread, self._is_source = "", False
         self._held: Line | None = None  # a line that the next one may overwrite
@@ -117,9 +124,9 @@ class PrintedMetrics:
         following = self._steps.get(name, -1) + 1
         unit, count = own or self._counter or (None, 0)
         if own:
-            before, added = self._counted.get(name, (count, 0))
-            added = following - count if count < before else added
-            self._counted[name], step = (count, added), count + added
+            if count < self._counts.get(name, count):
+                self.shifts[name] = following - count
+            self._counts[name], step = count, count + self.shifts.get(name, 0)
         else:
             step = max(count, following)
         self._steps[name] = step

@@ -3,11 +3,12 @@
 import json
 import os
 import time
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from heliostat.adapters.routes.link import Link, is_first_rank, scalars
+from heliostat.adapters.routes.link import Link, is_first_rank, run_as_writer, scalars
 from heliostat.spec.routes import Route
 
 _MODE, _VALUES = "WANDB_MODE", "WANDB_SWEEP_PARAM_PATH"
@@ -34,14 +35,14 @@ def adapt(wandb: Any, link: Link) -> None:
     init, is_off = wandb.init, os.environ.get(_MODE) == _OFF
     position: list[int] = []
 
-    def follow(run: Any) -> None:
+    def follow(run: Any, writer: tuple[str, ...]) -> None:
         log, update = run.log, type(run.summary).update
 
         def log_both(data: Any, step: int | None = None, commit: bool | None = None, **options: Any) -> Any:
             # W&B's own count: a call without a step fills the current one, and closes it unless told otherwise.
             current = position.pop() if position else link.ask("next_step", int(Route.WANDB))
             current = current if step is None else int(step)
-            link.log(Route.WANDB, current, data)
+            link.log(Route.WANDB, current, data, writer)
             position.append(current + bool(step is None if commit is None else commit))
             return log(data, step=step, commit=commit, **options)
 
@@ -59,7 +60,7 @@ def adapt(wandb: Any, link: Link) -> None:
     def init_followed(*arguments: Any, **options: Any) -> Any:
         run = init(*arguments, **options | ({"mode": _OFF} if is_off else {}))
         if "log" not in vars(run):
-            follow(run)
+            follow(run, run_as_writer(options.get("id") or uuid.uuid4(), options.get("name")))
         if wandb.run is run:
             wandb.log = run.log
         if _VALUES in os.environ:  # a disabled run would let the script's own defaults overwrite them

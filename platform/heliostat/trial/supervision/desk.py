@@ -4,6 +4,7 @@ import math
 import re
 import threading
 import time
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,9 +28,11 @@ from heliostat.trial.supervision.output import Output
 from heliostat.trial.supervision.process import AttemptProcess, describe_status
 from heliostat.trial.supervision.recorder import MOST_ADAPTED_NAMES, Recorder
 from heliostat.trial.supervision.workspace import Workspace
+from heliostat.trial.supervision.writers import Point, RisingSteps, Writer
 
 _MOST_NOTICES = 3
 _RANK_POLL_S = 0.5
+_ORDERED_BY_ADAPTERS = (Route.TRAINER, Route.TUNE)
 _LAST_ERROR = re.compile(r"(?s).*(^(?:Traceback \(most recent call last\):|Fatal Python error:).*)", re.MULTILINE)
 
 
@@ -52,6 +55,7 @@ class Desk:
         self.inbox = Inbox(scratch)
         self.output = Output(self._folder, f"rank-{rank}-{OUTPUT_LOG}" if rank else OUTPUT_LOG, scratch, self.scrub)
         self.recorder = Recorder(self._trial, attempt.number, [each.name for each in context.objectives])
+        self._rising = RisingSteps(attempt.resume_from.shifts if attempt.resume_from else {})
         self.resumed: list[RankState] = []
         self.evidence: Evidence | None = None
         self._has_used_ray = False
@@ -138,6 +142,14 @@ class Desk:
         found = _LAST_ERROR.match(self.output.tail()[-20_000:])
         return "\n".join(found[1].strip().splitlines()[:40]) if found else None
 
+    def _take(self, route: Route, logged_at: float, point: Point, writer: Writer, others: Collection[Writer]) -> None:
+        """Record a value that came through an adapter, at the step that it has on its curve."""
+        name, step, value = point
+        end, _, known = self.recorder.extent(name)
+        if route not in _ORDERED_BY_ADAPTERS and route >= (known or 0):
+            step = self._rising.step_of(writer, point, end, is_new=route != known)
+        self._record(route, step, logged_at, name, value)
+
     def _record(self, route: Route, step: int | None, logged_at: float, name: str, value: float) -> None:
         self.recorder.log_adapted(route, step, logged_at, name, value)
 
@@ -154,10 +166,18 @@ class Desk:
         except ValueError as error:  # two processes logged the same step, which neither could know
             self.misuse = self.misuse or f"ValueError: {error}"
 
-    def _on_adapted(self, route: int, step: int | None, logged_at: float, metrics: dict[str, float]) -> None:
+    def _on_adapted(
+        self,
+        route: int,
+        step: int | None,
+        logged_at: float,
+        metrics: dict[str, float],
+        writer: Writer = (),
+        open_ones: Collection[Writer] = (),
+    ) -> None:
         self.has_begun = True
         for name, value in metrics.items() if self._rank == 0 else ():
-            self._record(Route(route), step, logged_at, name, value)
+            self._take(Route(route), logged_at, (name, step, value), writer, open_ones)
 
     def _on_describe(self, kind: str, values: dict[str, Any]) -> None:
         if self._rank == 0:

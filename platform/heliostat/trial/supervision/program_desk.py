@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from heliostat.adapters.routes import ports, wandb_calls
+from heliostat.adapters.routes.link import RUN
 from heliostat.adapters.routes.printed import COLOURS, MOST_NAMES, PrintedMetrics
-from heliostat.adapters.routes.tensorboard_calls import Tags, read_events
+from heliostat.adapters.routes.tensorboard_calls import read_events
 from heliostat.sources.reads.startup import _heliostat_child
 from heliostat.spec.programs import FOLDER, Pace
 from heliostat.spec.routes import Route
@@ -21,6 +22,7 @@ from heliostat.trial.running import direct
 from heliostat.trial.supervision.desk import Desk
 from heliostat.trial.supervision.own_resume import SavedFiles
 from heliostat.trial.supervision.process import AttemptProcess, describe_status
+from heliostat.trial.supervision.writers import Point, SharedNames, Writer
 
 # Output may have this much, and so much more for each second that the attempt has run.
 MOST_BYTES, BYTES_PER_S = 256 << 20, 100 << 10
@@ -46,12 +48,14 @@ class ProgramDesk(Desk):
             each.name.rpartition(".")[2] for each in self._program.options if type(each.default) in (int, float)
         ]
         earlier = self.recorder.last_steps(Route.PRINTED)
-        self._printed = PrintedMetrics(self._objectives, options, self._program.unit, earlier)
+        self._printed = PrintedMetrics(self._objectives, options, self._program.unit, earlier, self._rising.shifts)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._bytes = self._lines = 0
         self._began_at = time.monotonic()
         self._counted: set[str] = set()  # the names whose steps only count their values
         self._shared_names: dict[str, tuple[int, list[str]]] = {}  # each with its route, and the names of its curves
+        self._writers = {route: SharedNames(partial(self._on_shared_name, route)) for route in Route}
+        self._runs: dict[str, Writer] = {}  # by id
         self._best = self.best_so_far()
         self._pauses = False
         self._last_step: int | None = None
@@ -153,13 +157,12 @@ class ProgramDesk(Desk):
     def _read_event_files(self) -> None:
         """Read what a writer that has no adapter, such as TensorFlow's, has left."""
         if not self.recorder.last_steps(Route.TENSORBOARD):
-            tags = Tags(partial(self._on_shared_name, Route.TENSORBOARD))
-            for file in sorted(each for each in self._work.changes().files if "tfevents" in each):
-                folder = Path(Path(file).parent.name)  # those above it may be named by the time of an attempt
+            files = sorted(each for each in self._work.changes().files if "tfevents" in each)
+            # The folders above a file's own may be named by the time of an attempt.
+            writers = {file: (Path(file).parent.name,) for file in files}
+            for file, writer in writers.items():
                 for step, logged_at, metrics in read_events(self._work / file):
-                    for tag, value in metrics.items():
-                        for name, at, each in tags.named(folder, (tag, step, value), is_open=lambda _: True):
-                            self._on_adapted(Route.TENSORBOARD, at, logged_at, {name: each})
+                    self._on_adapted(Route.TENSORBOARD, step, logged_at, metrics, writer, writers.values())
 
     def _explained(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Add the last words of a program that failed without an exception of its own process."""
@@ -204,7 +207,10 @@ class ProgramDesk(Desk):
         number, _ = self._workspace.open_checkpoint()
         self.store_checkpoint(number, {})
         self._saved_pace = self.pace()
-        self.commit_checkpoint(number, {"step": self._saved_pace.step, "automatic": True, "of_folder": True})
+        printed = self.recorder.last_steps(Route.PRINTED)
+        shifts = self._rising.shifts | {name: each for name, each in self._printed.shifts.items() if name in printed}
+        details = {"step": self._saved_pace.step, "automatic": True, "of_folder": True, "shifts": shifts}
+        self.commit_checkpoint(number, details)
         self._saved.mark_kept()
 
     def _has_resumed(self, name: str, value: float) -> bool:
@@ -227,17 +233,20 @@ class ProgramDesk(Desk):
 
     # News.
 
-    def _on_shared_name(self, route: int, name: str, names: list[str]) -> None:
-        self._shared_names[name] = route, names
-
-    def _on_adapted(self, route: int, step: int | None, logged_at: float, metrics: dict[str, float]) -> None:
-        self.has_begun = True
-        for name, value in metrics.items():
+    def _take(self, route: Route, logged_at: float, point: Point, writer: Writer, others: Collection[Writer]) -> None:
+        if writer[:1] == (RUN,):
+            _, run_id, run_name = writer
+            writer = self._runs.setdefault(run_id, (run_name or f"run_{len(self._runs) + 1}",))
+        points = self._writers[route].named(writer, point, others) if writer else [(writer, point)]
+        for each, (name, step, value) in points:
             # MLflow gives each value without a step the step 0.
             is_omitted = route == Route.MLFLOW and step == 0 and self.recorder.extent(name)[2] == route
             if step is None or is_omitted:
                 self._counted.add(name)
-            self._record(Route(route), None if is_omitted else step, logged_at, name, value)
+            super()._take(route, logged_at, (name, None if is_omitted else step, value), each, ())
+
+    def _on_shared_name(self, route: int, name: str, names: list[str]) -> None:
+        self._shared_names[name] = route, names
 
     def _on_result(self, route: int, logged_at: float, metrics: dict[str, float]) -> None:
         """Make each value its name's last one, at the end of whatever curve the name has."""
