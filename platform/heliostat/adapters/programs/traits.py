@@ -8,11 +8,12 @@ from heliostat.spec.programs import Option, Unit
 from heliostat.spec.redaction import Scrubber, is_secret_field
 from heliostat_base.errors import UsageError
 
-_SEEDS = ("seed", "random_seed", "manual_seed", "rng_seed", "seed_everything", "random_state")
+_SEEDS = ("seed", "random_seed", "manual_seed", "rng_seed", "rand_seed", "seed_everything", "random_state")
 # In order of trust: `num_steps`, for one, is also the length of a rollout.
 _BUDGETS: dict[str, Unit] = {
     **dict.fromkeys(("total_timesteps", "max_iters", "max_train_steps", "num_train_steps", "train_steps"), "step"),
     **dict.fromkeys(("epochs", "num_epochs", "n_epochs", "max_epochs"), "epoch"),
+    **dict.fromkeys(("total_epochs", "train_epochs", "num_epoch", "n_epoch", "max_epoch"), "epoch"),
     **dict.fromkeys(("total_steps", "max_steps"), "step"),
     **dict.fromkeys(("num_train_epochs", "epoch"), "epoch"),
     **dict.fromkeys(("steps", "iters", "iterations", "num_iters", "max_iter", "num_steps", "n_steps"), "step"),
@@ -43,8 +44,9 @@ def budget_fields(options: Sequence[Option], given: Collection[str]) -> dict[str
 
 
 def _named(name: str, options: Sequence[Option]) -> Option | None:
-    """Return the outermost option whose dotted name ends in `name`."""
-    matching = (each for each in options if each.name.replace("-", "_").lower().rpartition(".")[2] == name)
+    """Return the outermost option whose dotted name ends in `name`, however its words are joined."""
+    letters = name.replace("_", "")
+    matching = (each for each in options if re.sub(r".*\.|[-_]", "", each.name).lower() == letters)
     return min(matching, key=lambda each: each.name.count("."), default=None)
 
 
