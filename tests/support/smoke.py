@@ -29,7 +29,9 @@ def assert_as_stored(name, trial):
     stored = json.loads(file.read_text())
     assert present.keys() == stored.keys()
     for metric, curve in stored.items():
-        # Between AVX-512 and plain instructions, values differed by up to 0.1%. InfoCons' coherence counts the
-        # neighbours of chosen points, and differed by 7%.
+        # Between AVX-512 and plain instructions, values differed by up to 0.4%. InfoCons' coherence counts the
+        # neighbours of chosen points, and differed by 9%.
         tolerance = 0.2 if metric.endswith("/coherence") else 5e-3
-        assert present[metric] == pytest.approx(curve, rel=tolerance, abs=1e-6, nan_ok=True), metric
+        # Its faithfulness is the small difference of two areas near 0.33, and has their error: up to 0.0011.
+        floor = 2e-3 if metric.endswith("/faithfulness") else 1e-6
+        assert present[metric] == pytest.approx(curve, rel=tolerance, abs=floor, nan_ok=True), metric
