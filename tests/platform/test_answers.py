@@ -1,6 +1,7 @@
 """A study's answer is right, or it says why there is none."""
 
 import math
+import re
 import subprocess
 
 import pytest
@@ -54,6 +55,22 @@ def test_identical_seeds_give_no_interval_and_no_verdict(inline, project, shown,
     for text in shown(study), render_html([study]):
         assert ("identical curves" in text) == ("fixed seed" in text) == is_fixed
     assert ("really ahead" in shown(study)) != is_fixed
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "values", "idle"),
+    [
+        ("0", "config.depth", {"lr": "1,2", "depth": "1,2"}, "lr"),
+        ("0", "0", {"lr": "uniform:0:1", "depth": "1,2"}, "depth, lr"),
+        ("config.lr", "config.depth", {"lr": "1,2", "depth": "1,2"}, None),
+        ("0", "config.lr * (config.depth - 1)", {"lr": "1,2", "depth": "1,2"}, None),
+    ],
+)
+def test_a_field_that_made_no_difference_is_named(inline, project, shown, first, last, values, idle):
+    body = f"trial.log(0, {{'loss': {first}}})\ntrial.log(1, {{'loss': {last}}})"
+    study = inline.run(write_job(project, body, fields="lr: float = 0\ndepth: int = 0"), values=values)
+    for text in shown(study), render_html([study]):
+        assert re.findall("The values of (.*) made no difference", text) == ([idle] if idle else [])
 
 
 def test_a_trial_without_its_objective_fails_and_is_not_computed_again_for_another(inline, project):

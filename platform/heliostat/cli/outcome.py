@@ -8,6 +8,7 @@ from typing import Any
 
 from heliostat.cli.preview import preview
 from heliostat.cli.terminal import TerminalDisplay, cell, say, show_table
+from heliostat.report.idle_fields import idle_warning
 from heliostat.report.tables import spending_rows
 from heliostat.results import IDENTICAL_SEEDS, ConfigResult, Confirmation, RaceResult, StudyResult
 from heliostat.spec.jobs import JobSpec
@@ -73,6 +74,8 @@ def show_result(result: StudyResult) -> None:
         _show_race(result.race)
     if result.has_identical_seeds:
         say(f"\n{IDENTICAL_SEEDS}", "yellow")
+    if warning := idle_warning(result):
+        say(f"\n{warning}", "yellow")
     failed = [trial for trial in trials if trial.status == "failed"]
     if failed:
         say(f"\n{failed[0].name} failed:", "red")

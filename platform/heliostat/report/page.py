@@ -13,6 +13,7 @@ import jinja2
 
 from heliostat.report import analysis, explorer, sections
 from heliostat.report.comparison import changes, differences
+from heliostat.report.idle_fields import idle_warning
 from heliostat.report.tables import spending_rows
 from heliostat.results import IDENTICAL_SEEDS, StudyResult
 from heliostat.spec.csv_text import cell_text, columns_of, is_number
@@ -34,6 +35,7 @@ def render_html(studies: Sequence[StudyResult]) -> str:
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         identical_seeds=IDENTICAL_SEEDS,
+        idle_warning=idle_warning,
         max_rows=sections.MAX_ROWS,
     )
 
