@@ -85,6 +85,22 @@ class Reads(Record):
         return cls(states=states, written=sorted(written), edited=sorted({n for each in records for n in each.edited}))
 
 
+class Saved(Record):
+    """When an attempt saved a file, and whether it then loaded it."""
+
+    first_at: float
+    last_at: float
+    reloaded: bool
+    host: str | None  # none on a network disk
+
+
+class Saves(Record):
+    """Files outside the project, by which one trial's state may reach another."""
+
+    checkpoints: dict[str, Saved]
+    loaded: list[str]  # before any save of its own
+
+
 class Resources(Record):
     """What one trial holds. CPUs and GPUs are per worker."""
 
@@ -200,6 +216,7 @@ class AttemptEnd(Record):
     bad_input: bool = False
     notices: list[str] = []  # for the terminal, such as a child's crash
     reads: Reads | None = None  # with those of the attempts that it continued
+    saves: Saves | None = None
     steps: dict[str, int] = {}  # of each metric's last value
     pace: Pace | None = None  # of a program
     starts_clean: bool = False  # the program made no use of its restored folder, so the next attempt gets none

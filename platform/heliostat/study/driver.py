@@ -9,6 +9,7 @@ from contextlib import suppress
 from heliostat.cluster.connection import Cluster
 from heliostat.results import StudyStatus
 from heliostat.sources.nearby import missing_data_hint, sought
+from heliostat.sources.reads.saves import SharedSaves
 from heliostat.spec.objective import missing_objective
 from heliostat.storage.history import History
 from heliostat.storage.leases import Launch
@@ -81,7 +82,7 @@ class Driver:
         self._launched_at = time.time()
         self._starter = Starter(plan, study, launch.id, reuse, self._steering.scheduler, display)
         self._pointed_out: set[str] = set()
-        self._ranked_reads = RankedReads()
+        self._ranked_reads, self._saves = RankedReads(), SharedSaves()
         self._running: dict[str, Running] = {}
         self._ready: deque[DueTrial] = deque()
         self._unleased: set[str] = set()  # of the ready ones: new, so that nothing need be asked before their start
@@ -95,6 +96,8 @@ class Driver:
         self._poll_at = self._survey_at = self._saved_at = 0.0
         self._slots = plan.capacity.slots(plan.resources)
         self._dead_nodes = cluster.dead_nodes()
+        for trial_id in History.of(study).trial_ids if reuse.has_looked_outside else ():  # few are offered again
+            self._note_stored(plan.home.trial(trial_id))
 
     @property
     def done(self) -> bool:
@@ -239,6 +242,8 @@ class Driver:
             error = f"{path} has changed during the study. Run the same command again, to rank on its present content."
             self.halt.set("failed", error)
             end = end.model_copy(update={"status": "failed", "error": error, "bad_input": True})
+        if end.status in ("finished", "paused") and (sharing := self._loaded_from_another(trial.id, end)):
+            end = end.model_copy(update={"status": "failed", "error": sharing, "bad_input": True})
         if self._plan.program:
             end = self._judge_program(trial, end)
         if end.status == "lost":
@@ -300,8 +305,7 @@ class Driver:
             self._launch.release(trial.id)
             self._offer(self._steering.renew(due))
             return
-        for reads in self._reuse.checked_reads(trial):
-            self._conflict(reads)
+        self._note_stored(trial)
         values = self._arrivals.values(trial, last, due.until)
         if values is None:
             self._ready.append(due)
@@ -351,8 +355,26 @@ class Driver:
             )
         return end
 
+    def _note_stored(self, trial: TrialStore) -> None:
+        """Have later results compared with what a trial of an earlier launch read and saved."""
+        for reads in self._reuse.checked_reads(trial):
+            self._conflict(reads)
+        if end := self._reuse.checked_saves(trial):
+            self._loaded_from_another(trial.id, end)
+
     def _conflict(self, reads: Reads) -> str | None:
         return None if self._is_mixed else self._ranked_reads.add(reads)
+
+    def _loaded_from_another(self, trial: str, end: AttemptEnd) -> str | None:
+        """Stop the study if two of its trials share a checkpoint. Return the reason if this one loaded it."""
+        if not (shared := self._saves.add(trial, end)):
+            return None
+        error = (
+            f"Trials share {shared[0]}, so one loads what another has saved. Give each its own, by a relative path or "
+            "with {dir} in the option that names it. If it is made once for all of them, run again with --fresh."
+        )
+        self.halt.set("failed", error)
+        return error if shared[1] else None
 
     def _give_up(self, due: DueTrial, reason: str) -> None:
         self._given_up.add(due.id)

@@ -10,7 +10,7 @@ from heliostat.sources.snapshot import Snapshot, inherited_path
 from heliostat.spec.trees import is_within
 from heliostat.storage.history import History
 from heliostat.storage.loading import true_state
-from heliostat.storage.records import CHANGED, Code, Reads
+from heliostat.storage.records import CHANGED, AttemptEnd, Code, Reads
 from heliostat.storage.studies import StudyStore
 from heliostat.storage.trials import StoredAttempt, TrialStore
 from heliostat.study.display import Display
@@ -31,6 +31,7 @@ class Reuse:
         self._now: dict[Fact, str] = {}
         self._verdicts: dict[tuple[str, int], str | None] = {}
         self._outside_reads: dict[str, list[Reads]] = {}
+        self._ends_with_saves: dict[str, AttemptEnd] = {}
         self._finished: dict[str, TrialStore] = {}  # by key
         self._looking = threading.Lock()
         self.launch: str | None = None  # what this launch has computed needs no check
@@ -81,11 +82,22 @@ class Reuse:
             reads = trial.reads()
             self._verdicts[trial.id, last.number] = self._why_changed(reads)
             self._outside_reads[trial.id] = [each for each in reads if any(_outside_states(each))]
+            if last.end and last.end.saves and last.end.status != "failed":
+                self._ends_with_saves[trial.id] = last.end
         return self._verdicts[trial.id, last.number]
 
     def checked_reads(self, trial: TrialStore) -> list[Reads]:
         """Return, once, the records that `why_stale` loaded for the trial and that reach outside the project."""
         return self._outside_reads.pop(trial.id, [])
+
+    def checked_saves(self, trial: TrialStore) -> AttemptEnd | None:
+        """Return, once, the end that `why_stale` loaded for the trial, if it saved or loaded outside the project."""
+        return self._ends_with_saves.pop(trial.id, None)
+
+    @property
+    def has_looked_outside(self) -> bool:
+        """Whether either of those has anything for any trial."""
+        return bool(self._ends_with_saves) or any(self._outside_reads.values())
 
     def why_study_is_stale(self, study: StudyStore, *, with_failures: bool = True) -> str | None:
         """Say what has changed that one of its trials read. A failed trial counts, since it shaped the search."""

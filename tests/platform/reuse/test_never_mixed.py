@@ -132,3 +132,16 @@ def test_an_edit_between_two_trials_stops_the_study(inline, launch, project, out
     assert "outside/x has changed during the study" in study.message
     assert [each.metrics["loss"] for each in study.trials if each.status == "finished"] == [1]
     assert [loss for loss, _ in launch(x="1,2,3")] == [2, 4, 6]
+
+
+def test_so_does_an_edit_after_a_study_is_continued(inline, project, outside):
+    body = f"""
+        path = config.folder + '/x'
+        if config.x == 2 and ctypes.CDLL(None).remove(config.folder.encode() + b'/edit') == 0:
+            {EDIT}
+        trial.log(0, {{'loss': config.x * float(open(path).read())}})
+    """
+    write_job(project, body, fields=f"x: int\nfolder: str = {str(outside)!r}", top="import ctypes")
+    write_files(outside, {"x": "1", "edit": ""})
+    assert inline.run("job.py", values={"x": "1,2"}, slots=1, stop_after=1).status == "interrupted"
+    assert "outside/x has changed during the study" in inline.run("job.py", values={"x": "1,2"}, slots=1).message

@@ -17,6 +17,7 @@ from heliostat.sources.naming import names_in
 from heliostat.sources.reads import places
 from heliostat.sources.reads.observation import Observation
 from heliostat.sources.reads.present import ABSENT, Fact, outline_of, state_outside
+from heliostat.sources.reads.saves import SaveLog
 from heliostat.sources.reads.startup._heliostat_reads import Crowds, kind_of, stamp
 from heliostat.sources.reads.watch import Seen
 from heliostat.sources.selection import imported_names
@@ -54,6 +55,7 @@ class Ledger:
         self._states: dict[Fact, tuple[object, str]] = {}
         self._outlines: dict[Fact, Outline] = {}
         self._is_thorough = True
+        self.saves = SaveLog()
         self.is_spread = False  # some of its work may have run where it cannot be observed
 
     def hear(self, kind: str, name: str = "", detail: Any = None) -> None:
@@ -64,7 +66,12 @@ class Ledger:
         if name.startswith("/") and (inside := self._in_project(name)) and inside not in self._files:
             real = os.path.realpath(name)  # the job may have linked to its data
             name = name if f"{real}/".startswith(self._counted_elsewhere) else real
-        if kind in ("file", "code", "handed") and not self._in_project(name):
+        if kind == "saved":
+            if not self._in_project(name):
+                self.saves.save(name)
+        elif kind in ("file", "code", "handed") and not self._in_project(name):
+            if detail:
+                self.saves.load(name)
             if not self.wrote(name) and name != "/dev/shm":  # which Ray opens to ask for its free space
                 self._stamps.setdefault((kind, name), detail)
         elif kind == "probe":

@@ -8,6 +8,7 @@ from typing import Any
 
 from heliostat.adapters.routes import hooks
 from heliostat.adapters.routes.link import Link
+from heliostat.sources.reads.readers import announce_paths
 from heliostat.spec.routes import Route
 from heliostat.trial.channel import Channel
 from heliostat.trial.running import determinism
@@ -36,6 +37,7 @@ def attach_child() -> None:
     from heliostat.adapters import mlflow_calls
 
     if link := _link(os.environ[ATTEMPT_VARIABLE]):
+        announce_paths()
         hooks.attach(link)
         mlflow_calls.redirect()
         if determinism.ASKED_FOR in os.environ:

@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from wrapt import register_post_import_hook, wrap_function_wrapper
-
+from heliostat.sources.reads.readers import before_each_save
 from heliostat.trial.folder import SOURCE_TIME_NS, mark_as_placed
 
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
@@ -34,12 +33,8 @@ def protect(root: Path) -> None:
             for place in _ENTRIES.get(event, ()):
                 _own_folders(root, arguments[place])
 
-    def save(original: Any, _: Any, arguments: Any, options: Any) -> Any:
-        _own_file(root, arguments[1] if len(arguments) > 1 else options.get("f"), keeps_content=False)
-        return original(*arguments, **options)
-
     sys.addaudithook(hear)
-    register_post_import_hook(lambda torch: wrap_function_wrapper(torch, "save", save), "torch")  # it opens in C++
+    before_each_save("torch", lambda path: _own_file(root, path, keeps_content=False))  # it opens in C++
 
 
 def _is_placed_link(path: Path) -> bool:

@@ -25,7 +25,7 @@ from heliostat.sources.snapshot import FUNCTION
 from heliostat.spec.redaction import Scrubber
 from heliostat.spec.trees import leaves
 from heliostat.storage.home import machine_folder
-from heliostat.storage.records import CHANGED, AttemptEnd
+from heliostat.storage.records import CHANGED, AttemptEnd, Saves
 from heliostat.trial.attempt import Attempt, Context, revealed
 from heliostat.trial.folder import WorkFolder, claim, put_away
 from heliostat.trial.rhythm import Rhythm
@@ -333,7 +333,8 @@ def _with_reads(end: AttemptEnd, desk: Desk) -> AttemptEnd:
         return end.model_copy(update={"status": "failed", "error": error, "bad_input": True, "reads": reads})
     if reads and (changed := [name for name in reads.edited if reads.states.get("file", {}).get(name) == CHANGED]):
         desk.notices.append(f"{changed[0]} changed while the trial ran, so its result will not be reused.")
-    return end.model_copy(update={"reads": reads})
+    saves = desk.evidence.ledger.saves.record() if desk.evidence and reads else None
+    return end.model_copy(update={"reads": reads, "saves": saves and Saves(**desk.scrub(saves.model_dump()))})
 
 
 def _lingers(desk: Desk) -> bool:

@@ -169,6 +169,7 @@ class _Reporter:
             "ctypes.dlopen": self._on_handed,
             "sqlite3.connect": self._on_handed,
             "heliostat.handed": self._on_handed,
+            "heliostat.saved": self._on_save,
         }
         opened, settled = self._opened, self._settled
 
@@ -262,6 +263,8 @@ class _Reporter:
             return
         if flags & _CHANGING:
             self._on_write(given)
+            if not flags & os.O_APPEND:
+                self._on_save(given)
             return
         given = os.fsdecode(given)
         spelt_folder = given[: given.rfind("/") + 1]
@@ -309,6 +312,13 @@ class _Reporter:
     def _on_rename(self, old: Any, new: Any, *_: Any) -> None:
         self._on_write(old)
         self._on_write(new)
+        self._on_save(new)
+
+    def _on_save(self, given: Any) -> None:
+        """Tell of each time that a file outside the project is written anew."""
+        if (path := self._counted(given)) and not path.startswith(self._project):
+            self._tell_once("wrote", path)  # for a writer in C
+            self._tell("saved", path)
 
     def _on_chdir(self, _: Any) -> None:
         self._opened.clear()
