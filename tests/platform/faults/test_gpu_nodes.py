@@ -18,9 +18,9 @@ from heliostat_algorithms.common.ray_data import has_free_gpus, spread
 from heliostat_algorithms.kcenter.ray_data import of_array_file
 from heliostat_algorithms.kcenter.sources import ArrayFile
 from heliostat_base.nodes import nodes_with
-from support.commands import results
+from support.commands import heliostat, results
 from support.local_nodes import local_nodes
-from support.written import write_job
+from support.written import write_files, write_job
 
 pytestmark = pytest.mark.slow
 
@@ -154,3 +154,26 @@ def test_runners_that_ask_share_the_gpus_with_the_learners(gpus, learners, runne
     config.num_learners = 2
     with pytest.raises(UsageError, match="NCCL refuses"):
         _gpu_shares(config, 1)
+
+
+CHOOSING = {
+    "train.py": """
+        import argparse, os
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--gpu")
+        if gpu := parser.parse_args().gpu:  # as for torch
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+        print("card=" + os.popen("echo ${CUDA_VISIBLE_DEVICES:--1}").read())
+    """,
+    "train.sh": "CUDA_VISIBLE_DEVICES=0 python train.py\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("words", "gpus", "cards"),
+    [(["train.py", "gpu=0"], 1, {4, 5, 6}), (["--", "sh", "train.sh"], 1, {4, 5, 6}), (["train.py", "gpu=0"], 0, {-1})],
+)
+def test_a_script_that_chooses_the_first_gpu_gets_its_trials_own(nodes, home, project, words, gpus, cards):
+    write_files(project, CHOOSING)
+    heliostat("run", "--json", project / "out.json", "--gpus", gpus, "--objective", "card:min", *words)
+    assert load_study(json.loads((project / "out.json").read_text())["study"]).trials[0].metrics["card"] in cards

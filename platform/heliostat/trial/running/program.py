@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from heliostat.adapters import generators, mlflow_calls
-from heliostat.sources.reads.startup import _heliostat_reads
+from heliostat.sources.reads.startup import _heliostat_cards, _heliostat_reads
 from heliostat.spec.config import restore_config
 from heliostat.spec.jobs import JobSpec, job_in
 from heliostat.spec.redaction import secrets_in_variables
@@ -44,6 +44,7 @@ def run(
     """Run the attempt and exit. After preloading, the job may set only `expected_variables`, or starts over."""
     own_pid = os.getpid()
     _become_script(start)
+    _heliostat_cards.install()
     if start.course.resources.deterministic:  # before the observer, to which its variable would be the job's
         determinism.use_deterministic_kernels()
     channel = Channel(start.scratch)

@@ -8,7 +8,9 @@ from heliostat.adapters import mlflow_calls
 from heliostat.sources.ignoring import git
 from heliostat.sources.libraries import installed_folders
 from heliostat.sources.reads import startup
+from heliostat.sources.reads.startup._heliostat_cards import HELD, VISIBLE
 from heliostat.sources.snapshot import PLATFORM_ROOT, Snapshot, inherited_path, python_sources
+from heliostat.spec.programs import Program
 from heliostat.storage.home import machine_folder
 from heliostat.trial.running import plugins
 from heliostat.trial.start import Start
@@ -49,6 +51,13 @@ def attempt_variables(folder: Path, scratch: Path, path: Sequence[str], cpus: fl
     path = [*startup.__path__, *path]
     own = {"OMP_NUM_THREADS": str(max(1, int(cpus))), "PYTHONPATH": os.pathsep.join(path), "PWD": str(folder)}
     return variables | own | mlflow_calls.variables(variables) | {ATTEMPT_VARIABLE: str(scratch)}
+
+
+def card_variables(gpus: float, program: Program | None) -> dict[str, str]:
+    """Name the trial's GPUs. Ray hides none from a trial without any, whose script would take the first it sees."""
+    if not gpus:
+        return {VISIBLE: "", HELD: ""} if program and program.uses_gpu else {}
+    return {HELD: os.environ[VISIBLE]} if VISIBLE in os.environ else {}
 
 
 def interpreter_variables(start: Start) -> dict[str, str]:

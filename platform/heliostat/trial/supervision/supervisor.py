@@ -243,6 +243,7 @@ class Supervisor:
         import_path = environment.import_path(folder, snapshot.roots)
         import_path += snapshot.program.import_path if snapshot.program else []
         variables = environment.attempt_variables(current, scratch, import_path, context.resources.cpus, context.debug)
+        variables |= environment.card_variables(context.resources.gpus, snapshot.program)
         # A job that keeps no checkpoints can still be stopped early; promoted, it starts over.
         # Ranks can only stop together, so they always wait for a checkpoint.
         waits_for_checkpoint = attempt.needs_checkpoint or attempt.resume_from or context.distributed

@@ -3,9 +3,11 @@
 import os
 import sys
 
+import _heliostat_cards
 import _heliostat_child
 import _heliostat_reads
 
+_heliostat_cards.install()
 _heliostat_reads.install()
 _heliostat_child.install()
 
