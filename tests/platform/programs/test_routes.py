@@ -153,6 +153,11 @@ def test_folds_follow_one_another_on_a_curve_that_ends_at_the_last_value(inline,
     assert (curve.steps.tolist(), curve.values.tolist()) == (list(range(9)), list(range(9, 0, -1)))
 
 
+def test_what_logging_prints_is_read_under_debug_too(inline, project):
+    write_files(project, {"train.py": "import logging\nlogging.warning('loss=0.5')"})
+    assert finished(inline.typed("train.py", "--objective", "loss:min", "--debug")) == [{"loss": 0.5}]
+
+
 def test_log_does_nothing_outside_a_trial(tmp_path):
     assert heliostat.log(3, {"loss": object()}, accuracy=1) is None
     assert run(sys.executable, "-c", "import heliostat; heliostat.log(loss=1)", cwd=tmp_path).stdout == ""

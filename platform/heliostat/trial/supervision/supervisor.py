@@ -286,9 +286,9 @@ class Supervisor:
     def _attend(self, start: Start, desk: Desk) -> AttemptEnd:
         """Start the process, and serve it until it has gone."""
         with Path(os.devnull).open() as nothing:
-            streams = [0, 1, 2] if start.debug else [nothing.fileno(), desk.output.fileno(), desk.output.fileno()]
-            if start.debug and start.program:  # its output is read for metrics, and shown too
-                streams[1] = desk.output.fileno()
+            # Under --debug a program's output is read for metrics as ever, and then shown.
+            output = [1, 2] if start.debug and not start.program else [desk.output.fileno()] * 2
+            streams = [0 if start.debug else nothing.fileno(), *output]
             process = AttemptProcess(self._launcher.start(start, streams), start.scratch, start.folder)
         self._process, _running[:] = process, [process]
         try:
