@@ -71,6 +71,10 @@ def curves(*pieces, objective="objective", options=(), unit=None):
         ("SVHN - acc: 0.9 [saved] loss: 0.1", {"svhn_acc": 0.9, "svhn_loss": 0.1}),
         ("10:11:12 - fitting - INFO - lab.loop - [info] loss=0.5", {"loss": 0.5}),
         ("10/10 [=====] - 1s 2ms/step - loss: 0.5", {"loss": 0.5}),
+        ("Test: [3/4] loss: 0.5", {"test_loss": 0.5}),
+        ("Train: 0 [  50/1251 (  4%)]  Loss: 6.9 (6.5)", {"train_loss": 6.5}),
+        ("Fold [2/5] acc: 0.9 (0.01)", {"fold_2_acc": 0.9}),
+        ("Epoch [0/5] acc: 0.9 (0.01)", {"acc": 0.9}),
         ("acc: 0.8 -> 0.9, loss = 0.2 + 0.3", {"acc": 0.9}),
         ("12:00:01 PM INFO device=cpu took: 1.5 s loss=0.3", {"took": 1.5, "loss": 0.3}),
     ],
@@ -131,6 +135,22 @@ def test_steps_are_the_printed_ones_and_the_last_value_stays_last(text, unit, ex
 )
 def test_a_heading_holds_for_its_own_lines_alone(lines, expected):
     assert {name: list(curve.values()) for name, curve in curves(lines.replace("|", "\n")).items()} == expected
+
+
+def test_the_meters_of_the_imagenet_example_give_one_average_for_each_epoch_and_part():
+    lines = """
+Epoch: [N][  1/500]\tTime  0.1 ( 0.2)\tLoss 6.9e+00 (7.0e+00)\tAcc@1   1.56 (  1.50)
+Epoch: [N][ 11/500]\tTime  0.1 ( 0.2)\tLoss 6.0e+00 (6.Ne+00)\tAcc@1   2.56 (  N.25)
+Test: [ 1/20]\tTime  0.1 ( 0.1)\tLoss 1.0e+00 (1.0e+00)\tAcc@1  99.00 ( 99.00)
+Test: [11/20]\tTime  0.1 ( 0.1)\tLoss 3.0e+00 (2.Ne+00)\tAcc@1  10.00 ( 54.00)
+ *   Acc@1 5N.100 Acc@5 8N.100"""
+    assert curves(*(lines.replace("N", epoch) for epoch in "34")) == {
+        "train_loss": {3: 6.3, 4: 6.4},
+        "train_acc@1": {3: 3.25, 4: 4.25},
+        "test_loss": {3: 2.3, 4: 2.4},
+        "test_acc@1": {3: 53.1, 4: 54.1},
+        "test_acc@5": {3: 83.1, 4: 84.1},
+    }
 
 
 def test_a_table_without_a_counter_is_no_curve():

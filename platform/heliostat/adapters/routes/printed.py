@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from heliostat.adapters.routes.printed_layout import Heading, Tables, heading_in
+from heliostat.adapters.routes.printed_layout import Heading, Meters, Tables, heading_in
 from heliostat.adapters.routes.printed_lines import Line, Sentence, Words, plain
 from heliostat.spec.programs import Unit
 from heliostat.spec.redaction import is_secret_field
@@ -54,7 +54,7 @@ class PrintedMetrics:
         self._counter: tuple[Unit, int] | None = None  # the last that any line had
         self._unread, self._is_source = "", False
         self._held: Line | None = None  # a line that the next one may overwrite
-        self._tables, self._heading = Tables(), Heading([])
+        self._tables, self._meters, self._heading = Tables(), Meters(), Heading([])
         self.units: dict[str, Unit | None] = {}  # what each name's steps count, if the program says
         self.guesses: dict[str, set[str]] = {}  # the longer names that an objective was taken from
         self.has_dropped_names = False
@@ -67,15 +67,21 @@ class PrintedMetrics:
         self._unread = text[end:][-_LONGEST_LINE:]
 
     def _read_segment(self, text: str, is_overwritten: bool) -> Iterator[Printed]:
-        """A line that is drawn again and again, as a progress bar is, counts only as it last stood at each step."""
+        """A line that is drawn again and again, as a progress bar is, counts only as it last stood at each step.
+
+        So does an evaluation's average so far.
+        """
         is_source, self._is_source = self._is_source, bool(_BEFORE_SOURCE.search(text))
         is_prose = is_source or self._is_source or text.startswith("Namespace(")
-        line = Line() if is_prose else self._parse(COLOURS.sub("", text))
+        text = self._meters.rewritten(COLOURS.sub("", text))
+        line = Line() if is_prose else self._parse(text)
         held, self._held = self._held, None
+        if held and self._meters.is_summary:
+            held.values = [(words, value) for words, value in held.values if tuple(words) not in line.names]
         is_redrawn = held and line.counters == held.counters and held.names <= line.names
         if held and not is_redrawn:
             yield from self._record(held)
-        if is_overwritten and (line.values or _PROGRESS_BAR.search(text)):
+        if self._meters.is_evaluating or (is_overwritten and (line.values or _PROGRESS_BAR.search(text))):
             self._held = line
         else:
             yield from self._record(line)

@@ -1,4 +1,4 @@
-"""What earlier lines of output say about a later one: the columns of a table, or a heading."""
+"""What earlier lines of output say about a later one: the columns of a table, a heading, or a pass over batches."""
 
 import re
 
@@ -8,6 +8,7 @@ from heliostat.adapters.routes.printed_lines import (
     NAME,
     NUMBER,
     OF_A_LOGGER,
+    PARTS,
     SCOPES,
     UNITS,
     Line,
@@ -27,6 +28,10 @@ _NAME, _NUMBER = re.compile(rf"{NAME}(?: {NAME})*"), re.compile(NUMBER, re.IGNOR
 _BEFORE_MESSAGE = re.compile("|".join(OF_A_LOGGER))
 _OTHER_CELL = re.compile(r"[\d:./%]+s?|None|-+")  # a time, a count of a total, or no value
 _IN_HEADINGS = FILLER | AFTER_PARTS | {"scores", "performance", "phase", "model", "error"}
+_BATCH = re.compile(r"\[ *\d+ */ *\d+ *(?:\( *\d+%\))?\](?! *\[)")
+_WITH_AVERAGE = re.compile(rf"(?<=[\s:=]){NUMBER}%? ?\( *({NUMBER})%?\)", re.IGNORECASE)
+_BEFORE_BATCHES = PARTS | {"batch", "step", "iter", "iteration", "it"}
+_SUMMARY = re.compile(r"(?:^|INFO|[]:-]) *\* +(?=[A-Za-z])")
 
 
 class Tables:
@@ -56,6 +61,43 @@ class Tables:
         return []
 
 
+class Meters:
+    """Rewrites the lines of ImageNet's `AverageMeter` and its many copies: `Test: [20/50] Loss 0.9 (0.7)`.
+
+    The value that counts is the average so far, in brackets. A line such as `* Acc@1 76.1` sums up the last pass.
+    """
+
+    def __init__(self) -> None:
+        self._part = ""
+        self.is_evaluating = self.is_summary = False  # of the last line
+
+    def rewritten(self, text: str) -> str:
+        self.is_evaluating = self.is_summary = False
+        if len(text) > 2 * _LONGEST:
+            return text
+        if (batch := _BATCH.search(text)) and _WITH_AVERAGE.search(text, batch.end()):
+            return self._averages(text, batch)
+        if self._part and (summary := _SUMMARY.search(text)):
+            self.is_summary = True
+            return f"{self._part}: {text[summary.end() :]}"
+        return text
+
+    def _averages(self, text: str, batch: re.Match[str]) -> str:
+        """Leave a line such as `Fold [2/5] acc 0.9 (0.01)`, which counts no batches and has a deviation in brackets."""
+        start, words = text[: batch.start()], _words_of_message(text[: batch.start()])
+        is_counted = bool(re.search(r"\d\W*$", start))  # as in `Epoch: [3][20/50]`
+        if not words or not (words[-1] in _BEFORE_BATCHES or (is_counted and UNITS.get(words[-1]) == "epoch")):
+            return text
+        self._part = next((each for each in words if each in PARTS), "train" if words == ["epoch"] else "")
+        self.is_evaluating = bool(self._part) and not self._part.startswith("train")
+        counter = batch[0] if words[-1] in UNITS and not is_counted else ""
+        return f"{start}{counter} | {self._part}: " + _WITH_AVERAGE.sub(r"\1", text[batch.end() :])
+
+
+def _words_of_message(text: str) -> Words:
+    return re.findall(r"[^\W\d_]+", _BEFORE_MESSAGE.split(text)[-1].lower())
+
+
 def _cells(separator: re.Pattern[str], text: str) -> list[str]:
     return [each.strip() for each in separator.split(text) if each.strip()]
 
@@ -69,7 +111,7 @@ def heading_in(text: str) -> Words:
     """Return the scope that a line such as `== Test results ==` opens."""
     if len(text) > _LONGEST or _NAMED_CELL.fullmatch(text):
         return []
-    words = re.findall(r"[^\W\d_]+", _BEFORE_MESSAGE.split(text)[-1].lower())
+    words = _words_of_message(text)
     is_heading = all(each in SCOPES or each in _IN_HEADINGS or each in UNITS for each in words)
     return [each for each in words if each in SCOPES] if is_heading else []
 

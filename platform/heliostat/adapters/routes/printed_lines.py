@@ -164,7 +164,7 @@ class Sentence:
             self._labels = []
         ends_phrase = is_setting or word in OF_A_LOGGER or token["name"].endswith(("..", ".py"))
         if numbers and word.lower() in _NUMBERED:
-            self._phrase += [word, numbers]
+            self._phrase += [word, numbers.partition("/")[0].strip()]
         elif ends_phrase or (numbers and self._subject(word) is None):
             self._phrase = []
         elif not (word.lower() in AFTER_PARTS and has_part(self._phrase[-1:])):
@@ -199,7 +199,8 @@ class Sentence:
     def _is_value(self, token: re.Match[str], numbers: list[str], measure: str) -> bool:
         name = token["name"]
         is_list = "[" in token["wrappers"] and self._text.startswith((",", " "), token.end())
-        if is_list or name.endswith(".py") or name.lower() in _PROSE:
+        is_batch = "[" in token["wrappers"] and len(numbers) == 2 and name.lower() in PARTS  # `Test: [3/40]`
+        if is_list or is_batch or name.endswith(".py") or name.lower() in _PROSE:
             return False
         is_whole = all(map(str.isdigit, numbers)) and not token["percent"]
         if token["mark"]:
