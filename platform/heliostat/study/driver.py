@@ -62,7 +62,8 @@ class Driver:
         self._storage = plan.home.root
         self.halt = Halt(on_signal=self._storage.patience.hurry)
         self._is_mixed = study.is_mixed
-        stored = map(plan.home.trial, History.of(study).trial_ids if plan.yardstick else ())
+        earlier = History.of(study).trial_ids if plan.yardstick or reuse.has_looked_outside else ()
+        stored = map(plan.home.trial, earlier if plan.yardstick else ())
         self._arrivals = ProgramArrivals(plan, stored) if plan.program else Arrivals(plan)
         self._supply = TrialSupply(plan, study, launch, reuse)
         parts = plan, study, self._supply, writer.touch
@@ -96,7 +97,7 @@ class Driver:
         self._poll_at = self._survey_at = self._saved_at = 0.0
         self._slots = plan.capacity.slots(plan.resources)
         self._dead_nodes = cluster.dead_nodes()
-        for trial_id in History.of(study).trial_ids if reuse.has_looked_outside else ():  # few are offered again
+        for trial_id in earlier:  # few are offered again
             self._note_stored(plan.home.trial(trial_id))
 
     @property
@@ -238,12 +239,9 @@ class Driver:
     def _judge(self, running: Running, end: AttemptEnd) -> AttemptEnd:
         """Return an attempt's end as it is to be stored."""
         trial = self._plan.home.trial(running.trial.id)
-        if end.status in ("finished", "paused") and end.reads and (path := self._conflict(end.reads)):
-            error = f"{path} has changed during the study. Run the same command again, to rank on its present content."
-            self.halt.set("failed", error)
+        has_result = end.status in ("finished", "paused")
+        if has_result and (error := self._read_changed_file(end) or self._loaded_from_another(trial.id, end)):
             end = end.model_copy(update={"status": "failed", "error": error, "bad_input": True})
-        if end.status in ("finished", "paused") and (sharing := self._loaded_from_another(trial.id, end)):
-            end = end.model_copy(update={"status": "failed", "error": sharing, "bad_input": True})
         if self._plan.program:
             end = self._judge_program(trial, end)
         if end.status == "lost":
@@ -364,6 +362,14 @@ class Driver:
 
     def _conflict(self, reads: Reads) -> str | None:
         return None if self._is_mixed else self._ranked_reads.add(reads)
+
+    def _read_changed_file(self, end: AttemptEnd) -> str | None:
+        """Stop the study if an earlier result saw one of this one's files otherwise, and return the reason."""
+        if not (path := end.reads and self._conflict(end.reads)):
+            return None
+        error = f"{path} has changed during the study. Run the same command again, to rank on its present content."
+        self.halt.set("failed", error)
+        return error
 
     def _loaded_from_another(self, trial: str, end: AttemptEnd) -> str | None:
         """Stop the study if two of its trials share a checkpoint. Return the reason if this one loaded it."""

@@ -59,10 +59,12 @@ class SaveLog:
     def _is_checkpoint(self, path: str) -> bool:
         """A download may have a checkpoint's name, but it is written once and then read."""
         folder, name = PurePath(path).parts[-2:]
+        if _FOLDER_OF_A_STEP.search(folder):
+            return True
         is_rewritten = len(self._times[path]) > 1
         if _STATE.search(name):
-            return is_rewritten or path not in self._reloaded or bool(_FOLDER_OF_A_STEP.search(folder))
-        return bool(_FOLDER_OF_A_STEP.search(folder)) or (is_rewritten and "cache" not in f"{folder}/{name}".lower())
+            return is_rewritten or path not in self._reloaded
+        return is_rewritten and "cache" not in f"{folder}/{name}".lower()
 
 
 def _only_host(path: str, mounts: dict[str, str]) -> str | None:

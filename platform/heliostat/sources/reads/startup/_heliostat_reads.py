@@ -169,7 +169,7 @@ class _Reporter:
             "ctypes.dlopen": self._on_handed,
             "sqlite3.connect": self._on_handed,
             "heliostat.handed": self._on_handed,
-            "heliostat.saved": self._on_save,
+            "heliostat.saved": self._on_save_in_c,
         }
         opened, settled = self._opened, self._settled
 
@@ -262,9 +262,7 @@ class _Reporter:
         if isinstance(given, int) or given == self._news:
             return
         if flags & _CHANGING:
-            self._on_write(given)
-            if not flags & os.O_APPEND:
-                self._on_save(given)
+            self._on_write(given, is_anew=not flags & os.O_APPEND)
             return
         given = os.fsdecode(given)
         spelt_folder = given[: given.rfind("/") + 1]
@@ -303,22 +301,21 @@ class _Reporter:
         if not (os.path.abspath(folder) + "/").startswith(self._project):  # whose modules must still be told
             self._busiest = (tree, len(tree), "..") if tree else (folder, len(folder), "/")
 
-    def _on_write(self, given: Any, only_if_new: bool = False) -> None:
+    def _on_write(self, given: Any, only_if_new: bool = False, is_anew: bool = False) -> None:
         path = None if isinstance(given, int) else os.path.abspath(os.fsdecode(given))
         path = path if path and f"{path}/".startswith(self._declared) else self._counted(given)
         if path and not (only_if_new and stamp(path)):
             self._tell_once("wrote", path)
+            if is_anew and not f"{path}/".startswith((self._project, *self._declared)):
+                self._tell("saved", path)  # each time, since a checkpoint is known by being saved again
 
     def _on_rename(self, old: Any, new: Any, *_: Any) -> None:
         self._on_write(old)
-        self._on_write(new)
-        self._on_save(new)
+        self._on_write(new, is_anew=True)
 
-    def _on_save(self, given: Any) -> None:
-        """Tell of each time that a file outside the project is written anew."""
+    def _on_save_in_c(self, given: Any) -> None:
         if (path := self._counted(given)) and not path.startswith(self._project):
-            self._tell_once("wrote", path)  # for a writer in C
-            self._tell("saved", path)
+            self._on_write(path, is_anew=True)
 
     def _on_chdir(self, _: Any) -> None:
         self._opened.clear()
