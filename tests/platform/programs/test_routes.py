@@ -80,6 +80,12 @@ TWO_WRITERS = {
                 os._exit(0)
             os.wait()
     """,
+    "wandb runs": """
+        import wandb
+        train, val = (wandb.init(name=name, reinit="create_new") for name in ("train", "val"))
+        train.close, val.close = train.finish, val.finish
+        log = lambda run, value, step: run.log({"loss": value}, step=step)
+    """,
     "mlflow runs": """
         import mlflow
         client = mlflow.MlflowClient()

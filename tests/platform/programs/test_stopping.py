@@ -23,6 +23,18 @@ def die_once():
 GOAL = "--objective", "loss:min"
 
 
+@pytest.fixture
+def with_one_death(inline, project, tmp_path):
+    """Runs a script's body, which may call `die_once`, and returns its study."""
+
+    def launch(body):
+        write_files(project, {"train.py": HEAD + body})
+        (tmp_path / "marks").mkdir()
+        return inline.typed("train.py", f"marks={tmp_path / 'marks'}", *GOAL)
+
+    return launch
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("line", "seeds"), [("epoch {epoch} loss={loss}", 1), ("step={391 * epoch} loss={loss}", 3)])
 def test_a_script_that_cannot_resume_is_stopped_or_runs_on_and_never_starts_twice(inline, project, line, seeds):
@@ -55,7 +67,7 @@ for epoch in range(1, args.epochs + 1):
 
 
 @pytest.mark.parametrize("line", ["epoch={epoch} loss={epoch}", "loss={epoch}"])
-def test_a_script_with_its_own_resuming_gets_its_folder_back(inline, project, tmp_path, line):
+def test_a_script_with_its_own_resuming_gets_its_folder_back(with_one_death, line):
     body = f"""
 first = json.load(open("out/state.json")) if os.path.exists("out/state.json") else 0
 os.makedirs("out", exist_ok=True)
@@ -66,14 +78,12 @@ for epoch in range(first, args.epochs):
     if epoch == 4:
         die_once()
 """
-    write_files(project, {"train.py": HEAD + body})
-    (tmp_path / "marks").mkdir()
-    study = inline.typed("train.py", f"marks={tmp_path / 'marks'}", *GOAL)
+    study = with_one_death(body)
     assert finished(study) == [{"loss": 8, "began": 5}] and curve(study.trials[0]) == list(range(9))
 
 
 @pytest.mark.parametrize("log", ["print(f'epoch={epoch} loss={done}')", "heliostat.log(loss=done, step=epoch)"])
-def test_a_script_that_resumes_in_a_later_fold_leaves_the_earlier_ones_whole(inline, project, tmp_path, log):
+def test_a_script_that_resumes_in_a_later_fold_leaves_the_earlier_ones_whole(with_one_death, log):
     body = f"""
 import heliostat
 for done in range(json.load(open("state.json")) if os.path.exists("state.json") else 0, 9):
@@ -84,13 +94,11 @@ for done in range(json.load(open("state.json")) if os.path.exists("state.json") 
     if done == 6:
         die_once()
 """
-    write_files(project, {"train.py": HEAD + body})
-    (tmp_path / "marks").mkdir()
-    study = inline.typed("train.py", f"marks={tmp_path / 'marks'}", *GOAL)
+    study = with_one_death(body)
     assert study.trials[0].attempts == 2 and curve(study.trials[0]) == list(range(9))
 
 
-def test_steps_that_a_resumed_script_repeats_reach_mlflow_once(inline, project, tmp_path, home):
+def test_steps_that_a_resumed_script_repeats_reach_mlflow_once(with_one_death, inline, home):
     body = """
 for epoch in range(json.load(open("state.json")) if os.path.exists("state.json") else 0, args.epochs):
     print(f"epoch={epoch} loss={epoch}")
@@ -100,9 +108,7 @@ for epoch in range(json.load(open("state.json")) if os.path.exists("state.json")
     if epoch == 5:
         die_once()
 """
-    write_files(project, {"train.py": HEAD + body})
-    (tmp_path / "marks").mkdir()
-    study = inline.typed("train.py", f"marks={tmp_path / 'marks'}", *GOAL)
+    study = with_one_death(body)
     inline.command("sync")
     assert study.trials[0].attempts == 2 and curve(study.trials[0]) == list(range(9))
     assert_mirrored(client_for(home), study.id)
@@ -116,7 +122,7 @@ for epoch in range(json.load(open("state.json")) if os.path.exists("state.json")
         "os.makedirs('out', exist_ok=True); os.path.exists('out/rows')",
     ],
 )
-def test_any_other_script_starts_clean_after_a_fault(inline, project, tmp_path, start):
+def test_any_other_script_starts_clean_after_a_fault(with_one_death, start):
     body = f"""
 {start}
 for epoch in range(args.epochs):
@@ -126,9 +132,7 @@ for epoch in range(args.epochs):
     if epoch == 4:
         die_once()
 """
-    write_files(project, {"train.py": HEAD + body})
-    (tmp_path / "marks").mkdir()
-    study = inline.typed("train.py", f"marks={tmp_path / 'marks'}", *GOAL)
+    study = with_one_death(body)
     finished(study)
     assert curve(study.trials[0]) == list(range(9)) and study.trials[0].file("out/rows").read_text() == "x" * 9
 

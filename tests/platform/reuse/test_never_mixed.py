@@ -118,7 +118,8 @@ def test_a_declared_input_that_is_edited_under_a_trial(inline, project, outside)
     assert curve(inline.run("job.py", values={"data": str(outside / "x")}).trials[0]) == [1, 1]
 
 
-def test_an_edit_between_two_trials_stops_the_study(inline, launch, project, outside):
+@pytest.fixture
+def edited_in_second_trial(project, outside):
     body = f"""
         path = config.folder + '/x'
         if config.x == 2 and ctypes.CDLL(None).remove(config.folder.encode() + b'/edit') == 0:
@@ -127,6 +128,9 @@ def test_an_edit_between_two_trials_stops_the_study(inline, launch, project, out
     """
     write_job(project, body, fields=f"x: int\nfolder: str = {str(outside)!r}", top="import ctypes")
     write_files(outside, {"x": "1", "edit": ""})
+
+
+def test_an_edit_between_two_trials_stops_the_study(edited_in_second_trial, inline, launch):
     study = inline.run("job.py", values={"x": "1,2,3"}, slots=1)
     assert study.status == "failed"
     assert "outside/x has changed during the study" in study.message
@@ -134,14 +138,6 @@ def test_an_edit_between_two_trials_stops_the_study(inline, launch, project, out
     assert [loss for loss, _ in launch(x="1,2,3")] == [2, 4, 6]
 
 
-def test_so_does_an_edit_after_a_study_is_continued(inline, project, outside):
-    body = f"""
-        path = config.folder + '/x'
-        if config.x == 2 and ctypes.CDLL(None).remove(config.folder.encode() + b'/edit') == 0:
-            {EDIT}
-        trial.log(0, {{'loss': config.x * float(open(path).read())}})
-    """
-    write_job(project, body, fields=f"x: int\nfolder: str = {str(outside)!r}", top="import ctypes")
-    write_files(outside, {"x": "1", "edit": ""})
+def test_so_does_an_edit_after_a_study_is_continued(edited_in_second_trial, inline):
     assert inline.run("job.py", values={"x": "1,2"}, slots=1, stop_after=1).status == "interrupted"
     assert "outside/x has changed during the study" in inline.run("job.py", values={"x": "1,2"}, slots=1).message
